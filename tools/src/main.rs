@@ -1,0 +1,3 @@
+//! The `fishplate` command.
+
+fn main() {}
