@@ -1,0 +1,193 @@
+//! The cache's public face, and the path of a hit.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use crate::lease::Lessor;
+use crate::miss::State;
+use crate::regions::Directory;
+use crate::slot::{Basis, Slot};
+use crate::watch::Cursor;
+use crate::{Access, Config, Error, Handle, Lease, Registrar, Stats, WatchError};
+use crate::{covers, fork, lock, whole_pages};
+
+/// Registrations made by `R`, kept for as long as their memory stays and the budget allows.
+///
+/// Share it between threads by reference or in an `Arc`.
+pub struct Cache<R: Registrar> {
+    directory: Arc<Directory<R>>,
+    cursor: Arc<Cursor>,
+    fork_marker: fork::Marker,
+    shared: Arc<Shared<R>>,
+}
+
+/// The part that leases can reach.
+struct Shared<R: Registrar> {
+    /// The process whose pages the regions pin.
+    fork_generation: AtomicU32,
+    state: Mutex<State<R>>,
+}
+
+impl<R: Registrar> Cache<R> {
+    /// An empty cache with the default [`Config`].
+    pub fn new(registrar: R) -> Self {
+        Self::with_config(registrar, Config::default())
+    }
+
+    /// An empty cache. Watching starts with the first request that needs it.
+    pub fn with_config(registrar: R, config: Config) -> Self {
+        let directory = Directory::new(registrar);
+        let cursor = Arc::new(Cursor::default());
+        let fork_marker = fork::Marker::get();
+        let shared = Arc::new(Shared {
+            fork_generation: AtomicU32::new(fork_marker.generation()),
+            state: Mutex::new(State::new(config, Arc::clone(&directory), Arc::clone(&cursor))),
+        });
+        Self { directory, cursor, fork_marker, shared }
+    }
+
+    /// Returns a registration that covers `len` bytes at `address` with at least `access`.
+    ///
+    /// The bytes must keep their pages from the start of this call until the handle is last used.
+    /// A hit, and dropping its handle, allocate nothing and take no lock.
+    ///
+    /// # Errors
+    /// If the range is empty or wraps around, or if the registrar refuses it. Memory that cannot
+    /// be cached is no error: it is registered now and deregistered with the handle.
+    #[inline]
+    pub fn get(
+        &self,
+        address: usize,
+        len: usize,
+        access: Access,
+    ) -> Result<Handle<R>, Error<R::Error>> {
+        match self.hit(address..address.wrapping_add(len), access) {
+            Some(handle) => Ok(handle),
+            None => self.get_locked(address, len, access),
+        }
+    }
+
+    /// Lets the cache keep registrations within `bytes` without watching them, until the lease is
+    /// dropped. This works for any kind of memory, and where userfaultfd is forbidden.
+    ///
+    /// Nothing is registered yet. To cover a buffer with one registration, [`get`](Self::get) all
+    /// of it once. Leases may overlap.
+    ///
+    /// # Safety
+    /// Until the lease is dropped, `bytes` must keep its physical pages: it is not unmapped,
+    /// remapped or discarded, and no process truncates or punches a hole in a file behind it.
+    /// If the lease is leaked, that holds for as long as the cache is used.
+    pub unsafe fn vouch(&self, bytes: Range<usize>) -> Lease {
+        // The rest of a page cannot go away while some of its bytes stay.
+        let Some(pages) = whole_pages(bytes) else {
+            return Lease { cache: Weak::<Shared<R>>::new(), pages: 0..0 };
+        };
+        self.shared.lock().begin_lease(&pages);
+        Lease { cache: Arc::<Shared<R>>::downgrade(&self.shared), pages }
+    }
+
+    /// Deregisters regions whose memory has gone away. The next miss would do so too; call this
+    /// from an idle loop to give their pages back sooner.
+    pub fn drop_stale(&self) {
+        self.shared.lock().catch_up();
+    }
+
+    /// Deregisters every region that has no handle, and returns their total size. Use it when
+    /// something else runs out of locked memory, such as a queue or another cache.
+    pub fn evict_unused(&self) -> usize {
+        let mut state = self.shared.lock();
+        state.catch_up();
+        state.evict_bytes(usize::MAX)
+    }
+
+    /// Whether private anonymous memory can be cached, and if not, why. Starts watching.
+    pub fn watching(&self) -> Result<(), WatchError> {
+        let mut state = self.shared.lock();
+        state.catch_up();
+        state.subscription.watcher().map(drop)
+    }
+
+    /// The counters, with every finished unmap taken into account. Visits every region.
+    pub fn stats(&self) -> Stats {
+        let mut state = self.shared.lock();
+        state.catch_up();
+        state.stats()
+    }
+
+    /// The registrar that this cache was made with.
+    pub fn registrar(&self) -> &R {
+        &self.directory.pool.registrar
+    }
+
+    #[inline]
+    fn hit(&self, bytes: Range<usize>, access: Access) -> Option<Handle<R>> {
+        if bytes.is_empty() || !self.fork_marker.is(self.shared.fork_generation.load(Acquire)) {
+            return None;
+        }
+        let handle = access.supersets().find_map(|rights| {
+            self.directory.guess(bytes.start, rights)?.acquire_if(|slot| {
+                let region = slot.region();
+                covers(&region.pages, &bytes)
+                    && region.access.contains(access)
+                    && (region.basis == Basis::Vouched || self.is_still_mapped(slot))
+            })
+        })?;
+        self.directory.mark_used(handle.slot());
+        Some(handle)
+    }
+
+    /// False if an unmap may not have been applied yet. One that has been applied has changed the
+    /// slot's state, so the caller's compare-and-swap fails.
+    #[inline]
+    fn is_still_mapped(&self, slot: &Slot<R>) -> bool {
+        match slot.confirmations_due.load(Relaxed) {
+            0 => self.cursor.is_current(),
+            due => {
+                if due != u32::MAX {
+                    slot.confirmations_due.store(due - 1, Relaxed);
+                }
+                self.cursor.confirm_current()
+            }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn get_locked(
+        &self,
+        address: usize,
+        len: usize,
+        access: Access,
+    ) -> Result<Handle<R>, Error<R::Error>> {
+        let pages = whole_pages(address..address.wrapping_add(len));
+        let pages = pages.ok_or(Error::InvalidRange { address, len })?;
+        self.shared.lock().get(pages, access)
+    }
+}
+
+impl<R: Registrar> Shared<R> {
+    fn lock(&self) -> MutexGuard<'_, State<R>> {
+        let mut state = lock(&self.state);
+        let generation = fork::Marker::get().generation();
+        if self.fork_generation.load(Relaxed) != generation {
+            state.start_over_in_child();
+            self.fork_generation.store(generation, Release);
+        }
+        state
+    }
+}
+
+impl<R: Registrar> Lessor for Shared<R> {
+    fn end_lease(&self, pages: &Range<usize>) {
+        self.lock().end_lease(pages);
+    }
+}
+
+impl<R: Registrar> fmt::Debug for Cache<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").finish_non_exhaustive()
+    }
+}

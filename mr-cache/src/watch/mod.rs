@@ -1,0 +1,142 @@
+//! Hearing that memory went away.
+//!
+//! The kernel stops a thread that unmaps or discards watched memory until the [`reader`] has read
+//! the event. The reader only appends it to the [`log`]; each cache applies the log itself,
+//! through its [`Subscription`], before it trusts a watched region again.
+
+mod bell;
+mod log;
+mod mappings;
+mod reader;
+mod subscription;
+mod userfaultfd;
+
+pub(crate) use subscription::{Cursor, Subscription};
+
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use crate::{WatchError, fork, lock};
+use log::Position;
+use mappings::Mappings;
+use reader::{Reader, Source};
+
+pub(crate) const EVERYTHING: Range<usize> = 0..usize::MAX;
+
+/// How many further events may arrive before a wait for quiet is given up.
+const PATIENCE_EVENTS: u64 = 64;
+
+/// The process's one watcher; a mapping cannot have two. It stops with its last cache, so that a
+/// shared library can be unloaded.
+pub(crate) struct Watcher {
+    source: ManuallyDrop<Arc<Source>>,
+    reader: ManuallyDrop<Reader>,
+    mappings: ManuallyDrop<Mappings>,
+    fork_generation: u32,
+}
+
+impl Watcher {
+    fn shared() -> Result<Arc<Self>, WatchError> {
+        static CURRENT: Mutex<Weak<Watcher>> = Mutex::new(Weak::new());
+        let mut current = lock(&CURRENT);
+        if let Some(watcher) = current.upgrade().filter(|watcher| !watcher.is_inherited()) {
+            return Ok(watcher);
+        }
+        let watcher = Arc::new(Self::start()?);
+        *current = Arc::downgrade(&watcher);
+        Ok(watcher)
+    }
+
+    fn start() -> Result<Self, WatchError> {
+        let mappings =
+            Mappings::open().map_err(|error| WatchError::system("open /proc/self/maps", error))?;
+        let (reader, source) = Reader::start()?;
+        Ok(Self {
+            source: ManuallyDrop::new(source),
+            reader: ManuallyDrop::new(reader),
+            mappings: ManuallyDrop::new(mappings),
+            fork_generation: fork::Marker::get().generation(),
+        })
+    }
+
+    /// Starts watching `pages`, if all of them are private anonymous memory and nobody else's.
+    ///
+    /// Whole mappings are watched, until they go away. Watching a part would split the mapping,
+    /// which uses up `vm.max_map_count` and makes its owner's `mremap` fail.
+    pub(crate) fn watch(&self, pages: &Range<usize>) -> bool {
+        // Neighbours that the kernel had merged into the mapping can change in between, which
+        // fails the call but leaves `pages` as they are. Hence the second try.
+        (0..2)
+            .map_while(|_| self.mappings.private_anonymous_around(pages))
+            .any(|extent| self.source.userfaultfd.register(&extent).is_ok())
+    }
+
+    /// Waits until every unmap that has taken effect is in the log, and returns the log's end.
+    /// Returns nothing if events keep coming or the reader has failed.
+    fn settle(&self) -> Option<Position> {
+        let Source { userfaultfd, log, .. } = &**self.source;
+        let first = log.position().events();
+        for attempt in 0u64.. {
+            // In this order: an unmap that is no longer under way has been read, and the reader
+            // marks the log before it reads.
+            let quiet = !userfaultfd.is_change_under_way();
+            let position = log.position();
+            if quiet && position.is_complete() {
+                return Some(position);
+            }
+            if log.has_failed() || position.events() - first > PATIENCE_EVENTS {
+                break;
+            }
+            // Yielding alone would starve the reader under a real-time policy.
+            match attempt {
+                ..100 => std::thread::yield_now(),
+                _ => std::thread::sleep(Duration::from_micros(50)),
+            }
+        }
+        None
+    }
+
+    fn is_inherited(&self) -> bool {
+        !fork::Marker::get().is(self.fork_generation)
+    }
+
+    /// Closing the descriptor ends the watches only if no child holds a copy. If one does, the
+    /// next unmap would wait for a reader that is gone.
+    fn unwatch_everything(&self) {
+        const SWEEPS_MAX: usize = 8;
+        let userfaultfd = &self.source.userfaultfd;
+        for _ in 0..SWEEPS_MAX {
+            let before = self.settle();
+            for extent in Mappings::all_private_anonymous() {
+                // Registering fails on another watcher's mapping, which some kernels would let
+                // us unregister.
+                if userfaultfd.register(&extent).is_ok() {
+                    userfaultfd.unregister(&extent);
+                }
+            }
+            // Otherwise `mremap` may have carried a watch past the sweep.
+            if before.is_some() && self.settle() == before {
+                break;
+            }
+        }
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        // A child has no reader to stop, and may have reused the descriptors' numbers.
+        if self.is_inherited() {
+            return;
+        }
+        self.unwatch_everything();
+        // SAFETY: each field is dropped once, here. The source goes before the reader, which
+        // then closes it ahead of freeing its own stack.
+        unsafe {
+            ManuallyDrop::drop(&mut self.mappings);
+            ManuallyDrop::drop(&mut self.source);
+            ManuallyDrop::drop(&mut self.reader);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The thread that reads unmap events.
+//!
+//! The thread that waits for it may be inside `free`, holding any lock. So from the first watch
+//! until the descriptor is closed, this one does not allocate, free, log or lock.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::thread::{self, JoinHandle};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+
+use super::bell::Bell;
+use super::log::Log;
+use super::userfaultfd::Userfaultfd;
+use crate::WatchError;
+
+/// Where events come from and where they go. The log is freed after the descriptor is closed.
+pub(super) struct Source {
+    pub(super) bell: Bell,
+    pub(super) userfaultfd: Userfaultfd,
+    pub(super) log: Log,
+}
+
+/// Stops the thread when dropped.
+pub(super) struct Reader {
+    control: Arc<Control>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Control {
+    wake: OwnedFd,
+    started: AtomicBool,
+    stopping: AtomicBool,
+}
+
+impl Reader {
+    pub(super) fn start() -> Result<(Self, Arc<Source>), WatchError> {
+        let userfaultfd = Userfaultfd::open()?;
+        let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map_err(|error| WatchError::system("create an eventfd", error))?;
+        let bell = Bell::new(userfaultfd.as_fd(), wake.as_fd());
+        let source = Arc::new(Source { bell, userfaultfd, log: Log::new() });
+        let control = Arc::new(Control { wake, started: false.into(), stopping: false.into() });
+
+        let (thread_source, thread_control) = (Arc::clone(&source), Arc::clone(&control));
+        let builder = thread::Builder::new().name("fishplate-unmap".into());
+        let thread = with_signals_blocked(|| {
+            builder.spawn(move || {
+                thread_control.started.store(true, Release);
+                run(&thread_source, &thread_control);
+            })
+        })
+        .map_err(|error| WatchError::system("start the thread that reads unmap events", error))?;
+        // A starting thread allocates, so nothing may be watched before it is past that.
+        while !control.started.load(Acquire) {
+            thread::sleep(std::time::Duration::from_micros(20));
+        }
+        Ok((Self { control, thread: Some(thread) }, source))
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.control.stopping.store(true, Release);
+        // This fails only if the counter is full, and then the thread is awake.
+        let _ = rustix::io::write(&self.control.wake, &1u64.to_ne_bytes());
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn run(Source { bell, userfaultfd, log }: &Source, control: &Control) {
+    while !control.stopping.load(Acquire) {
+        let mut descriptors =
+            [PollFd::new(userfaultfd, PollFlags::IN), PollFd::new(&control.wake, PollFlags::IN)];
+        // Whatever ended the wait, looking for events is harmless.
+        let _ = poll(&mut descriptors, None);
+        let _ = rustix::io::read(&control.wake, &mut [0; 8]);
+
+        log.begin();
+        if userfaultfd.drain(|gone| log.push(gone)).is_err() {
+            // Someone closed our descriptor, and the watches ended with it.
+            return log.fail();
+        }
+        bell.rearm(userfaultfd.as_fd(), control.wake.as_fd());
+        log.complete();
+    }
+}
+
+/// A thread inherits its creator's mask, so the application's handlers never run on ours.
+fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
+    let (mut all, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `previous`.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), previous.as_mut_ptr());
+    }
+    let result = spawn();
+    // SAFETY: `previous` was initialised above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), std::ptr::null_mut()) };
+    result
+}

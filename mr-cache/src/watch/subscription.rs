@@ -1,0 +1,103 @@
+//! One cache's place in the watcher's log.
+
+use std::ops::Range;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+
+use super::log::Position;
+use super::reader::Source;
+use super::{EVERYTHING, Watcher};
+use crate::WatchError;
+
+/// How far a cache has applied the log. Hits read it without a lock.
+///
+/// Its owner must stop using it before the [`Subscription`] is dropped.
+#[derive(Default)]
+pub(crate) struct Cursor {
+    source: AtomicPtr<Source>,
+    /// Always a complete position, so it differs from the log's while the reader is at work.
+    applied: AtomicU64,
+}
+
+impl Cursor {
+    /// Whether every event that the kernel has queued is applied. Makes no system call.
+    #[inline]
+    pub(crate) fn is_current(&self) -> bool {
+        // In this order: the reader marks the log before it silences the bell.
+        self.source().is_some_and(|source| source.bell.is_silent() && self.is_at_end(source))
+    }
+
+    /// Like [`Self::is_current`], but also sees an unmap whose event is not queued yet.
+    #[cold]
+    pub(crate) fn confirm_current(&self) -> bool {
+        self.source().is_some_and(|source| {
+            !source.userfaultfd.is_change_under_way() && self.is_at_end(source)
+        })
+    }
+
+    #[inline]
+    fn is_at_end(&self, source: &Source) -> bool {
+        source.log.position() == Position(self.applied.load(Acquire))
+    }
+
+    #[inline]
+    fn source(&self) -> Option<&Source> {
+        // SAFETY: the subscription holds the watcher, and so its source, until the cache is
+        // dropped. An inherited watcher, which it lets go earlier, never frees its source.
+        unsafe { self.source.load(Acquire).as_ref() }
+    }
+}
+
+/// Keeps the watcher alive and moves the cursor, under the cache's lock.
+pub(crate) struct Subscription {
+    cursor: Arc<Cursor>,
+    /// Empty until a watcher is first needed.
+    watcher: Option<Result<Arc<Watcher>, WatchError>>,
+}
+
+impl Subscription {
+    pub(crate) fn new(cursor: Arc<Cursor>, enabled: bool) -> Self {
+        Self { cursor, watcher: (!enabled).then_some(Err(WatchError::Disabled)) }
+    }
+
+    /// Starts or joins the process's watcher on first use.
+    pub(crate) fn watcher(&mut self) -> Result<&Watcher, WatchError> {
+        // A shortage of descriptors or threads may have passed.
+        self.watcher.take_if(|outcome| matches!(outcome, Err(WatchError::System { .. })));
+        let outcome = self.watcher.get_or_insert_with(|| {
+            let watcher = Watcher::shared()?;
+            self.cursor.applied.store(watcher.source.log.position().events() * 2, Release);
+            self.cursor.source.store(Arc::as_ptr(&watcher.source).cast_mut(), Release);
+            Ok(watcher)
+        });
+        let watcher = outcome.as_deref().map_err(|error| *error)?;
+        if watcher.source.log.has_failed() {
+            return Err(WatchError::System { action: "read unmap events", errno: libc::EBADF });
+        }
+        Ok(watcher)
+    }
+
+    /// Passes on each range that went away since the last call, and returns whether that was all.
+    pub(crate) fn catch_up(&mut self, mut on_gone: impl FnMut(Range<usize>)) -> bool {
+        let Some(Ok(watcher)) = &self.watcher else { return true };
+        let log = &watcher.source.log;
+        let settled = watcher.settle();
+        if log.has_failed() {
+            on_gone(EVERYTHING);
+            return false;
+        }
+        let start = Position(self.cursor.applied.load(Relaxed)).events();
+        let end = settled.unwrap_or_else(|| log.position()).events();
+        log.replay(start..end, on_gone);
+        self.cursor.applied.store(end * 2, Release);
+        settled.is_some()
+    }
+
+    /// Lets go of a watcher inherited through a fork. The next use starts another.
+    pub(crate) fn abandon(&mut self) {
+        self.cursor.source.store(ptr::null_mut(), Release);
+        self.watcher.take_if(|outcome| outcome.is_ok());
+    }
+}
