@@ -1,0 +1,1 @@
+"""Builds the comparison program for each contender, runs it and judges the results."""

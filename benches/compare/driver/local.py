@@ -1,0 +1,35 @@
+"""How each contender is launched on this host."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from driver.build import PEERS_SCRIPT, RELEASE, program
+from driver.cases import FLOOR, OURS, Configuration
+from driver.processes import Command
+
+
+def two_cores() -> list[int]:
+    """The first two CPUs open to us that are not threads of one core, if there are such."""
+    first, *others = sorted(os.sched_getaffinity(0))
+
+    def siblings(cpu: int) -> str:
+        path = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        return path.read_text() if path.exists() else str(cpu)
+
+    return [first, *sorted(others, key=lambda cpu: siblings(cpu) == siblings(first))[:1]]
+
+
+def commands(
+    contender: str, configuration: Configuration, arguments: Sequence[str]
+) -> list[Command]:
+    wire, ranks = configuration.wire, str(configuration.ranks)
+    invocation = [str(program(contender, wire)), *arguments]
+    if contender == FLOOR:
+        return [Command(invocation)]
+    if contender == OURS:
+        launcher = [str(RELEASE / "fishplate"), "run", "-n", ranks, "--"]
+        # The default rails are what is judged on shared memory.
+        rails = ["FISHPLATE_RAILS=tcp"] if wire == "tcp" else ["-u", "FISHPLATE_RAILS"]
+        return [Command(["env", *rails, *launcher, *invocation])]
+    return [Command([str(PEERS_SCRIPT), "run", contender, wire, ranks, *invocation])]

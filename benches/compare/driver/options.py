@@ -1,0 +1,169 @@
+"""The command line."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from driver import cases, hosts, local
+from driver.cases import Case, Configuration
+
+SIZE_MAX = 1 << 30
+ROUNDS_DEFAULT = 3
+
+
+@dataclass(frozen=True)
+class Options:
+    # One list for each configuration.
+    cases: list[list[Case]]
+    contenders: list[str]
+    # None leaves it to the time that the rounds take.
+    rounds: int | None
+    batches: int
+    batch_ms: int
+    timeout_seconds: int
+    cpus: list[int]
+    hosts: hosts.Hosts | None
+    json: Path | None
+    peers_from: Path | None
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d+)([KMG]?)", text.upper())
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 200, 64K or 1M")
+    return int(match[1]) << {"": 0, "K": 10, "M": 20, "G": 30}[match[2]]
+
+
+def _sizes(text: str) -> list[int]:
+    sizes: set[int] = set()
+    for part in text.split(","):
+        low, is_range, high = part.partition(":")
+        if is_range:
+            bounds = _size(low or "0"), _size(high or str(SIZE_MAX))
+            sizes.update(size for size in cases.SIZES if bounds[0] <= size <= bounds[1])
+        else:
+            sizes.add(_size(part))
+    if not sizes:
+        raise argparse.ArgumentTypeError(f"no standard size lies in {text}")
+    if any(size % 4 or not 0 < size <= SIZE_MAX for size in sizes):
+        raise argparse.ArgumentTypeError("a size is a multiple of 4, from 4 to 1G")
+    return sorted(sizes)
+
+
+def _some_of(known: Sequence[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = list(dict.fromkeys(text.split(",")))
+        for name in names:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"{name!r} is none of {', '.join(known)}")
+        return names
+
+    return parse
+
+
+def _number(low: int, high: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not low <= int(text) <= high:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {low} to {high}")
+        return int(text)
+
+    return parse
+
+
+def _rank_counts(text: str) -> list[int]:
+    return list(dict.fromkeys(map(_number(2, 256), text.split(","))))
+
+
+def _host_pair(text: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(\w[\w.-]*),(\w[\w.-]*)", text)
+    if not match or match[1] == match[2]:
+        raise argparse.ArgumentTypeError("give two different hosts, as A,B")
+    return match[1], match[2]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="benches/compare",
+        description="Times one C program over fishplate, its peers and a bare loop. "
+        "Lists are separated by commas. Fails only if fishplate does; a missed target is printed.",
+    )
+    add = parser.add_argument
+    for flag, known in (
+        ("--wire", cases.WIRES),
+        ("--operation", tuple(cases.OPERATIONS)),
+        ("--buffers", cases.BUFFERS),
+        ("--contenders", cases.CONTENDERS),
+    ):
+        add(flag, type=_some_of(known), default=list(known), metavar="LIST", help=",".join(known))
+    add("--ranks", type=_rank_counts, default=list(cases.RANKS), metavar="LIST", help="2,8")
+    add(
+        "--sizes",
+        type=_sizes,
+        default=list(cases.SIZES),
+        metavar="LIST",
+        help="sizes such as 48,3K, or ranges of the standard ones such as :1K or 64K:16M",
+    )
+    add(
+        "--rounds",
+        type=_number(1, 1000),
+        metavar="N",
+        help=f"launches of each contender (default {ROUNDS_DEFAULT}, or 2 where they take long)",
+    )
+    for flag, high, default, meaning in (
+        ("--batches", 64, 3, "batches of each case in a launch"),
+        ("--batch-ms", 10_000, 3, "the least that a batch lasts"),
+        ("--timeout", 86_400, 30, "seconds that one case may take"),
+    ):
+        meaning += f" (default {default})"
+        add(flag, type=_number(1, high), default=default, metavar="N", help=meaning)
+    add("--json", type=Path, metavar="FILE", help="save every batch")
+    add(
+        "--peers-from",
+        type=Path,
+        metavar="FILE",
+        help="for tuning: time only fishplate, and take the rest from a --json file",
+    )
+    add(
+        "--hosts",
+        type=_host_pair,
+        metavar="A,B",
+        help="use verbs between two hosts that share this file system and take ssh, beside "
+        "Open MPI with UCX, and with perftest as the floor; replaces --wire and --ranks",
+    )
+    add("--port", type=_number(1, 65535), default=18600, help="a free port on host A")
+    return parser
+
+
+def parse(arguments: Sequence[str]) -> Options:
+    parser = _parser()
+    given = parser.parse_args(arguments)
+    contenders, cpus = given.contenders, local.two_cores()
+    configurations = [Configuration(wire, ranks) for wire in given.wire for ranks in given.ranks]
+    if given.hosts:
+        configurations = [hosts.CONFIGURATION]
+        contenders = [name for name in contenders if name in hosts.CONTENDERS]
+    elif len(cpus) < 2:
+        parser.error("the comparison needs two CPUs")
+    selected = [
+        chosen
+        for configuration in configurations
+        if (
+            chosen := cases.select_cases(configuration, given.operation, given.sizes, given.buffers)
+        )
+    ]
+    if not selected or not contenders:
+        parser.error("these filters leave nothing to time")
+    return Options(
+        cases=selected,
+        contenders=[cases.OURS] if given.peers_from else contenders,
+        rounds=given.rounds,
+        batches=given.batches,
+        batch_ms=given.batch_ms,
+        timeout_seconds=given.timeout,
+        cpus=cpus,
+        hosts=hosts.Hosts(given.hosts, given.port) if given.hosts else None,
+        json=given.json,
+        peers_from=given.peers_from,
+    )

@@ -1,0 +1,118 @@
+"""The printed tables."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from driver.cases import BUFFERS, OPERATIONS, SIZES, format_size, select_cases
+from driver.comparison import Comparison, Estimate
+from driver.results import Results
+from driver.targets import TARGETS, Target
+
+
+def _time(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "-"
+    unit, name = next(
+        ((unit, name) for unit, name in ((1e6, "ms"), (1e3, "µs")) if estimate.ns >= unit),
+        (1, "ns"),
+    )
+    value = estimate.ns / unit
+    return f"{value:.{(value < 100) + (value < 10)}f} {name}"
+
+
+def _table(rows: Sequence[Sequence[str]], left_columns: int) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if column < left_columns else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )
+
+
+def _case_row(comparison: Comparison) -> list[str]:
+    case, ratio = comparison.case, comparison.ratio
+    probe = f"{comparison.probe_ns:.0f} ns" if comparison.probe_ns else "-"
+    return [
+        case.operation,
+        case.buffers if case.size else "",
+        format_size(case.size) if case.size else "",
+        _time(comparison.ours),
+        _time(comparison.peer),
+        comparison.peer_name,
+        f"{ratio:.2f}×" if ratio else "-",
+        f"±{comparison.noise:.0%}",
+        _time(comparison.floor),
+        probe if comparison.alike else "mixed",
+        "BEHIND" if comparison.behind else "",
+    ]
+
+
+def case_table(title: str, comparisons: Sequence[Comparison]) -> str:
+    head = ["operation", "buffers", "size", "fishplate", "best peer", "", "ratio", "noise"]
+    rows = [[*head, "floor", "probe", ""], *map(_case_row, comparisons)]
+    return f"{title}\n{_table(rows, left_columns=2)}\n"
+
+
+def _target_row(target: Target, comparisons: Sequence[Comparison]) -> list[str] | None:
+    covered = [each for each in comparisons if target.covers(each.case)]
+    ratios = [each.ratio for each in covered if each.ratio]
+    if not ratios:
+        return None
+    mean = statistics.geometric_mean(ratios)
+    over_floor = [each.ours.ns / each.floor.ns for each in covered if each.ours and each.floor]
+    every_case = select_cases(target.configuration, list(OPERATIONS), SIZES, BUFFERS)
+    return [
+        str(target.configuration),
+        target.work,
+        f"{len(ratios)}/{sum(map(target.covers, every_case))}",
+        f"{statistics.geometric_mean(over_floor):.2f}×" if over_floor else "-",
+        f"{mean:.2f}×",
+        f"{target.ratio:g}×",
+        "met" if mean >= target.ratio else "MISSED",
+    ]
+
+
+def _uncounted(results: Results) -> list[str]:
+    sizes: dict[str, set[int]] = defaultdict(set)
+    for sample in results.samples:
+        if sample.avoids_tcp:
+            case = sample.case
+            sizes[f"{sample.contender}, {case.configuration}, {case.operation}"].add(case.size)
+    return [
+        " ".join([name, ", ".join(format_size(size) for size in sorted(each) if size)]).rstrip()
+        for name, each in sizes.items()
+    ]
+
+
+def summary(title: str, comparisons: Sequence[Comparison], results: Results) -> str:
+    sections = []
+    rows = [row for target in TARGETS if (row := _target_row(target, comparisons))]
+    if rows:
+        head = ["where", "work", "cases", "ours/floor", "mean ratio", "target", ""]
+        sections.append(f"{title}\n{_table([head, *rows], left_columns=2)}")
+
+    behind = [
+        f"{each.case.configuration}, {each.case}: {each.ratio:.2f}× ±{each.noise:.0%}"
+        f" against {each.peer_name}"
+        for each in comparisons
+        if each.behind
+    ]
+    if not behind and any(each.ratio for each in comparisons):
+        sections.append("No case is behind by more than its noise.")
+    failures = [
+        f"{each.contender}, {each.case.configuration}, {each.case}: {each.reason}"
+        for each in results.failures
+    ]
+    for heading, lines in (
+        ("Behind by more than the noise:", behind),
+        ("Not counted, because the bytes did not cross TCP:", _uncounted(results)),
+        ("Failed or cut off:", failures),
+    ):
+        if lines:
+            sections.append("\n  ".join([heading, *lines]))
+    if not all(each.alike for each in comparisons):
+        sections.append("mixed: the contenders shared no state of the probe; run more --rounds.")
+    return "\n\n".join(sections)

@@ -1,0 +1,82 @@
+"""Raw results, and their form as JSON."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from driver.cases import OPERATIONS, Case, Configuration
+
+
+@dataclass(frozen=True)
+class Batch:
+    ns: float
+    calls: int
+    # Before and after the batch; zeros across hosts, where there is nothing to probe.
+    probe_ns: tuple[float, float]
+
+    @classmethod
+    def from_json(cls, entry: dict[str, Any]) -> "Batch":
+        before, after = entry["probe_ns"]
+        return cls(entry["ns"], entry["calls"], (before, after))
+
+    @property
+    def probe(self) -> float:
+        return math.sqrt(self.probe_ns[0] * self.probe_ns[1])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One contender's batches for one case, from one launch."""
+
+    contender: str
+    case: Case
+    round: int
+    tcp_bytes: float
+    batches: tuple[Batch, ...]
+
+    @property
+    def avoids_tcp(self) -> bool:
+        """Whether a TCP case received too little over TCP to have been computed there."""
+        configuration = self.case.configuration
+        least = OPERATIONS[self.case.operation].least_wire_bytes
+        return configuration.wire == "tcp" and self.tcp_bytes < least(
+            configuration.ranks, self.case.size
+        )
+
+
+@dataclass(frozen=True)
+class Failure:
+    contender: str
+    case: Case
+    reason: str
+
+
+@dataclass
+class Results:
+    machine: str
+    started: str
+    samples: list[Sample] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+
+    def adopt(self, other: "Results", contender: str, cases: Sequence[Case]) -> None:
+        """Takes over what `other` holds of that contender for those cases."""
+        self.samples += [s for s in other.samples if s.contender == contender and s.case in cases]
+        self.failures += [f for f in other.failures if f.contender == contender and f.case in cases]
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self)) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> "Results":
+        saved = json.loads(path.read_text())
+        for entry in saved["samples"] + saved["failures"]:
+            case = entry["case"]
+            entry["case"] = Case(**case | {"configuration": Configuration(**case["configuration"])})
+        for entry in saved["samples"]:
+            entry["batches"] = tuple(map(Batch.from_json, entry["batches"]))
+        samples = [Sample(**entry) for entry in saved["samples"]]
+        failures = [Failure(**entry) for entry in saved["failures"]]
+        return cls(saved["machine"], saved["started"], samples, failures)

@@ -1,0 +1,26 @@
+/* What the two floors share: a pair of ranks made by fork, with no launcher and no library. */
+#include "../fail.h"
+#include "../link.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+static int rank;
+
+static void fork_pair(void) {
+    pid_t child = fork();
+    if (child < 0) FAIL("%s: %m", "fork");
+    rank = child == 0;
+    /* A spinning child would never notice that its parent has failed. */
+    if (rank == 1) prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
+void link_leave(void) {
+    int status;
+    if (rank == 0 && (wait(&status) < 0 || status != 0)) FAIL("rank %d failed", 1);
+}
+
+int link_rank(void) { return rank; }
+int link_size(void) { return 2; }
+void link_progress(void) {}

@@ -1,0 +1,131 @@
+/* Times the cases named on the command line over whichever contender it was linked with.
+ * Rank 0 prints one line of JSON for each. */
+#include "fail.h"
+#include "link.h"
+#include "measure.h"
+#include "stage.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char USAGE[] =
+    "usage: compare [--batch-ms MS] [--batches N] [--timeout SECONDS] [--cpus A,B] "
+    "[--across-hosts] [--stop-file PATH] OPERATION:BYTES:malloc|alloc...";
+
+enum { MESSAGE_BYTES_MAX = 1 << 30 };
+enum buffer_kind { FROM_MALLOC, FROM_ALLOC, BUFFER_KINDS };
+
+struct options {
+    struct pace pace;
+    struct stage_settings stage;
+    int timeout_seconds;
+    /* Once it exists, no further case starts. A peer that is killed leaves files in /dev/shm. */
+    const char *stop_file;
+};
+
+struct timed_case {
+    const char *name;
+    const struct operation *operation;
+    size_t bytes;
+    enum buffer_kind buffers;
+};
+
+static struct options parse_options(int argc, char **argv) {
+    static const struct option known[] = {
+        {"batch-ms", required_argument, NULL, 'm'}, {"batches", required_argument, NULL, 'n'},
+        {"timeout", required_argument, NULL, 't'},  {"cpus", required_argument, NULL, 'c'},
+        {"across-hosts", no_argument, NULL, 'h'},   {"stop-file", required_argument, NULL, 's'},
+        {0},
+    };
+    struct options options = {{3e6, 3}, {false, {0, 1}}, 60, NULL};
+    int *cpus = options.stage.cpus;
+    for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
+        if (option == 'm') options.pace.batch_ns = atof(optarg) * 1e6;
+        else if (option == 'n') options.pace.batches = atoi(optarg);
+        else if (option == 't') options.timeout_seconds = atoi(optarg);
+        else if (option == 's') options.stop_file = optarg;
+        else if (option == 'h') options.stage.across_hosts = true;
+        else if (option != 'c' || sscanf(optarg, "%d,%d", &cpus[0], &cpus[1]) != 2)
+            FAIL("%s", USAGE);
+    }
+    if (optind == argc || !(options.pace.batch_ns > 0) || options.timeout_seconds < 0)
+        FAIL("%s", USAGE);
+    if (options.pace.batches < 1 || options.pace.batches > BATCHES_MAX)
+        FAIL("--batches goes from 1 to %d", BATCHES_MAX);
+    if (cpus[0] == cpus[1]) FAIL("--cpus names CPU %d twice", cpus[0]);
+    return options;
+}
+
+static struct timed_case parse_case(const char *text) {
+    struct timed_case parsed = {.name = text};
+    char operation[32], buffers[8];
+    if (sscanf(text, "%31[^:]:%zu:%7s", operation, &parsed.bytes, buffers) != 3) FAIL("%s", USAGE);
+    if (!(parsed.operation = operation_named(operation))) FAIL("no operation named %s", operation);
+    if (parsed.bytes % sizeof(float) || parsed.bytes > MESSAGE_BYTES_MAX)
+        FAIL("%s: the size must be a multiple of 4, up to 1 GiB", text);
+    if (strcmp(buffers, "alloc") == 0) parsed.buffers = FROM_ALLOC;
+    else if (strcmp(buffers, "malloc") != 0) FAIL("%s", USAGE);
+    return parsed;
+}
+
+static float *obtain(enum buffer_kind kind, size_t bytes) {
+    float *buffer = kind == FROM_ALLOC ? link_alloc(bytes) : malloc(bytes);
+    if (!buffer) FAIL("no memory for %zu bytes", bytes);
+    return buffer;
+}
+
+static void print(const struct timed_case *timed, const struct measurement *measurement) {
+    printf("{\"case\": \"%s\", \"tcp_bytes\": %.2f, \"batches\": [", timed->name,
+           measurement->tcp_bytes_per_unit);
+    for (int i = 0; i < measurement->batch_count; i++) {
+        const struct batch *batch = &measurement->batches[i];
+        printf("%s{\"ns\": %.2f, \"calls\": %" PRIu64 ", \"probe_ns\": [%.0f, %.0f]}", i ? ", " : "",
+               batch->unit_ns, batch->calls, batch->probe_before_ns, batch->probe_after_ns);
+    }
+    puts("]}");
+    fflush(stdout);
+}
+
+int main(int argc, char **argv) {
+    struct options options = parse_options(argc, argv);
+    int case_count = argc - optind;
+    struct timed_case cases[case_count];
+    size_t capacity[BUFFER_KINDS] = {64, 64};
+    for (int i = 0; i < case_count; i++) {
+        cases[i] = parse_case(argv[optind + i]);
+        size_t bytes = cases[i].bytes * (size_t)cases[i].operation->buffer_messages;
+        if (bytes > capacity[cases[i].buffers]) capacity[cases[i].buffers] = bytes;
+    }
+
+    /* A rank that hangs ends itself, even if its launcher is gone or on another host. */
+    alarm((unsigned)options.timeout_seconds);
+    link_join();
+    stage_open(&options.stage);
+    float *in[BUFFER_KINDS], *out[BUFFER_KINDS];
+    for (enum buffer_kind kind = 0; kind < BUFFER_KINDS; kind++) {
+        in[kind] = obtain(kind, capacity[kind]);
+        out[kind] = obtain(kind, capacity[kind]);
+    }
+
+    struct call call = {.rank = link_rank(), .ranks = link_size()};
+    for (const struct timed_case *timed = cases; timed < cases + case_count; timed++) {
+        if (timed->operation->pair_only && call.ranks != 2) FAIL("%s needs 2 ranks", timed->name);
+        alarm((unsigned)options.timeout_seconds);
+        call.in = in[timed->buffers];
+        call.out = out[timed->buffers];
+        call.count = timed->bytes / sizeof(float);
+        struct measurement measurement;
+        measure(timed->operation, &call, &options.pace, &measurement);
+        if (call.rank == 0) print(timed, &measurement);
+        if (stage_sum(options.stop_file && access(options.stop_file, F_OK) == 0) > 0) break;
+    }
+
+    free(in[FROM_MALLOC]);
+    free(out[FROM_MALLOC]);
+    link_free(in[FROM_ALLOC]);
+    link_free(out[FROM_ALLOC]);
+    link_leave();
+    return 0;
+}

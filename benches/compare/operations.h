@@ -1,0 +1,29 @@
+/* What can be timed. A new operation is one more entry in the table in operations.c. */
+#ifndef OPERATIONS_H
+#define OPERATIONS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct call {
+    float *in, *out;
+    size_t count;   /* elements in one message */
+    uint32_t stamp; /* differs from call to call, so that a stale result fails the check */
+    int rank, ranks;
+};
+
+struct operation {
+    const char *name;
+    bool pair_only;
+    int buffer_messages; /* how many messages each of the two buffers holds */
+    int timed_units;     /* the time of a call is divided by this */
+    void (*rewrite)(const struct call *);
+    void (*run)(const struct call *);
+    bool (*is_right)(const struct call *);
+};
+
+/* Returns null for an unknown name. */
+const struct operation *operation_named(const char *name);
+
+#endif

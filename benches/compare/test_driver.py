@@ -1,0 +1,125 @@
+"""Checks the driver's judgement on made-up batches, and the commands that it would run."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from driver import hosts, report
+from driver.cases import MIB, OURS, Case, Configuration
+from driver.comparison import Field
+from driver.processes import Command, Outcome, run_together
+from driver.results import Batch, Failure, Results, Sample
+
+NEAR, FAR = 60, 300
+PINGPONG = Case(Configuration("shm", 2), "pingpong", 8, "malloc")
+
+
+def sample(contender: str, case: Case, probe_ns: float, *ns: float, tcp: float = 0) -> Sample:
+    return Sample(contender, case, 1, tcp, tuple(Batch(t, 1, (probe_ns, probe_ns)) for t in ns))
+
+
+class Judgement(unittest.TestCase):
+    def test_only_batches_of_like_probe_are_compared(self) -> None:
+        samples = [
+            sample(OURS, PINGPONG, NEAR, 80, 80, 80),
+            sample(OURS, PINGPONG, FAR, 400),
+            sample("ucx", PINGPONG, FAR, 600, 600),
+        ]
+        comparison = Field(samples).compare(PINGPONG)
+        self.assertEqual((comparison.ratio, comparison.alike), (1.5, True))
+        self.assertFalse(Field([samples[0], samples[2]]).compare(PINGPONG).alike)
+
+    def test_a_peer_gets_its_better_kind_of_buffer(self) -> None:
+        from_alloc = Case(PINGPONG.configuration, "pingpong", 8, "alloc")
+        samples = [
+            sample(OURS, PINGPONG, NEAR, 100),
+            sample("ucx", PINGPONG, NEAR, 110),
+            sample("intel", PINGPONG, NEAR, 120),
+            sample("intel", from_alloc, NEAR, 90),
+        ]
+        comparison = Field(samples).compare(PINGPONG)
+        self.assertEqual((comparison.peer_name, comparison.behind), ("intel", True))
+
+    def test_a_peer_is_not_dropped_for_having_run_on_far_cores(self) -> None:
+        near, far = sample("ucx", PINGPONG, NEAR, 100), sample("intel", PINGPONG, FAR, 400)
+        field = Field([near, far, sample("mpich", PINGPONG, NEAR, 200)])
+        self.assertFalse(field.is_outclassed("intel", PINGPONG))
+        self.assertTrue(field.is_outclassed("mpich", PINGPONG))
+
+    def test_a_loss_within_the_noise_is_not_behind(self) -> None:
+        samples = [sample(OURS, PINGPONG, NEAR, 90, 102, 114), sample("ucx", PINGPONG, NEAR, 100)]
+        self.assertFalse(Field(samples).compare(PINGPONG).behind)
+
+    def test_a_peer_that_avoids_tcp_does_not_count(self) -> None:
+        case = Case(Configuration("tcp", 8), "allreduce", 8, "malloc")
+        samples = [
+            sample(OURS, case, NEAR, 100, tcp=400),
+            sample("intel", case, NEAR, 10),
+            sample("ucx", case, NEAR, 200, tcp=500),
+        ]
+        text = report.summary("Targets", [Field(samples).compare(case)], Results("", "", samples))
+        self.assertRegex(text, r"2\.00× +1\.5× +met")
+        self.assertIn("intel, tcp, 8 ranks, allreduce 8 B", text)
+
+    def test_saved_results_load_unchanged(self) -> None:
+        failures = [Failure("mpich", PINGPONG, "hung")]
+        results = Results("machine", "now", [sample("ucx", PINGPONG, NEAR, 1, 2)], failures)
+        with tempfile.TemporaryDirectory() as folder:
+            results.save(Path(folder, "saved.json"))
+            self.assertEqual(Results.load(Path(folder, "saved.json")), results)
+
+
+class Launching(unittest.TestCase):
+    def test_a_silent_process_is_cut_off(self) -> None:
+        outcome = run_together([Command(["sh", "-c", "echo first; sleep 30"])], 0.5)
+        self.assertEqual(outcome.lines, ["first"])
+        self.assertIn("cut off", outcome.failure or "")
+
+    def test_a_crash_is_reported(self) -> None:
+        outcome = run_together([Command(["true"]), Command(["sh", "-c", "exit 3"])], 30)
+        self.assertEqual(outcome.failure, "exit status 3")
+
+
+class TwoHosts(unittest.TestCase):
+    """Nothing here runs ssh or a real mpirun."""
+
+    pair = hosts.Hosts(("a.invalid", "b.invalid"), 18600)
+
+    def test_ranks_share_a_secret_that_is_on_no_command_line(self) -> None:
+        commands = self.pair.commands(OURS, ["pingpong:8:malloc"])
+        self.assertEqual(commands[0].input, commands[1].input)
+        for rank, command in enumerate(commands):
+            program, *_, host, remote = command.arguments
+            self.assertEqual((program, host), ("ssh", self.pair.names[rank]))
+            self.assertNotIn(command.input.strip(), remote)
+            expected = {
+                f"FISHPLATE_RANK={rank}",
+                "FISHPLATE_SIZE=2",
+                "FISHPLATE_ROOT=a.invalid:18600",
+                "FISHPLATE_RAILS=verbs",
+                "--across-hosts",
+            }
+            self.assertLessEqual(expected, set(shlex.split(shlex.split(remote)[2])))
+
+    def test_open_mpi_places_one_rank_on_each_host(self) -> None:
+        (command,) = self.pair.commands("ucx", ["pingpong:8:malloc"])
+        with tempfile.TemporaryDirectory() as prefix:
+            Path(prefix, "bin").mkdir()
+            Path(prefix, "bin", "mpirun").write_text('#!/bin/sh\necho "$@"\n')
+            Path(prefix, "bin", "mpirun").chmod(0o755)
+            environment = {**os.environ, "PEERS_OPENMPI": prefix}
+            echoed = subprocess.check_output(command.arguments, env=environment, text=True)
+        self.assertIn("--host a.invalid,b.invalid -n 2 --map-by node --mca pml ucx", echoed)
+
+    def test_perftest_is_started_and_read(self) -> None:
+        case = Case(hosts.CONFIGURATION, "pingpong", MIB, "alloc")
+        _, client = self.pair.perftest_commands(case, 30)
+        self.assertIn("ib_send_lat -F -p 18600 -s 1048576 -n 1024 a.invalid", client.arguments[-1])
+        lines = [
+            " #bytes #iterations t_min[usec] t_max[usec] t_typical[usec] t_avg[usec]",
+            " 1048576 1024 88.1 97.0 90.5 90.7",
+        ]
+        self.assertEqual(hosts.perftest_ns(case, Outcome(lines, None)), 90_500)
