@@ -1,0 +1,39 @@
+PREFIX ?= /usr/local
+CARGO ?= cargo
+export CARGO
+
+release := target/release
+version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+prefix := $(abspath $(PREFIX))
+destination := $(DESTDIR)$(prefix)
+
+.PHONY: build demo test install compare header
+
+build:
+	@scripts/install-packages build
+	$(CARGO) build --release --workspace
+
+demo: build
+	$(release)/fishplate allreduce --local 2 -b 8 -e 64M -f 4
+
+test:
+	@scripts/install-packages build test
+	$(CARGO) build --workspace
+	$(CARGO) test --workspace
+	scripts/test-verbs
+
+install: build
+	install -D -m 755 $(release)/fishplate "$(destination)/bin/fishplate"
+	install -D -m 644 ffi/c/include/fishplate.h "$(destination)/include/fishplate.h"
+	install -D -m 755 $(release)/libfishplate.so "$(destination)/lib/libfishplate.so"
+	sed -e 's|@PREFIX@|$(prefix)|' -e 's|@VERSION@|$(version)|' ffi/c/fishplate.pc.in >$(release)/fishplate.pc
+	install -D -m 644 $(release)/fishplate.pc "$(destination)/lib/pkgconfig/fishplate.pc"
+
+# `make compare ARGS=--help` lists the filters.
+compare: build
+	@scripts/install-packages compare
+	python3 benches/compare $(ARGS)
+	$(if $(filter -h --help,$(ARGS)),,mr-cache/benches/compare)
+
+header:
+	FISHPLATE_WRITE_HEADER=1 $(CARGO) test -p fishplate-c --test header
