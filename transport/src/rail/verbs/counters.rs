@@ -1,0 +1,23 @@
+//! What the rail counts.
+
+/// What a domain has asked of its RDMA device since it was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct VerbsCounters {
+    /// Requests put on send queues: frames, writes, returned credit and probes.
+    pub work_requests: u64,
+    /// The requests whose bytes went to the device inside the request.
+    pub inline: u64,
+    /// The requests that asked for a completion.
+    pub signalled: u64,
+    /// Calls of `ibv_post_send`. Each posts one list of requests.
+    pub posts: u64,
+    /// RDMA writes straight from a caller's buffer.
+    pub writes: u64,
+    /// Bytes of messages that were copied in order to be sent.
+    pub copied_bytes: u64,
+    /// Registrations of callers' memory.
+    pub registrations: u64,
+    /// Uses of callers' memory that found it registered.
+    pub cache_hits: u64,
+}

@@ -1,0 +1,152 @@
+//! An open device, and the registrations of callers' memory on it.
+
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use fishplate_mr_cache::{self as mr_cache, Access, Cache, Handle, Lease, Registrar};
+use rdma_mummy_sys::ibv_access_flags;
+
+use super::port::{self, Port};
+use super::sys::{Context, MemoryRegion};
+use super::{VerbsCounters, memlock};
+use crate::{Error, ErrorKind, Result, Span, VerbsChoice};
+
+pub(crate) struct Device {
+    pub(super) name: String,
+    pub(super) context: Arc<Context>,
+    pub(super) choice: VerbsChoice,
+    pub(super) completions_max: u32,
+    port: Mutex<Port>,
+    cache: Cache<Pinner>,
+}
+
+/// Keeps a range of a caller's memory registered.
+#[derive(Clone)]
+pub(crate) struct Region(pub(super) Handle<Pinner>);
+
+pub(super) struct Pinner {
+    context: Arc<Context>,
+    registrations: AtomicU64,
+}
+
+impl Device {
+    /// Opens the best active port that `choice` allows.
+    pub fn open(choice: &VerbsChoice) -> Result<Arc<Self>> {
+        if choice.service_level > 15 {
+            let level = choice.service_level;
+            return Err(Error::invalid(format_args!(
+                "the service level is {level}, and not 0 to 15"
+            )));
+        }
+        memlock::check()?;
+        let port::Selection { name, context, port, completions_max } = port::select(choice)?;
+        let pinner = Pinner { context: Arc::clone(&context), registrations: AtomicU64::new(0) };
+        Ok(Arc::new(Self {
+            name,
+            context,
+            choice: choice.clone(),
+            completions_max,
+            port: Mutex::new(port),
+            cache: Cache::new(pinner),
+        }))
+    }
+
+    /// Such as "rxe0 port 1, RoCE v2 GID 1 (192.0.2.1), MTU 4096".
+    pub fn describe(&self) -> String {
+        format!("{} {}", self.name, self.port())
+    }
+
+    /// Lets registrations within `span` be cached whatever kind of memory it is.
+    ///
+    /// # Safety
+    /// `span` must keep its pages until the lease is dropped.
+    pub unsafe fn vouch(&self, span: Span) -> Lease {
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.cache.vouch(span.at as usize..(span.at as usize).saturating_add(span.len)) }
+    }
+
+    /// Registers `span` now. Later uses of any part find it, if the memory is of a kind that the cache can
+    /// watch or has been vouched for.
+    pub fn register(&self, span: Span, writable: bool) -> Result<Region> {
+        self.find_or_register(span, writable).map_err(|error| match error {
+            mr_cache::Error::Registrar(cause) => Error::system(
+                format_args!("register {} bytes at {:p} on {}", span.len, span.at, self.name),
+                cause,
+            ),
+            mr_cache::Error::InvalidRange { .. } => Error::invalid(error),
+            mr_cache::Error::OutOfLockedMemory { .. } => Error::new(ErrorKind::System, error),
+        })
+    }
+
+    /// As `register`, for a transfer that can do without.
+    #[inline]
+    pub(super) fn try_register(&self, span: Span, writable: bool) -> Option<Region> {
+        let report = |error: &_| tracing::debug!("{} bytes go in copies: {error}", span.len);
+        self.find_or_register(span, writable).inspect_err(report).ok()
+    }
+
+    #[inline]
+    fn find_or_register(
+        &self,
+        span: Span,
+        writable: bool,
+    ) -> Result<Region, mr_cache::Error<io::Error>> {
+        let access =
+            if writable { Access::LOCAL_WRITE | Access::REMOTE_WRITE } else { Access::LOCAL_READ };
+        self.cache.get(span.at as usize, span.len, access).map(Region)
+    }
+
+    /// Runs `attempt`, and once more without unused registrations if locked memory ran out.
+    pub(super) fn with_room<T>(&self, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        match attempt() {
+            Err(cause) if memlock::is_exhausted(&cause) && self.cache.evict_unused() != 0 => {
+                attempt()
+            }
+            result => result,
+        }
+    }
+
+    pub(super) fn port(&self) -> Port {
+        *self.port.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Reads the port's state and addresses again, for links that are yet to be made.
+    pub(super) fn refresh_port(&self) -> Result<Port> {
+        let number = self.port().number;
+        let port = Port::query(&self.context, number, self.choice.gid_index).map_err(|why| {
+            Error::new(ErrorKind::System, format_args!("{} port {number} {why}", self.name))
+        })?;
+        *self.port.lock().unwrap_or_else(PoisonError::into_inner) = port;
+        Ok(port)
+    }
+
+    /// Adds the cache's figures to those of the queues.
+    pub(super) fn complete(&self, counters: VerbsCounters) -> VerbsCounters {
+        let registrations = self.cache.registrar().registrations.load(Relaxed);
+        VerbsCounters { registrations, cache_hits: self.cache.stats().hits, ..counters }
+    }
+}
+
+impl Registrar for Pinner {
+    type Registration = MemoryRegion;
+    type Error = io::Error;
+
+    fn register(&self, pages: Range<usize>, access: Access) -> io::Result<MemoryRegion> {
+        let rights = [
+            (Access::LOCAL_WRITE, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE),
+            (Access::REMOTE_WRITE, ibv_access_flags::IBV_ACCESS_REMOTE_WRITE),
+        ];
+        let granted = rights.into_iter().filter(|&(right, _)| access.contains(right));
+        let flags = granted.fold(ibv_access_flags(0), |flags, (_, flag)| flags | flag);
+        let region = MemoryRegion::new(&self.context, pages.start, pages.len(), flags)?;
+        self.registrations.fetch_add(1, Relaxed);
+        Ok(region)
+    }
+
+    fn is_out_of_locked_memory(&self, error: &io::Error) -> bool {
+        memlock::is_exhausted(error)
+    }
+}

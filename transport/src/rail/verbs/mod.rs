@@ -1,0 +1,349 @@
+//! The RDMA rail: one reliable-connected queue pair for each peer, on InfiniBand or RoCE.
+//!
+//! A frame is one send into a slot that the peer has posted: inline if it is short, else from a registered
+//! ring. A long message is written from the sender's buffer into the receiver's, and the write's immediate
+//! data names the receive.
+
+mod buffers;
+mod counters;
+mod credits;
+mod device;
+mod geometry;
+mod inbox;
+mod link;
+mod memlock;
+mod offer;
+mod outbox;
+mod port;
+mod request_id;
+mod sys;
+mod table;
+
+use std::fmt::Display;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+pub use counters::VerbsCounters;
+pub(crate) use device::{Device, Region};
+pub(crate) use fishplate_mr_cache::Lease;
+pub(crate) use offer::Offer;
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
+
+use self::geometry::Geometry;
+use self::link::Link;
+use self::sys::{Channel, Event};
+use self::table::{Polled, Table};
+use super::{Exposure, Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
+use crate::error::During;
+use crate::poller::{Poller, rail_key};
+use crate::wire::{Header, RemoteKey};
+use crate::{Error, ErrorKind, Result, Span};
+
+/// Keys for the poller. A link's socket has the link's id.
+const CHANNEL_KEY: u32 = u32::MAX;
+const EVENTS_KEY: u32 = u32::MAX - 1;
+
+pub(crate) struct Verbs {
+    table: Table,
+    /// The links that have something for `flush`. It has room for all.
+    listed: Vec<LinkId>,
+    /// Whether a link may have a failure that has not been reported.
+    failing: bool,
+    /// Whether the port must be read again before the next link is made.
+    port_changed: bool,
+    counters: VerbsCounters,
+    channel: Option<Arc<Channel>>,
+    device: Arc<Device>,
+    poller: Arc<Poller>,
+}
+
+impl Verbs {
+    /// Makes no queue and pins nothing until the first link.
+    pub fn new(device: Arc<Device>, poller: Arc<Poller>) -> Self {
+        Self {
+            table: Table::default(),
+            listed: Vec::new(),
+            failing: false,
+            port_changed: false,
+            counters: VerbsCounters::default(),
+            channel: None,
+            device,
+            poller,
+        }
+    }
+
+    /// Makes a queue pair with its receives posted, as large as the limit on locked memory allows.
+    pub fn open(&mut self, peer: PeerId) -> Result<(LinkId, Offer)> {
+        let channel = self.channel()?;
+        self.read_events();
+        if self.port_changed {
+            self.device.refresh_port()?;
+            self.port_changed = false;
+        }
+        let mut opened = Err(Errno::NOMEM.into());
+        for geometry in Geometry::candidates(buffers::lockable_bytes()) {
+            let insert = || self.table.insert(&self.device, &channel, &geometry, peer);
+            opened = self.device.with_room(insert);
+            if opened.is_ok() {
+                tracing::debug!(
+                    "a link on {} pins {} bytes",
+                    self.device.name,
+                    geometry.pinned_bytes()
+                );
+                break;
+            }
+        }
+        self.listed.reserve(self.table.seat_count());
+        let action = format_args!("make a queue pair on {}", self.device.name);
+        opened.map_err(|cause| memlock::error(action, cause))
+    }
+
+    /// Makes the link ready to receive and send. Nothing may be sent until the peer has done the same.
+    pub fn connect(&mut self, link: LinkId, theirs: &Offer) -> Result<()> {
+        self.table.get_mut(link).ok_or_else(closed)?.connect(&self.device, theirs)
+    }
+
+    /// Starts to find out whether packets pass between the two queue pairs.
+    pub fn probe(&mut self, link: LinkId) {
+        if let Some(link) = self.table.get_mut(link) {
+            link.ping(&mut self.counters);
+        }
+    }
+
+    /// The outcome of `probe`, once `poll` has seen it.
+    pub fn probed(&self, link: LinkId) -> Option<Result<()>> {
+        let Some(link) = self.table.get(link) else { return Some(Err(closed())) };
+        link.failure.clone().map(Err).or(link.answered.then_some(Ok(())))
+    }
+
+    /// Puts the link into service: from now on its failure is reported, as is the end of `socket`.
+    pub fn attach(&mut self, id: LinkId, socket: OwnedFd) -> Result<Limits> {
+        let link = self.table.get_mut(id).ok_or_else(closed)?;
+        if let Some(failure) = &link.failure {
+            return Err(failure.clone());
+        }
+        self.poller.add(&socket, rail_key(RailKind::Verbs, id.0))?;
+        link.socket = Some(socket);
+        Ok(link.limits)
+    }
+
+    pub fn counters(&self) -> VerbsCounters {
+        self.device.complete(self.counters)
+    }
+
+    fn channel(&mut self) -> Result<Arc<Channel>> {
+        if let Some(channel) = &self.channel {
+            return Ok(Arc::clone(channel));
+        }
+        let channel = Channel::new(&self.device.context).during("make a completion channel")?;
+        self.poller.add(&channel, rail_key(RailKind::Verbs, CHANNEL_KEY))?;
+        let watched = self.poller.add(&*self.device.context, rail_key(RailKind::Verbs, EVENTS_KEY));
+        watched.inspect_err(|_| self.poller.remove(&channel))?;
+        Ok(Arc::clone(self.channel.insert(Arc::new(channel))))
+    }
+
+    /// Runs `gather` on a link, and remembers to flush it.
+    #[inline]
+    fn gather<T>(
+        &mut self,
+        id: LinkId,
+        gather: impl FnOnce(&mut Link, &Device, &mut VerbsCounters) -> T,
+    ) -> Option<T> {
+        let link = self.table.get_mut(id)?;
+        list(&mut self.listed, id, link);
+        Some(gather(link, &self.device, &mut self.counters))
+    }
+
+    #[inline]
+    fn poll_queues(&mut self, sink: &mut impl Sink) -> Polled {
+        let mut credit_due = false;
+        let polled = self.table.poll(|id, link, completion| {
+            link.handle_completion(completion, sink);
+            self.failing |= link.failure.is_some();
+            if link.owes_credit() {
+                credit_due = true;
+                list(&mut self.listed, id, link);
+            }
+        });
+        if credit_due {
+            self.flush_listed(sink);
+        }
+        if polled.broken {
+            self.fail_all("its completion queue cannot be read");
+        }
+        polled
+    }
+
+    #[inline]
+    fn flush_listed(&mut self, sink: &mut impl Sink) -> bool {
+        let mut moved = false;
+        for id in self.listed.drain(..) {
+            if let Some(link) = self.table.get_mut(id) {
+                link.listed = false;
+                moved |= link.flush(sink, &mut self.counters);
+                self.failing |= link.failure.is_some();
+            }
+        }
+        moved
+    }
+
+    /// Reports the links in service that have failed, after all that they received.
+    #[cold]
+    fn report_failures(&mut self, sink: &mut impl Sink) -> bool {
+        let unreported = |link: &&mut Link| link.failure.is_some() && link.socket.is_some();
+        let mut moved = false;
+        self.failing = false;
+        if self.table.links().any(|link| unreported(&link)) {
+            moved = true;
+            for _ in 0..self.table.polls_to_empty() {
+                if !self.poll_queues(sink).more {
+                    break;
+                }
+            }
+        }
+        for link in self.table.links().filter(unreported) {
+            link.muted = true;
+            if let (Some(socket), Some(failure)) = (link.socket.take(), &link.failure) {
+                self.poller.remove(socket);
+                sink.handle_failure(link.peer, failure.clone());
+            }
+        }
+        moved
+    }
+
+    #[cold]
+    fn fail_all(&mut self, cause: impl Display) {
+        self.table.links().filter(|link| link.failure.is_none()).for_each(|link| link.fail(&cause));
+        self.failing = true;
+    }
+
+    fn read_events(&mut self) {
+        while let Some(event) = self.device.context.next_event() {
+            tracing::debug!("{} reports {event:?}", self.device.name);
+            match event {
+                Event::QueuePairFailed { number, cause } => {
+                    let links =
+                        self.table.links().filter(|link| link.queue_pair_number() == number);
+                    links.for_each(|link| link.fail(cause));
+                    self.failing = true;
+                }
+                Event::DeviceFailed { cause } => self.fail_all(cause),
+                // Links ride out a short outage by their retries.
+                Event::PortChanged { port } => {
+                    self.port_changed |= port == self.device.port().number.into()
+                }
+                Event::Other => {}
+            }
+        }
+    }
+
+    fn read_socket(&mut self, id: LinkId) {
+        let Some(link) = self.table.get_mut(id) else { return };
+        let Some(socket) = &link.socket else { return };
+        match rustix::net::recv(socket, &mut [0; 64], RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN | Errno::INTR) => return,
+            Ok((0, _)) => link.fail("the peer closed its connection"),
+            Ok(_) => link.fail("the peer sent bytes outside the link"),
+            Err(cause) => link.fail(cause),
+        }
+        self.failing = true;
+    }
+}
+
+#[inline]
+fn list(listed: &mut Vec<LinkId>, id: LinkId, link: &mut Link) {
+    if !link.listed {
+        link.listed = true;
+        listed.push(id);
+    }
+}
+
+#[cold]
+fn closed() -> Error {
+    Error::new(ErrorKind::Cancelled, "the RDMA link was closed")
+}
+
+impl Rail for Verbs {
+    #[inline]
+    unsafe fn send(
+        &mut self,
+        link: LinkId,
+        header: &Header,
+        payload: Span,
+        token: Option<Token>,
+    ) -> Taken {
+        // SAFETY: the caller vouches for the payload.
+        self.gather(link, |link, _, counters| unsafe {
+            link.send(header, payload, token, counters)
+        })
+        .unwrap_or(Taken::No)
+    }
+
+    fn expose(&mut self, _link: LinkId, target: Span) -> Option<Exposure> {
+        let region = self.device.try_register(target, true)?;
+        let key = RemoteKey { address: target.at as u64, key: region.0.remote_key };
+        Some(Exposure { key, _region: Some(region) })
+    }
+
+    unsafe fn write(
+        &mut self,
+        link: LinkId,
+        source: Span,
+        target: RemoteKey,
+        receive: u32,
+        token: Token,
+    ) -> Option<Taken> {
+        // SAFETY: the caller vouches for the source.
+        self.gather(link, |link, device, counters| unsafe {
+            link.write(device, source, (target, receive), token, counters)
+        })?
+    }
+
+    #[inline]
+    fn flush(&mut self, sink: &mut impl Sink) -> bool {
+        self.flush_listed(sink) | (self.failing && self.report_failures(sink))
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        self.poll_queues(sink).any | (self.failing && self.report_failures(sink))
+    }
+
+    fn handle_ready(&mut self, key: u32, sink: &mut impl Sink) {
+        match key {
+            CHANNEL_KEY => {
+                while let Some(queue) = self.channel.as_deref().and_then(Channel::next_event) {
+                    self.table.handle_notified(queue);
+                }
+            }
+            EVENTS_KEY => self.read_events(),
+            link => self.read_socket(LinkId(link)),
+        }
+        if self.failing {
+            self.report_failures(sink);
+        }
+    }
+
+    fn arm(&mut self) {
+        if let Err(cause) = self.table.arm() {
+            self.fail_all(format_args!("cannot ask for a notification: {cause}"));
+        }
+    }
+
+    fn is_drained(&mut self) -> bool {
+        let mut drained = true;
+        for link in self.table.links() {
+            drained &= link.drain(&mut self.counters);
+            self.failing |= link.failure.is_some();
+        }
+        drained
+    }
+
+    fn close(&mut self, id: LinkId) {
+        self.listed.retain(|&listed| listed != id);
+        if let Some(socket) = self.table.remove(id).and_then(|link| link.socket) {
+            self.poller.remove(socket);
+        }
+    }
+}
