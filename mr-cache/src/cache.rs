@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use crate::lease::Lessor;
 use crate::miss::State;
 use crate::regions::Directory;
-use crate::slot::{Basis, Slot};
+use crate::slot::{Basis, CONFIRM_FOREVER, Slot};
 use crate::watch::Cursor;
 use crate::{Access, Config, Error, Handle, Lease, Registrar, Stats, WatchError};
 use crate::{covers, fork, lock, whole_pages};
@@ -66,7 +66,7 @@ impl<R: Registrar> Cache<R> {
     ) -> Result<Handle<R>, Error<R::Error>> {
         match self.hit(address..address.wrapping_add(len), access) {
             Some(handle) => Ok(handle),
-            None => self.get_locked(address, len, access),
+            None => self.get_wider_or_new(address, len, access),
         }
     }
 
@@ -122,18 +122,17 @@ impl<R: Registrar> Cache<R> {
         &self.directory.pool.registrar
     }
 
-    #[inline]
-    fn hit(&self, bytes: Range<usize>, access: Access) -> Option<Handle<R>> {
+    /// Looks among the regions whose rights are exactly `rights`.
+    #[inline(always)]
+    fn hit(&self, bytes: Range<usize>, rights: Access) -> Option<Handle<R>> {
         if bytes.is_empty() || !self.fork_marker.is(self.shared.fork_generation.load(Acquire)) {
             return None;
         }
-        let handle = access.supersets().find_map(|rights| {
-            self.directory.guess(bytes.start, rights)?.acquire_if(|slot| {
-                let region = slot.region();
-                covers(&region.pages, &bytes)
-                    && region.access.contains(access)
-                    && (region.basis == Basis::Vouched || self.is_still_mapped(slot))
-            })
+        let handle = self.directory.guess(bytes.start, rights)?.acquire_if(|slot| {
+            let region = slot.region();
+            covers(&region.pages, &bytes)
+                && region.access == rights
+                && (region.basis == Basis::Vouched || self.is_still_mapped(slot))
         })?;
         self.directory.mark_used(handle.slot());
         Some(handle)
@@ -146,7 +145,7 @@ impl<R: Registrar> Cache<R> {
         match slot.confirmations_due.load(Relaxed) {
             0 => self.cursor.is_current(),
             due => {
-                if due != u32::MAX {
+                if due != CONFIRM_FOREVER {
                     slot.confirmations_due.store(due - 1, Relaxed);
                 }
                 self.cursor.confirm_current()
@@ -154,15 +153,19 @@ impl<R: Registrar> Cache<R> {
         }
     }
 
-    #[cold]
     #[inline(never)]
-    fn get_locked(
+    fn get_wider_or_new(
         &self,
         address: usize,
         len: usize,
         access: Access,
     ) -> Result<Handle<R>, Error<R::Error>> {
-        let pages = whole_pages(address..address.wrapping_add(len));
+        let bytes = address..address.wrapping_add(len);
+        let mut wider = access.supersets().skip(1);
+        if let Some(handle) = wider.find_map(|rights| self.hit(bytes.clone(), rights)) {
+            return Ok(handle);
+        }
+        let pages = whole_pages(bytes);
         let pages = pages.ok_or(Error::InvalidRange { address, len })?;
         self.shared.lock().get(pages, access)
     }

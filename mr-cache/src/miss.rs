@@ -7,12 +7,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::config::locked_memory_limit;
 use crate::lease::Coverage;
 use crate::regions::{Directory, Regions};
-use crate::slot::{Basis, Region, Slot};
+use crate::slot::{Basis, CONFIRM_FOREVER, Region, Slot};
 use crate::watch::{Cursor, EVERYTHING, Subscription};
 use crate::{Access, Config, Error, Handle, Registrar, Stats, covers};
 
 /// Bounds the search for a region to evict, for callers that hold very many handles.
 const BUSY_REGIONS_SKIPPED_MAX: usize = 1024;
+
+/// Once a program has freed a cached buffer it will do so again, and a buffer that is freed after
+/// few uses is the likeliest to race with the next owner of its address. So from then on, a new
+/// region's first hits ask the kernel. Together they cost about as much as one registration.
+const CONFIRMATIONS_AFTER_UNMAP: u32 = 256;
 
 pub(crate) struct State<R: Registrar> {
     config: Config,
@@ -20,6 +25,8 @@ pub(crate) struct State<R: Registrar> {
     regions: Regions<R>,
     leases: Coverage,
     pub(crate) subscription: Subscription,
+    /// How many hits on each new region are confirmed with the kernel.
+    confirmations: u32,
     counters: Stats,
 }
 
@@ -29,6 +36,7 @@ impl<R: Registrar> State<R> {
             regions: Regions::new(Arc::clone(&directory)),
             leases: Coverage::default(),
             subscription: Subscription::new(cursor, config.watch),
+            confirmations: if config.confirm_every_hit { CONFIRM_FOREVER } else { 0 },
             counters: Stats::default(),
             config,
             directory,
@@ -72,8 +80,11 @@ impl<R: Registrar> State<R> {
     /// no watched region can be trusted for now.
     pub(crate) fn catch_up(&mut self) -> bool {
         self.subscription.catch_up(|gone| {
-            self.counters.invalidations +=
-                self.regions.remove_if(&gone, |region| region.basis == Basis::Watched);
+            let lost = self.regions.remove_if(&gone, |region| region.basis == Basis::Watched);
+            self.counters.invalidations += lost;
+            if lost > 0 {
+                self.confirmations = self.confirmations.max(CONFIRMATIONS_AFTER_UNMAP);
+            }
         })
     }
 
@@ -166,9 +177,8 @@ impl<R: Registrar> State<R> {
             }
             self.counters.evictions += 1;
         }
-        let confirmations = if self.config.confirm_every_hit { u32::MAX } else { 0 };
         let handle = self.register(new)?;
-        handle.slot().confirmations_due.store(confirmations, Relaxed);
+        handle.slot().confirmations_due.store(self.confirmations, Relaxed);
         self.regions.insert(&handle);
         Ok(Some(handle))
     }

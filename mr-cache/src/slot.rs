@@ -25,6 +25,9 @@ const HANDLES_MAX: u64 = HANDLES / 2;
 
 const SLOTS_PER_CHUNK: usize = 64;
 
+/// A value of [`Slot::confirmations_due`] that is never counted down.
+pub(crate) const CONFIRM_FOREVER: u32 = u32::MAX;
+
 /// Why a region may stay cached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Basis {

@@ -28,6 +28,8 @@ pub(crate) const EVERYTHING: Range<usize> = 0..usize::MAX;
 /// How many further events may arrive before a wait for quiet is given up.
 const PATIENCE_EVENTS: u64 = 64;
 
+static CURRENT: Mutex<Weak<Watcher>> = Mutex::new(Weak::new());
+
 /// The process's one watcher; a mapping cannot have two. It stops with its last cache, so that a
 /// shared library can be unloaded.
 pub(crate) struct Watcher {
@@ -39,7 +41,6 @@ pub(crate) struct Watcher {
 
 impl Watcher {
     fn shared() -> Result<Arc<Self>, WatchError> {
-        static CURRENT: Mutex<Weak<Watcher>> = Mutex::new(Weak::new());
         let mut current = lock(&CURRENT);
         if let Some(watcher) = current.upgrade().filter(|watcher| !watcher.is_inherited()) {
             return Ok(watcher);
@@ -47,6 +48,15 @@ impl Watcher {
         let watcher = Arc::new(Self::start()?);
         *current = Arc::downgrade(&watcher);
         Ok(watcher)
+    }
+
+    /// Lets go under the lock, so that the next watcher starts only when this one has stopped.
+    fn release(self: Arc<Self>) {
+        let mut current = lock(&CURRENT);
+        drop(self);
+        if current.strong_count() == 0 {
+            *current = Weak::new();
+        }
     }
 
     fn start() -> Result<Self, WatchError> {

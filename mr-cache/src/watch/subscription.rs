@@ -68,7 +68,9 @@ impl Subscription {
         self.watcher.take_if(|outcome| matches!(outcome, Err(WatchError::System { .. })));
         let outcome = self.watcher.get_or_insert_with(|| {
             let watcher = Watcher::shared()?;
-            self.cursor.applied.store(watcher.source.log.position().events() * 2, Release);
+            // An earlier unmap that is logged late would cost us our first region.
+            let start = watcher.settle().unwrap_or_else(|| watcher.source.log.position());
+            self.cursor.applied.store(start.events() * 2, Release);
             self.cursor.source.store(Arc::as_ptr(&watcher.source).cast_mut(), Release);
             Ok(watcher)
         });
@@ -99,5 +101,13 @@ impl Subscription {
     pub(crate) fn abandon(&mut self) {
         self.cursor.source.store(ptr::null_mut(), Release);
         self.watcher.take_if(|outcome| outcome.is_ok());
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let Some(Ok(watcher)) = self.watcher.take() {
+            watcher.release();
+        }
     }
 }

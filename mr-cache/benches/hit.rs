@@ -1,0 +1,176 @@
+//! Times a hit: `get`, reading the key, and dropping the handle. `compare` runs it beside UCX.
+//!
+//! All contenders serve the same requests, at random offsets inside random regions, in short
+//! interleaved batches. Each batch has new requests, and the keys that come back are checked.
+
+use std::convert::Infallible;
+use std::ffi::c_void;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use fishplate_mr_cache::{Access, Cache, Config, Registrar};
+use libloading::Library;
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+
+const REGION_PAGES: usize = 4;
+const BATCH_REQUESTS: usize = 20_000;
+const TIME_PER_CASE: Duration = Duration::from_secs(2);
+const ACCESS: Access = Access::LOCAL_WRITE.union(Access::REMOTE_WRITE);
+
+#[repr(C)]
+struct Request {
+    address: usize,
+    len: usize,
+}
+
+/// Serves requests, and returns the sum of their regions' keys.
+type Contender<'a> = Box<dyn Fn(&[Request]) -> usize + 'a>;
+
+/// A region's key is its first address.
+struct Keys;
+
+impl Registrar for Keys {
+    type Registration = usize;
+    type Error = Infallible;
+
+    fn register(&self, pages: Range<usize>, _: Access) -> Result<usize, Infallible> {
+        Ok(pages.start)
+    }
+}
+
+fn fishplate(cache: &Cache<Keys>) -> Contender<'_> {
+    Box::new(|requests| {
+        let key = |request: &Request| *cache.get(request.address, request.len, ACCESS).unwrap();
+        requests.iter().map(key).fold(0, usize::wrapping_add)
+    })
+}
+
+/// The functions of ucx_hits.c.
+struct Ucx {
+    open: extern "C" fn() -> *mut c_void,
+    serve: unsafe extern "C" fn(*mut c_void, *const Request, usize) -> usize,
+    registrations: extern "C" fn() -> usize,
+}
+
+impl Ucx {
+    fn load() -> Option<Self> {
+        let path = std::env::var_os("UCX_HITS_LIBRARY")?;
+        // SAFETY: the library is built from ucx_hits.c, has these signatures, and stays loaded.
+        unsafe {
+            let library = Box::leak(Box::new(Library::new(path).unwrap()));
+            Some(Self {
+                open: *library.get(b"ucx_open").unwrap(),
+                serve: *library.get(b"ucx_serve").unwrap(),
+                registrations: *library.get(b"ucx_registrations").unwrap(),
+            })
+        }
+    }
+
+    fn contender(&self) -> Contender<'_> {
+        let cache = (self.open)();
+        assert!(!cache.is_null(), "UCX could not create a cache");
+        // SAFETY: the cache is never destroyed, and the slice is valid during the call.
+        Box::new(move |requests| unsafe { (self.serve)(cache, requests.as_ptr(), requests.len()) })
+    }
+}
+
+/// Regions a page apart in one mapping that is never touched or unmapped.
+struct Layout {
+    regions: Vec<Request>,
+    random_state: u64,
+}
+
+impl Layout {
+    fn new(count: usize) -> Self {
+        let page = rustix::param::page_size();
+        let (len, stride) = (REGION_PAGES * page, (REGION_PAGES + 1) * page);
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: the kernel chooses a free address.
+        let base =
+            unsafe { mmap_anonymous(std::ptr::null_mut(), count * stride, protection, flags) };
+        let base = base.unwrap().addr();
+        let regions = (0..count).map(|index| Request { address: base + index * stride, len });
+        Self { regions: regions.collect(), random_state: 1 }
+    }
+
+    fn random_below(&mut self, bound: usize) -> usize {
+        self.random_state =
+            self.random_state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (((self.random_state >> 32) * bound as u64) >> 32) as usize
+    }
+
+    /// Returns requests and the sum of the keys that they should find.
+    fn next_batch(&mut self) -> (Vec<Request>, usize) {
+        let mut keys = 0usize;
+        let requests = (0..BATCH_REQUESTS).map(|_| {
+            let index = self.random_below(self.regions.len());
+            let Request { address, len } = self.regions[index];
+            let offset = self.random_below(len);
+            keys = keys.wrapping_add(address);
+            Request { address: address + offset, len: 1 + self.random_below(len - offset) }
+        });
+        (requests.collect(), keys)
+    }
+}
+
+/// Each contender's nanoseconds per hit, batch by batch, sorted.
+fn race(layout: &mut Layout, contenders: &[Contender<'_>]) -> Vec<Vec<f64>> {
+    /// The first batches after another contender's turn only win back the processor's caches.
+    const WARM_UP_BATCHES: usize = 10;
+    const TIMED_BATCHES: usize = 10;
+    let mut times = vec![Vec::new(); contenders.len()];
+    let deadline = Instant::now() + TIME_PER_CASE;
+    while Instant::now() < deadline {
+        let batches: Vec<_> =
+            (0..WARM_UP_BATCHES + TIMED_BATCHES).map(|_| layout.next_batch()).collect();
+        for (serve, times) in contenders.iter().zip(&mut times) {
+            for (index, (requests, keys)) in batches.iter().enumerate() {
+                let start = Instant::now();
+                assert_eq!(serve(requests), *keys, "a request got the wrong region");
+                if index >= WARM_UP_BATCHES {
+                    times.push(start.elapsed().as_nanos() as f64 / BATCH_REQUESTS as f64);
+                }
+            }
+        }
+    }
+    times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
+    times
+}
+
+fn main() {
+    let ucx = Ucx::load();
+    println!("Registration cache, nanoseconds per hit: median batch (best batch)");
+    println!("{:<28} {:>16} {:>16} {:>16}", "", "fishplate", "UCX", "UCX/fishplate");
+    for (count, confirm_every_hit) in [(10, false), (100_000, false), (10, true)] {
+        let config =
+            Config { bytes_max: usize::MAX, regions_max: count, confirm_every_hit, watch: true };
+        let cache = Cache::with_config(Keys, config);
+        if let Err(reason) = cache.watching() {
+            return println!("skipped: {reason}");
+        }
+        let mut layout = Layout::new(count);
+        let mut contenders = vec![fishplate(&cache)];
+        contenders.extend(ucx.as_ref().map(Ucx::contender));
+        for serve in &contenders {
+            serve(&layout.regions);
+        }
+
+        let misses = || (cache.stats().misses, ucx.as_ref().map(|ucx| (ucx.registrations)()));
+        let misses_before = misses();
+        let times = race(&mut layout, &contenders);
+        assert_eq!(misses(), misses_before, "a timed request was not a hit");
+
+        let figures: Vec<_> =
+            times.iter().map(|times| (times[times.len() / 2], times[0])).collect();
+        let setting = if confirm_every_hit { ", all confirmed" } else { "" };
+        print!("{:<28}", format!("{count} regions{setting}"));
+        for (median, best) in &figures {
+            print!(" {:>16}", format!("{median:.1} ({best:.1})"));
+        }
+        if let [ours, theirs] = figures[..] {
+            print!(" {:>16}", format!("{:.2}x ({:.2}x)", theirs.0 / ours.0, theirs.1 / ours.1));
+        }
+        println!();
+    }
+}
