@@ -74,24 +74,30 @@ impl Ucx {
     }
 }
 
-/// Regions a page apart in one mapping that is never touched or unmapped.
+/// Regions a page apart in one mapping that is never touched or unmapped. Requests are made one
+/// batch at a time, so that they do not crowd the contenders out of the processor's caches.
+#[derive(Clone)]
 struct Layout {
-    regions: Vec<Request>,
+    base: usize,
+    count: usize,
+    page: usize,
     random_state: u64,
 }
 
 impl Layout {
     fn new(count: usize) -> Self {
         let page = rustix::param::page_size();
-        let (len, stride) = (REGION_PAGES * page, (REGION_PAGES + 1) * page);
+        let len = count * (REGION_PAGES + 1) * page;
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
         // SAFETY: the kernel chooses a free address.
-        let base =
-            unsafe { mmap_anonymous(std::ptr::null_mut(), count * stride, protection, flags) };
-        let base = base.unwrap().addr();
-        let regions = (0..count).map(|index| Request { address: base + index * stride, len });
-        Self { regions: regions.collect(), random_state: 1 }
+        let base = unsafe { mmap_anonymous(std::ptr::null_mut(), len, protection, flags) };
+        Self { base: base.unwrap().addr(), count, page, random_state: 1 }
+    }
+
+    fn region(&self, index: usize) -> Request {
+        let address = self.base + index * (REGION_PAGES + 1) * self.page;
+        Request { address, len: REGION_PAGES * self.page }
     }
 
     fn random_below(&mut self, bound: usize) -> usize {
@@ -104,8 +110,8 @@ impl Layout {
     fn next_batch(&mut self) -> (Vec<Request>, usize) {
         let mut keys = 0usize;
         let requests = (0..BATCH_REQUESTS).map(|_| {
-            let index = self.random_below(self.regions.len());
-            let Request { address, len } = self.regions[index];
+            let index = self.random_below(self.count);
+            let Request { address, len } = self.region(index);
             let offset = self.random_below(len);
             keys = keys.wrapping_add(address);
             Request { address: address + offset, len: 1 + self.random_below(len - offset) }
@@ -115,20 +121,20 @@ impl Layout {
 }
 
 /// Each contender's nanoseconds per hit, batch by batch, sorted.
-fn race(layout: &mut Layout, contenders: &[Contender<'_>]) -> Vec<Vec<f64>> {
-    /// The first batches after another contender's turn only win back the processor's caches.
-    const WARM_UP_BATCHES: usize = 10;
-    const TIMED_BATCHES: usize = 10;
+fn race(layout: &Layout, contenders: &[Contender<'_>]) -> Vec<Vec<f64>> {
+    const TIMED_BATCHES: usize = 20;
+    // After another's turn, five requests a region win back the processor's caches.
+    let warm_up_batches = (5 * layout.count).div_ceil(BATCH_REQUESTS);
+    let mut layouts = vec![layout.clone(); contenders.len()];
     let mut times = vec![Vec::new(); contenders.len()];
     let deadline = Instant::now() + TIME_PER_CASE;
     while Instant::now() < deadline {
-        let batches: Vec<_> =
-            (0..WARM_UP_BATCHES + TIMED_BATCHES).map(|_| layout.next_batch()).collect();
-        for (serve, times) in contenders.iter().zip(&mut times) {
-            for (index, (requests, keys)) in batches.iter().enumerate() {
+        for ((serve, layout), times) in contenders.iter().zip(&mut layouts).zip(&mut times) {
+            for batch in 0..warm_up_batches + TIMED_BATCHES {
+                let (requests, keys) = layout.next_batch();
                 let start = Instant::now();
-                assert_eq!(serve(requests), *keys, "a request got the wrong region");
-                if index >= WARM_UP_BATCHES {
+                assert_eq!(serve(&requests), keys, "a request got the wrong region");
+                if batch >= warm_up_batches {
                     times.push(start.elapsed().as_nanos() as f64 / BATCH_REQUESTS as f64);
                 }
             }
@@ -149,16 +155,17 @@ fn main() {
         if let Err(reason) = cache.watching() {
             return println!("skipped: {reason}");
         }
-        let mut layout = Layout::new(count);
+        let layout = Layout::new(count);
+        let regions: Vec<_> = (0..count).map(|index| layout.region(index)).collect();
         let mut contenders = vec![fishplate(&cache)];
         contenders.extend(ucx.as_ref().map(Ucx::contender));
         for serve in &contenders {
-            serve(&layout.regions);
+            serve(&regions);
         }
 
         let misses = || (cache.stats().misses, ucx.as_ref().map(|ucx| (ucx.registrations)()));
         let misses_before = misses();
-        let times = race(&mut layout, &contenders);
+        let times = race(&layout, &contenders);
         assert_eq!(misses(), misses_before, "a timed request was not a hit");
 
         let figures: Vec<_> =

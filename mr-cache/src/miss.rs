@@ -16,7 +16,7 @@ const BUSY_REGIONS_SKIPPED_MAX: usize = 1024;
 
 /// Once a program has freed a cached buffer it will do so again, and a buffer that is freed after
 /// few uses is the likeliest to race with the next owner of its address. So from then on, a new
-/// region's first hits ask the kernel. Together they cost about as much as one registration.
+/// region's first hits ask the kernel. The bound keeps long-lived buffers free of system calls.
 const CONFIRMATIONS_AFTER_UNMAP: u32 = 256;
 
 pub(crate) struct State<R: Registrar> {
