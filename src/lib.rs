@@ -1,1 +1,34 @@
-//! fishplate.
+//! Messages and collectives between processes, over shared memory, TCP and RDMA.
+//!
+//! A [`Group`] is the ranks of a job. Start this with `fishplate run -n 4 --`:
+//!
+//! ```no_run
+//! use fishplate::{Group, Op};
+//!
+//! let group = Group::join()?;
+//! let mut gradient = vec![group.rank() as f32; 1000];
+//! group.allreduce(&mut gradient, Op::Avg)?;
+//! # Ok::<(), fishplate::Error>(())
+//! ```
+//!
+//! Without a group, a [`Domain`] listens and connects, and gives a [`SendComm`] or a [`RecvComm`].
+//!
+//! Every call that blocks has a `start_` form, which takes its [`Buffer`] and returns a [`Request`]. Requests
+//! advance whenever their [`Engine`] is driven: by a wait, a test, or [`Engine::progress`].
+
+pub use fishplate_collectives::{
+    DataType, Element, Group, Joining, Op, RANKS_MAX, Rendezvous, UniqueId, bf16, f16,
+};
+#[cfg(feature = "verbs")]
+pub use fishplate_transport::VerbsCounters;
+pub use fishplate_transport::{
+    Buffer, Canceller, Connecting, Domain, Engine, Error, ErrorKind, Handle, ListenComm, Outcome,
+    RailChoice, RailKind, Received, RecvComm, Registered, Request, Result, SendComm, Settings,
+    SharedBuffer, VerbsChoice,
+};
+
+/// What language bindings are built from. Programs do not need it, and it changes freely.
+pub mod raw {
+    pub use fishplate_collectives::raw::*;
+    pub use fishplate_transport::raw::*;
+}

@@ -1,1 +1,41 @@
-//! fishplate.
+//! Groups of processes, and collectives over them.
+//!
+//! ```
+//! use fishplate_collectives::{Group, Op, Rendezvous, UniqueId};
+//! use fishplate_transport::Domain;
+//!
+//! // Ranks are usually processes, which `Group::join()` finds through their launcher.
+//! let id = UniqueId::new()?;
+//! std::thread::scope(|scope| {
+//!     for rank in 0..2 {
+//!         scope.spawn(move || {
+//!             let domain = Domain::from_env().unwrap();
+//!             let group = Group::join_on(&domain, Rendezvous::by_id(id, rank, 2)).unwrap();
+//!             let mut data = [1.0, rank as f32];
+//!             group.allreduce(&mut data, Op::Sum).unwrap();
+//!             assert_eq!(data, [2.0, 1.0]);
+//!         });
+//!     }
+//! });
+//! # Ok::<(), fishplate_transport::Error>(())
+//! ```
+
+mod algorithm;
+mod collective;
+mod executor;
+mod fault;
+mod group;
+mod host;
+mod join;
+mod reduce;
+mod runner;
+
+pub use group::Group;
+pub use half::{bf16, f16};
+pub use join::{Joining, RANKS_MAX, Rendezvous, UniqueId};
+pub use reduce::{DataType, Element, Op};
+
+/// What language bindings are built from. Programs do not need it, and it changes freely.
+pub mod raw {
+    pub use crate::collective::Collective;
+}

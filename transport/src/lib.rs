@@ -1,1 +1,65 @@
-//! fishplate.
+//! Tagged messages between processes, over shared memory, TCP and RDMA verbs.
+//!
+//! A [`Domain`] listens and connects, and picks the best rail for each peer. Its [`Engine`] makes requests
+//! advance whenever you wait for one, test one or call [`Engine::progress`].
+//!
+//! ```
+//! use fishplate_transport::{Domain, Handle, Settings};
+//!
+//! let server = Domain::new(Settings::default())?;
+//! # let server = Domain::new({ let mut local = Settings::default(); local.rails = vec!["shm".parse()?]; local })?;
+//! let listener = server.listen()?;
+//! let handle = listener.handle().to_bytes();
+//!
+//! // In another process, as a rule:
+//! let client = Domain::new(Settings::default())?;
+//! let sender = client.connect(&Handle::from_bytes(&handle)?).wait()?;
+//! sender.send(b"hello", 7)?;
+//!
+//! let mut buffer = [0u8; 16];
+//! let received = listener.accept()?.recv(&mut buffer, 7)?;
+//! assert_eq!(&buffer[..received.bytes], b"hello");
+//! # Ok::<(), fishplate_transport::Error>(())
+//! ```
+
+mod address;
+mod buffer;
+mod comm;
+mod control;
+mod domain;
+mod engine;
+mod error;
+mod fence;
+mod poller;
+mod protocol;
+mod rail;
+mod settings;
+mod span;
+mod trust;
+mod wire;
+
+use address::Address;
+pub use buffer::{Buffer, Registered, SharedBuffer};
+pub use comm::{Connecting, Handle, ListenComm, RecvComm, SendComm};
+pub use domain::Domain;
+pub use engine::{Canceller, Engine, Outcome, Request};
+pub use error::{Error, ErrorKind, Result};
+pub use protocol::Received;
+pub use rail::RailKind;
+#[cfg(feature = "verbs")]
+pub use rail::verbs::VerbsCounters;
+pub use settings::{RailChoice, Settings, VerbsChoice};
+use span::Span;
+use trust::Credential;
+
+/// What groups and language bindings are built from. Programs do not need it, and it changes freely.
+pub mod raw {
+    pub use crate::address::{Address, resolve};
+    pub use crate::control::{Doorway, without_signals};
+    pub use crate::engine::{Driver, Task, TaskHandle};
+    pub use crate::protocol::{ChannelId, Completion, ContextId, Label, RequestId, Route, Source};
+    pub use crate::rail::shm::{HeapView, JointMemory, whole_pages};
+    pub use crate::settings::variable;
+    pub use crate::span::Span;
+    pub use crate::trust::Credential;
+}

@@ -25,7 +25,6 @@ use std::sync::Arc;
 
 pub use counters::VerbsCounters;
 pub(crate) use device::{Device, Region};
-pub(crate) use fishplate_mr_cache::Lease;
 pub(crate) use offer::Offer;
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
@@ -59,6 +58,10 @@ pub(crate) struct Verbs {
 }
 
 impl Verbs {
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     /// Makes no queue and pins nothing until the first link.
     pub fn new(device: Arc<Device>, poller: Arc<Poller>) -> Self {
         Self {

@@ -1,0 +1,34 @@
+//! Allreduce in one round: every rank posts its input, and reduces all of them.
+//!
+//! A rank writes S and reads n S. Up to 48 bytes travel in the cache line of the stamp.
+
+use fishplate_transport::raw::Span;
+
+use super::Reducer;
+use super::board::{Board, NOTE_BYTES, Slot};
+use crate::collective::Collective;
+
+#[inline(always)]
+fn place(slot: Slot, collective: &Collective) -> Span {
+    if collective.input.len <= NOTE_BYTES { slot.note() } else { slot.payload() }
+}
+
+#[inline(always)]
+pub(super) fn draft(board: &Board, collective: &Collective) {
+    // SAFETY: see the parent module.
+    unsafe { place(board.draft(), collective).fill_from(collective.input) };
+}
+
+#[inline(always)]
+pub(super) fn finish(board: &Board, reducer: &mut Reducer, collective: &Collective) {
+    let Collective { input, output, .. } = *collective;
+    if input.len > 0 {
+        // Our own slot has been pulled away by its readers, and the input is still in our cache.
+        let operand =
+            |rank| if rank == board.rank { input } else { place(board.posted(rank), collective) };
+        // SAFETY: see the parent module. The output is the input, or apart from it.
+        unsafe {
+            Reducer::reduce(&mut reducer.operands, collective, operand, &[output.at], input.len)
+        };
+    }
+}

@@ -1,0 +1,73 @@
+//! Collectives. All ranks must start the same ones in the same order.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+
+use fishplate::raw::Collective;
+use fishplate::{DataType, Error, Op, Result};
+
+use crate::group::fishplate_group;
+use crate::request::fishplate_request;
+use crate::status::{boundary, fishplate_status, required};
+
+/// One of `FISHPLATE_I8` to `FISHPLATE_F64`.
+pub type fishplate_type = u32;
+/// One of `FISHPLATE_SUM` to `FISHPLATE_BIT_XOR`.
+pub type fishplate_op = u32;
+
+/// # Safety
+/// The caller of the exported function keeps the collective's buffers.
+#[inline(always)]
+unsafe fn run_or_start(
+    g: Option<&fishplate_group>,
+    collective: &Collective,
+    request: Option<&mut MaybeUninit<fishplate_request>>,
+) -> Result<()> {
+    let group = &required(g, "g")?.group;
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let Some(request) = request else { return group.run_raw(collective) };
+        request.write(group.start_raw(collective).0);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn choose<T: Copy>(all: &[T], value: u32, name: &str) -> Result<T> {
+    all.get(value as usize)
+        .copied()
+        .ok_or_else(|| Error::invalid(format_args!("{value} is no {name}")))
+}
+
+/// Ends once every rank has entered the barrier. A null `request` makes the call block.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_barrier(
+    g: Option<&fishplate_group>,
+    request: Option<&mut MaybeUninit<fishplate_request>>,
+) -> fishplate_status {
+    // SAFETY: it has no buffers.
+    boundary(|| unsafe { run_or_start(g, &Collective::barrier(), request) })
+}
+
+/// Sets `out` on every rank to `op` over all ranks' `in`, element by element. `in` may be `out`, but must not
+/// overlap it otherwise. Both are lent until the collective has ended. A null `request` makes the call block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_allreduce(
+    g: Option<&fishplate_group>,
+    r#in: *const c_void,
+    out: *mut c_void,
+    count: usize,
+    r#type: fishplate_type,
+    op: fishplate_op,
+    request: Option<&mut MaybeUninit<fishplate_request>>,
+) -> fishplate_status {
+    boundary(|| {
+        let (data_type, op) = (
+            choose(&DataType::ALL, r#type, "fishplate_type")?,
+            choose(&Op::ALL, op, "fishplate_op")?,
+        );
+        let collective = Collective::allreduce(r#in.cast(), out.cast(), count, data_type, op)?;
+        // SAFETY: the caller keeps the buffers.
+        unsafe { run_or_start(g, &collective, request) }
+    })
+}

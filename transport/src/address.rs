@@ -1,0 +1,179 @@
+//! Where a domain can be reached.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::MetadataExt;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::error::During;
+use crate::trust::{digest, random};
+use crate::{Error, RailKind, Result};
+
+const IPS_MAX: usize = 4;
+
+/// A domain's identity and where it listens, as plain bytes. It holds no secret.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Address {
+    /// Random, so a restarted process is a new peer.
+    pub(crate) id: u64,
+    /// Equal where the kernel is the same.
+    machine: u64,
+    /// Tells the network namespaces of a machine apart.
+    network: u32,
+    /// 0 if it does not listen on TCP.
+    port: u16,
+    /// The bits of the rails that it may use.
+    rails: u8,
+    /// It listens on loopback, whatever `ips` says.
+    is_wildcard: u8,
+    /// IPv4 addresses are mapped into IPv6. Unused places are zero.
+    ips: [[u8; 16]; IPS_MAX],
+}
+
+/// Something to connect a socket to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Endpoint {
+    /// The abstract Unix socket of the domain with this id.
+    Local(u64),
+    Tcp(SocketAddr),
+}
+
+impl Address {
+    pub(crate) fn new(rails: impl Iterator<Item = RailKind>) -> Result<Self> {
+        let boot =
+            std::fs::read("/proc/sys/kernel/random/boot_id").during("read the kernel's boot id")?;
+        let network =
+            std::fs::metadata("/proc/self/ns/net").during("identify the network namespace")?;
+        Ok(Self {
+            id: random()?,
+            machine: digest("fishplate machine", &boot),
+            network: network.ino() as u32,
+            rails: rails.fold(0, |bits, rail| bits | rail as u8),
+            ..Self::zeroed()
+        })
+    }
+
+    /// The same domain, reached through a socket that is bound to `bound`.
+    pub(crate) fn at(self, bound: SocketAddr) -> Result<Self> {
+        let mut ips = vec![bound.ip()];
+        if bound.ip().is_unspecified() {
+            let is_usable = |ip: &IpAddr| !ip.is_loopback() && (ip.is_ipv4() || bound.is_ipv6());
+            ips = interface_ips(|_| true)?.into_iter().filter(is_usable).collect();
+        }
+        let mut address = Self {
+            port: bound.port(),
+            is_wildcard: bound.ip().is_unspecified().into(),
+            ips: Default::default(),
+            ..self
+        };
+        for (place, ip) in address.ips.iter_mut().zip(ips) {
+            *place = match ip {
+                IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+                IpAddr::V6(ip) => ip.octets(),
+            };
+        }
+        Ok(address)
+    }
+
+    pub(crate) fn has(&self, rail: RailKind) -> bool {
+        self.rails & rail as u8 != 0
+    }
+
+    pub(crate) fn rails(&self) -> String {
+        let rails = RailKind::ALL.into_iter().filter(|rail| self.has(*rail));
+        rails.map(|rail| rail.to_string()).collect::<Vec<_>>().join(",")
+    }
+
+    /// Equal for addresses of one domain.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Equal for domains that run on the same processors.
+    pub fn machine(&self) -> u64 {
+        self.machine
+    }
+
+    pub(crate) fn shares_network_with(&self, other: &Self) -> bool {
+        self.machine == other.machine && self.network == other.network
+    }
+
+    /// Whether the two can be joined by shared memory.
+    pub fn shares_memory_with(&self, other: &Self) -> bool {
+        self.shares_network_with(other) && self.has(RailKind::Shm) && other.has(RailKind::Shm)
+    }
+
+    fn sockets(&self) -> impl Iterator<Item = SocketAddr> {
+        let ips = self.ips.map(|ip| Ipv6Addr::from(ip).to_canonical());
+        ips.into_iter().filter(|ip| !ip.is_unspecified()).map(|ip| SocketAddr::new(ip, self.port))
+    }
+
+    /// What the domain at `own` should try, best first.
+    pub(crate) fn endpoints(&self, own: &Self) -> Vec<Endpoint> {
+        let mut endpoints =
+            Vec::from_iter(self.shares_memory_with(own).then_some(Endpoint::Local(self.id)));
+        if self.is_wildcard != 0 && self.shares_network_with(own) {
+            endpoints.push(Endpoint::Tcp((Ipv4Addr::LOCALHOST, self.port).into()));
+        } else {
+            endpoints.extend(self.sockets().map(Endpoint::Tcp));
+        }
+        endpoints
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.sockets().next() {
+            Some(socket) => write!(f, "the process at {socket}"),
+            None => write!(f, "the process with domain {:016x}", self.id),
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(_) => f.write_str("its local socket"),
+            Self::Tcp(socket) => socket.fmt(f),
+        }
+    }
+}
+
+/// The addresses of the chosen interfaces, IPv4 first. Link-local ones mean nothing to another host.
+pub(crate) fn interface_ips(is_chosen: impl Fn(&str) -> bool) -> Result<Vec<IpAddr>> {
+    let interfaces = if_addrs::get_if_addrs().during("list the network interfaces")?;
+    let chosen = interfaces
+        .iter()
+        .filter(|interface| is_chosen(&interface.name) && !interface.is_link_local());
+    let mut ips: Vec<IpAddr> = chosen.map(if_addrs::Interface::ip).collect();
+    ips.sort_by_key(IpAddr::is_ipv6);
+    Ok(ips)
+}
+
+/// The address of the network interface `name`.
+pub(crate) fn interface_ip(name: &str) -> Result<IpAddr> {
+    interface_ips(|other| other == name)?.first().copied().ok_or_else(|| {
+        let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+        let names = std::collections::BTreeSet::from_iter(
+            interfaces.into_iter().map(|interface| interface.name),
+        );
+        Error::invalid(format_args!(
+            "no network interface {name:?} has an address; those that do are {names:?}"
+        ))
+    })
+}
+
+/// The sockets that `host:port` stands for, IPv4 first. There is at least one.
+pub fn resolve(host_and_port: &str) -> Result<Vec<SocketAddr>> {
+    let unusable = |cause: &dyn fmt::Display| {
+        Error::invalid(format_args!(
+            "cannot use {host_and_port:?} as host:port or [IPv6]:port: {cause}"
+        ))
+    };
+    let mut sockets: Vec<_> =
+        host_and_port.trim().to_socket_addrs().map_err(|cause| unusable(&cause))?.collect();
+    sockets.sort_by_key(SocketAddr::is_ipv6);
+    if sockets.is_empty() { Err(unusable(&"it has no address")) } else { Ok(sockets) }
+}

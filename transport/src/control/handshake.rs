@@ -1,0 +1,328 @@
+//! One connection, from a fresh socket to a link.
+//!
+//! | Step | From | Says |
+//! |---|---|---|
+//! | `HELLO` | dialler | who it is, its job and a nonce |
+//! | `CHALLENGE` | acceptor | who it is, its listener and a nonce |
+//! | `PROOF` | dialler | its signature over both nonces |
+//! | `OFFER` | acceptor | the rail, and its half of the link |
+//! | `READY` | dialler | its own half |
+//! | `GO` | acceptor | the rail that was found to work |
+//!
+//! From `PROOF` on, every greeting is signed. The dialler proves itself first, so a stranger learns nothing
+//! that depends on the secret, and no memory is passed before both have.
+
+use std::os::fd::OwnedFd;
+
+use bytemuck::Zeroable;
+
+use super::greeting::{Arriving, Greeting, broken};
+use super::negotiation::{Half, Pair};
+use crate::engine::Driver;
+use crate::engine::shared::Shared;
+use crate::rail::{PeerId, RailKind};
+use crate::trust::random;
+use crate::{Address, Credential, Error, ErrorKind, Result, fence};
+
+const HELLO: u8 = 1;
+const CHALLENGE: u8 = 2;
+const PROOF: u8 = 3;
+const OFFER: u8 = 4;
+const READY: u8 = 5;
+const GO: u8 = 6;
+
+/// Verdicts.
+const REFUSED: u8 = 1;
+const CROSSED: u8 = 2;
+
+/// What all the handshakes of a domain have in common.
+pub(super) struct Local {
+    pub shared: std::sync::Arc<Shared>,
+    pub address: Address,
+    pub name: String,
+    pub keyring: Vec<Credential>,
+}
+
+impl Local {
+    pub fn drive<R>(&self, action: impl FnOnce(&mut Driver) -> R) -> R {
+        let driver = &mut self.shared.enter_as_guest().driver;
+        let result = action(driver);
+        driver.flush();
+        driver.wake_sleepers();
+        result
+    }
+}
+
+pub(super) enum Role {
+    Acceptor {
+        listener: u32,
+    },
+    Dialler {
+        peer: PeerId,
+        id: u64,
+    },
+    /// Only wants to know who is there.
+    Enquirer,
+}
+
+/// What the connector must do next.
+pub(super) enum Next {
+    Wait,
+    /// The dialler has proved itself. Call `admit` or `turn_away`.
+    Proven,
+    /// Call `probe` again shortly.
+    Probing,
+    /// Call `attach`.
+    Agreed,
+    /// The enquiry has its answer in `theirs`.
+    Answered,
+    /// The peer is dialling us too, and its connection is the one to keep.
+    Crossed,
+}
+
+pub(super) struct Handshake {
+    pub socket: OwnedFd,
+    pub role: Role,
+    /// The peer's last greeting.
+    pub theirs: Greeting,
+    /// Set once we mean to make a link of it.
+    pub peer: Option<PeerId>,
+    is_local: bool,
+    arriving: Arriving,
+    expected: u8,
+    /// The dialler's, then the acceptor's.
+    nonces: [[u8; 16]; 2],
+    credential: Option<Credential>,
+    half: Option<Half>,
+}
+
+impl Handshake {
+    pub fn new(
+        socket: OwnedFd,
+        is_local: bool,
+        role: Role,
+        credential: Option<Credential>,
+    ) -> Result<Self> {
+        let (theirs, arriving, nonces) = (Greeting::zeroed(), Arriving::new(), [random()?; 2]);
+        Ok(Self {
+            socket,
+            role,
+            theirs,
+            peer: None,
+            is_local,
+            arriving,
+            expected: HELLO,
+            nonces,
+            credential,
+            half: None,
+        })
+    }
+
+    /// Whether the socket has yet to connect, so that `greet` is next.
+    pub fn is_connecting(&self) -> bool {
+        self.expected == HELLO && !matches!(self.role, Role::Acceptor { .. })
+    }
+
+    pub fn is_probing(&self) -> bool {
+        self.expected > GO
+    }
+
+    pub fn greet(&mut self, local: &Local) -> Result<()> {
+        rustix::net::sockopt::socket_error(&self.socket).and_then(|error| error).map_err(broken)?;
+        self.expected = CHALLENGE;
+        self.send(local, Greeting::new(HELLO, &local.name), &[])
+    }
+
+    fn send(
+        &self,
+        local: &Local,
+        mut greeting: Greeting,
+        files: &[std::os::fd::BorrowedFd<'_>],
+    ) -> Result<()> {
+        (greeting.address, greeting.has_membarrier) = (local.address, fence::is_available().into());
+        greeting.rail = self.half.as_ref().map_or(0, |half| half.rail() as u8);
+        match self.role {
+            Role::Acceptor { listener } => {
+                (greeting.listener, greeting.nonce) = (listener, self.nonces[1])
+            }
+            _ => {
+                (greeting.job, greeting.nonce) =
+                    (self.credential.map_or(0, |credential| credential.job), self.nonces[0])
+            }
+        }
+        if let Some(credential) = self.credential.filter(|_| greeting.step >= PROOF) {
+            greeting.sign(&credential, &self.nonces);
+        }
+        greeting.send(&self.socket, files)
+    }
+
+    /// Reads what has come, and answers it.
+    pub fn advance(&mut self, local: &Local) -> Result<Next> {
+        let Some((greeting, files)) = self.arriving.read(&self.socket)? else {
+            return Ok(Next::Wait);
+        };
+        match greeting.verdict {
+            0 if greeting.step == self.expected => {}
+            0 => return Err(broken("it spoke out of turn")),
+            CROSSED => return Ok(Next::Crossed),
+            _ => return Err(Error::new(ErrorKind::Refused, greeting.text())),
+        }
+        if greeting.step > PROOF
+            && !self.credential.is_some_and(|key| greeting.is_signed_by(&key, &self.nonces))
+        {
+            return Err(Error::new(ErrorKind::Refused, "it does not know the secret"));
+        }
+        self.theirs = greeting;
+        self.expected += 2;
+        match (greeting.step, &self.role) {
+            (HELLO, _) => {
+                self.nonces[0] = greeting.nonce;
+                self.send(local, Greeting::new(CHALLENGE, &local.name), &[]).map(|()| Next::Wait)
+            }
+            (CHALLENGE, Role::Dialler { id, .. }) if *id == greeting.address.id => {
+                self.nonces[1] = greeting.nonce;
+                self.send(local, Greeting::new(PROOF, &local.name), &[]).map(|()| Next::Wait)
+            }
+            (CHALLENGE, Role::Dialler { .. }) => Err(broken("another process listens there")),
+            (CHALLENGE, _) => Ok(Next::Answered),
+            (PROOF, _) => self.check_proof(local).map(|()| Next::Proven),
+            (OFFER, &Role::Dialler { peer, .. }) => {
+                self.peer = Some(peer);
+                self.send_half(local, READY, self.named_rail(local)?, Some(files))
+                    .map(|()| Next::Wait)
+            }
+            (READY, _) => local.drive(|driver| {
+                if self.follow_their_rail(local, driver)? {
+                    let joined = self
+                        .half
+                        .as_mut()
+                        .map_or(Ok(()), |half| half.join(&mut driver.rails, &greeting, files));
+                    self.keep_or_fall_back(local, driver, joined)?;
+                }
+                self.probe(local, driver, true)
+            }),
+            _ => local.drive(|driver| self.follow_their_rail(local, driver)).map(|_| Next::Agreed),
+        }
+    }
+
+    fn check_proof(&mut self, local: &Local) -> Result<()> {
+        let mut same_job =
+            local.keyring.iter().filter(|credential| credential.job == self.theirs.job).peekable();
+        let reason = if same_job.peek().is_none() {
+            "it belongs to another job; give each job its own port, and all ranks of one the same FISHPLATE_JOB"
+        } else {
+            "it has another secret; give both sides the same FISHPLATE_SECRET, or the same file ~/.config/fishplate/secret"
+        };
+        self.credential =
+            same_job.find(|credential| self.theirs.is_signed_by(credential, &self.nonces)).copied();
+        self.credential.map(drop).ok_or_else(|| Error::new(ErrorKind::Refused, reason))
+    }
+
+    pub fn admit(&mut self, local: &Local, peer: PeerId) -> Result<()> {
+        self.peer = Some(peer);
+        let rail =
+            Pair { own: &local.address, theirs: &self.theirs.address }.best_rail(self.is_local)?;
+        self.send_half(local, OFFER, rail, None)
+    }
+
+    /// Tells the peer why we end the handshake: because of `cause`, or else because two have crossed.
+    pub fn turn_away(&self, local: &Local, cause: Option<&Error>) {
+        let mut greeting = Greeting::new(0, &cause.map(Error::to_string).unwrap_or_default());
+        greeting.verdict = if cause.is_some() { REFUSED } else { CROSSED };
+        let _ = self.send(local, greeting, &[]);
+    }
+
+    /// The rail in the peer's last greeting, if we may use it over this socket.
+    fn named_rail(&self, local: &Local) -> Result<RailKind> {
+        let rail = RailKind::ALL.into_iter().find(|rail| *rail as u8 == self.theirs.rail);
+        rail.filter(|rail| local.address.has(*rail) && self.is_local == (*rail == RailKind::Shm))
+            .ok_or_else(|| broken("it chose a rail that we cannot use"))
+    }
+
+    /// Makes our half, joins it to the peer's if that has come with `files`, and sends it.
+    fn send_half(
+        &mut self,
+        local: &Local,
+        step: u8,
+        rail: RailKind,
+        files: Option<Vec<OwnedFd>>,
+    ) -> Result<()> {
+        let (mut reply, peer) =
+            (Greeting::new(step, &local.name), self.peer.expect("the peer is known by now"));
+        local.drive(|driver| {
+            let pair = Pair { own: &local.address, theirs: &self.theirs.address };
+            let half = Half::open(&mut driver.rails, rail, peer, &mut reply)
+                .or_else(|cause| pair.fall_back(rail, cause))?;
+            let half = self.half.insert(half);
+            let joined =
+                files.map_or(Ok(()), |files| half.join(&mut driver.rails, &self.theirs, files));
+            self.keep_or_fall_back(local, driver, joined)?;
+            self.send(
+                local,
+                reply,
+                &self.half.as_ref().map(|half| half.files(&driver.rails)).unwrap_or_default(),
+            )
+        })
+    }
+
+    /// Falls back as the peer has, if it has. Returns whether our half stays.
+    fn follow_their_rail(&mut self, local: &Local, driver: &mut Driver) -> Result<bool> {
+        let is_same = self.half.as_ref().map(Half::rail) == Some(self.named_rail(local)?);
+        let outcome = if is_same { Ok(()) } else { Err(broken("the peer could not use it")) };
+        self.keep_or_fall_back(local, driver, outcome).map(|()| is_same)
+    }
+
+    fn keep_or_fall_back(
+        &mut self,
+        local: &Local,
+        driver: &mut Driver,
+        outcome: Result<()>,
+    ) -> Result<()> {
+        if let Err(cause) = outcome {
+            let rail = self.half.as_ref().map_or(RailKind::Tcp, Half::rail);
+            self.discard(driver);
+            self.half = Some(
+                Pair { own: &local.address, theirs: &self.theirs.address }
+                    .fall_back(rail, cause)?,
+            );
+        }
+        Ok(())
+    }
+
+    /// At the acceptor, once both halves are joined.
+    pub fn probe(
+        &mut self,
+        local: &Local,
+        driver: &mut Driver,
+        is_first_call: bool,
+    ) -> Result<Next> {
+        let Some(outcome) = self.half.as_ref().and_then(|half| half.probe(driver, is_first_call))
+        else {
+            return Ok(Next::Probing);
+        };
+        self.keep_or_fall_back(local, driver, outcome)?;
+        self.send(local, Greeting::new(GO, &local.name), &[]).map(|()| Next::Agreed)
+    }
+
+    pub fn discard(&mut self, driver: &mut Driver) {
+        if let Some(half) = self.half.take() {
+            half.discard(&mut driver.rails);
+        }
+    }
+
+    pub fn attach(mut self, local: &Local) {
+        local.drive(|driver| {
+            let Some(peer) = self.peer.filter(|peer| !driver.protocol.is_settled(*peer)) else {
+                return self.discard(driver);
+            };
+            let (half, pair) = (
+                self.half.expect("a rail was agreed"),
+                Pair { own: &local.address, theirs: &self.theirs.address },
+            );
+            match half.attach(&mut driver.rails, peer, self.socket, pair, &self.theirs) {
+                Ok(link) => driver.handle_link(peer, link, self.theirs.text()),
+                Err(cause) => driver.protocol.to_fail.push((peer, cause)),
+            }
+        });
+    }
+}

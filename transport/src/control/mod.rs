@@ -1,0 +1,145 @@
+//! The control thread. It sleeps unless there is a connection to make, or the application has stayed away.
+
+mod connector;
+mod doorway;
+mod greeting;
+mod handshake;
+mod negotiation;
+mod stand_in;
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use connector::Connector;
+pub use doorway::Doorway;
+use stand_in::StandIn;
+
+use crate::engine::shared::Shared;
+use crate::error::During;
+use crate::poller::{Bell, Poller};
+use crate::protocol::RequestId;
+use crate::rail::PeerId;
+use crate::{Address, Credential, Result};
+
+/// Keys in the control thread's poller. Smaller ones are the connector's.
+const MAILBOX_KEY: u64 = u64::MAX;
+const BELL_KEY: u64 = u64::MAX - 1;
+const ENGINE_KEY: u64 = u64::MAX - 2;
+
+pub(crate) enum Command {
+    Admit(Credential),
+    /// Accept from this socket until it is shut down, and tell those who ask of `listener`.
+    Listen {
+        socket: Arc<OwnedFd>,
+        listener: u32,
+    },
+    Dial {
+        peer: PeerId,
+        address: Address,
+        credential: Credential,
+    },
+    /// Find out which domain and listener are at one of `sockets`, and go on with the connect `request`.
+    Introduce {
+        request: RequestId,
+        sockets: Vec<SocketAddr>,
+        credential: Credential,
+    },
+    Stop,
+}
+
+#[derive(Clone)]
+pub(crate) struct Mailbox {
+    commands: mpsc::Sender<Command>,
+    bell: Arc<Bell>,
+}
+
+impl Mailbox {
+    pub fn send(&self, command: Command) {
+        let _ = self.commands.send(command);
+        self.bell.ring();
+    }
+}
+
+pub(crate) fn mailbox() -> Result<(Mailbox, mpsc::Receiver<Command>)> {
+    let (commands, receiver) = mpsc::channel();
+    Ok((Mailbox { commands, bell: Arc::new(Bell::new()?) }, receiver))
+}
+
+pub(crate) struct ControlThread {
+    mailbox: Mailbox,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl ControlThread {
+    pub fn stop(&mut self) {
+        self.mailbox.send(Command::Stop);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+
+    /// For a forked child, in which the thread does not exist.
+    pub fn forget(&mut self) {
+        std::mem::forget(self.thread.take());
+    }
+}
+
+pub(crate) fn start(
+    shared: Arc<Shared>,
+    mailbox: &Mailbox,
+    commands: mpsc::Receiver<Command>,
+    own: Address,
+    timeout: Duration,
+) -> Result<ControlThread> {
+    let (poller, bell) = (Arc::new(Poller::new()?), mailbox.bell.clone());
+    poller.add(&*bell, MAILBOX_KEY)?;
+    let mut stand_in = StandIn::new(shared.clone(), poller.clone())?;
+    let mut connector = Connector::new(shared, poller.clone(), own, timeout)?;
+    let run = move || {
+        loop {
+            let deadline =
+                stand_in.next_deadline().into_iter().chain(connector.next_deadline()).min();
+            let ready = poller
+                .ready(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())));
+            for key in ready {
+                match key {
+                    MAILBOX_KEY => {
+                        bell.silence();
+                        if !commands.try_iter().all(|command| connector.handle_command(command)) {
+                            return;
+                        }
+                    }
+                    BELL_KEY => stand_in.step_back(),
+                    ENGINE_KEY => stand_in.handle_events(),
+                    _ => connector.handle_ready(key),
+                }
+            }
+            connector.handle_time(Instant::now());
+            stand_in.handle_time(Instant::now());
+        }
+    };
+    let thread =
+        without_signals(|| std::thread::Builder::new().name("fishplate".to_owned()).spawn(run));
+    Ok(ControlThread {
+        mailbox: mailbox.clone(),
+        thread: Some(thread.during("start the control thread")?),
+    })
+}
+
+/// A thread that is started within `action` takes none of the application's signals.
+pub fn without_signals<T>(action: impl FnOnce() -> T) -> T {
+    let mut sets = [std::mem::MaybeUninit::<libc::sigset_t>::uninit(); 2];
+    let [all, before] = sets.each_mut().map(std::mem::MaybeUninit::as_mut_ptr);
+    // SAFETY: `sigfillset` fills the first set, and `pthread_sigmask` the second.
+    unsafe {
+        libc::sigfillset(all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, all, before);
+    }
+    let result = action();
+    // SAFETY: the set was filled above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before, std::ptr::null_mut()) };
+    result
+}

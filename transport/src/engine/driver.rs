@@ -1,0 +1,350 @@
+//! The engine's state, as whoever holds its lock sees it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use crate::control::{Command, Mailbox};
+use crate::poller::Bell;
+use crate::protocol::{
+    ChannelId, Completion, ContextId, Label, Protocol, RequestId, Route, Source,
+};
+use crate::rail::shm::{self, HeapView};
+use crate::rail::{Link, PeerId, RailKind, Rails};
+use crate::{Address, Credential, Error, ErrorKind, Result, Span};
+
+/// Starts and ends requests. Get one from [`Engine::drive`](crate::Engine::drive), or as a [`Task`](super::Task).
+pub struct Driver {
+    pub(crate) protocol: Protocol,
+    pub(crate) rails: Rails,
+    control: Mailbox,
+    own_id: u64,
+    peers_by_id: FxHashMap<u64, PeerId>,
+    /// How to reach the peers that have not been dialled yet.
+    directory: FxHashMap<u32, (Address, Credential)>,
+    round: u64,
+    /// Who sleeps on the poller. Whoever takes its events or changes what they wait for must ring them.
+    sleepers: Vec<Arc<Bell>>,
+}
+
+impl Driver {
+    pub(crate) fn new(protocol: Protocol, rails: Rails, control: Mailbox, own_id: u64) -> Self {
+        let (peers_by_id, directory) = Default::default();
+        Self {
+            protocol,
+            rails,
+            control,
+            own_id,
+            peers_by_id,
+            directory,
+            round: 1,
+            sleepers: Vec::with_capacity(16),
+        }
+    }
+
+    /// Starts a send. If it cannot be made, the request ends with the reason.
+    ///
+    /// # Safety
+    /// `data` must stay readable and unchanged until the request has ended.
+    #[inline(always)]
+    pub unsafe fn send(&mut self, to: ChannelId, label: Label, data: Span) -> RequestId {
+        // SAFETY: passed on from the caller.
+        let (id, is_done) = unsafe { self.protocol.start_send(&mut self.rails, to, label, data) };
+        if !is_done {
+            self.continue_send(to, data.len);
+        }
+        id
+    }
+
+    fn continue_send(&mut self, to: ChannelId, bytes: usize) {
+        /// A message this long is worth a system call of its own.
+        const BURST_BYTES_MAX: usize = 4 << 10;
+        if self.protocol.lacks_credit(to, bytes) {
+            self.rails.poll(&mut self.protocol);
+        }
+        self.protocol.transmit(&mut self.rails);
+        // A lone message leaves at once. Those that follow it leave together, with the next progress.
+        if self.protocol.starts_burst(to, self.round) || bytes > BURST_BYTES_MAX {
+            self.rails.flush(&mut self.protocol);
+        }
+        self.settle();
+    }
+
+    /// Starts a receive. If it cannot be made, the request ends with the reason.
+    ///
+    /// # Safety
+    /// `buffer` must stay writable, and nothing else may use it, until the request has ended.
+    #[inline(always)]
+    pub unsafe fn recv(&mut self, from: Source, tag: u64, buffer: Span) -> RequestId {
+        // SAFETY: passed on from the caller.
+        let (id, has_more) = unsafe { self.protocol.start_receive(from, tag, buffer) };
+        if has_more {
+            self.flush();
+        }
+        id
+    }
+
+    /// The outcome of a request that has ended. That consumes it.
+    #[inline(always)]
+    pub fn take(&mut self, id: RequestId) -> Option<Completion> {
+        self.protocol.take(id)
+    }
+
+    /// Keeps a number with a request, to come back in its [`Completion`].
+    #[inline(always)]
+    pub fn set_cookie(&mut self, id: RequestId, cookie: usize) {
+        self.protocol.set_cookie(id, cookie);
+    }
+
+    /// Ends a request as cancelled, unless it is done first. Returns whether there is such a request.
+    pub fn cancel(&mut self, id: RequestId) -> bool {
+        let exists =
+            self.protocol.stop(id, Error::new(ErrorKind::Cancelled, "the request was cancelled"));
+        self.flush();
+        exists
+    }
+
+    /// Ends a request as timed out at `deadline`, or at an earlier one that it has. Returns whether there is
+    /// such a request.
+    pub fn set_deadline(&mut self, id: RequestId, deadline: Instant) -> bool {
+        self.protocol.add_deadline(id, deadline)
+    }
+
+    /// A request that a task will finish.
+    #[inline]
+    pub fn begin_operation(&mut self) -> RequestId {
+        self.protocol.begin_operation()
+    }
+
+    /// Ends such a request.
+    #[inline]
+    pub fn finish_operation(&mut self, id: RequestId, result: Result<()>) {
+        self.protocol.finish_operation(id, result.err());
+    }
+
+    /// A request that has already ended with `error`.
+    #[cold]
+    pub fn refuse(&mut self, error: Error) -> RequestId {
+        let id = self.begin_operation();
+        self.finish_operation(id, Err(error));
+        id
+    }
+
+    /// Why a task should end an operation early: it was cancelled, or has timed out.
+    #[inline]
+    pub fn interruption(&mut self, id: RequestId) -> Option<&Error> {
+        self.protocol.interruption(id)
+    }
+
+    /// Changes whenever some operation gets an [`interruption`](Self::interruption).
+    #[inline]
+    pub fn interruptions(&self) -> u64 {
+        self.protocol.interruptions
+    }
+
+    /// Says whether the domain's timeout applies to a request, and starts it afresh.
+    #[inline]
+    pub fn set_limited(&mut self, id: RequestId, limited: bool) {
+        self.protocol.set_limited(id, limited);
+    }
+
+    /// A space of tags for a group. Messages that reach it before their channel is open are kept.
+    pub fn open_context(&mut self) -> ContextId {
+        self.protocol.open_context(true)
+    }
+
+    /// Closes a context and its channels, whose other ends get `farewell`.
+    pub fn close_context(&mut self, id: ContextId, farewell: u64) {
+        self.protocol.close_context(id, farewell);
+        self.flush();
+    }
+
+    /// Whether a send or receive in a context still has its buffer.
+    pub fn has_pending_in(&self, context: ContextId) -> bool {
+        self.protocol.has_pending_in(context)
+    }
+
+    /// A channel to the domain at `address`, which connects on first use.
+    pub fn open_channel(
+        &mut self,
+        address: &Address,
+        credential: &Credential,
+        route: Route,
+    ) -> ChannelId {
+        let peer = self.peer_at(address, credential);
+        self.protocol.open_channel(peer, route)
+    }
+
+    /// Closes a channel, if it is open, and frees its id.
+    pub fn release_channel(&mut self, id: ChannelId) {
+        self.protocol.release_channel(id);
+        self.flush();
+    }
+
+    /// Why nothing more will come over a channel.
+    #[inline]
+    pub fn channel_error(&self, id: ChannelId) -> Option<&Error> {
+        self.protocol.channel_error(id)
+    }
+
+    /// What the other end said when it closed the channel.
+    pub fn farewell(&self, id: ChannelId) -> Option<u64> {
+        self.protocol.farewell(id)
+    }
+
+    /// What to call the other end in a message, such as `rank 3 (process 4711 on node7)`.
+    pub fn name_of(&self, id: ChannelId) -> String {
+        self.protocol.name_of(id)
+    }
+
+    #[inline(always)]
+    fn link_of(&self, id: ChannelId) -> Option<&Link> {
+        self.protocol.link(self.protocol.peer_of(id))
+    }
+
+    /// What carries a channel's data, such as `tcp (io_uring)`, once it is connected.
+    pub fn describe_rail(&self, id: ChannelId) -> Option<String> {
+        self.link_of(id).map(|link| self.rails.describe(link.rail))
+    }
+
+    /// The `alloc` memory of the other end, if shared memory joins us.
+    pub fn peer_heap(&self, id: ChannelId) -> Option<Arc<HeapView>> {
+        self.rails.shm.peer_heap(self.link_of(id).filter(|link| link.rail == RailKind::Shm)?.id)
+    }
+
+    /// Where peers find `span` in their [`HeapView`] of us, if it is part of an `alloc` buffer.
+    pub fn heap_offset(&self, span: Span) -> Option<u64> {
+        self.rails.shm.heap().offset_of(span)
+    }
+
+    /// Takes the whole pages of `span` away from peers that may still be writing them.
+    ///
+    /// # Safety
+    /// No other thread may be using `span`.
+    pub unsafe fn cut_off(&self, span: Span) {
+        // SAFETY: passed on from the caller.
+        unsafe { self.rails.shm.heap().cut_off(span) };
+    }
+
+    /// Makes the other end step its tasks, if it sleeps, to see what we have stored in memory that we share.
+    #[inline(always)]
+    pub fn nudge(&self, id: ChannelId) {
+        if let Some(link) = self.link_of(id).filter(|link| link.rail == RailKind::Shm) {
+            self.rails.shm.wake(link.id);
+        }
+    }
+
+    /// The peer that the domain `id` is to us. One that has failed comes back as a new one.
+    pub(crate) fn peer_named(&mut self, id: u64, name: impl FnOnce() -> String) -> PeerId {
+        let known = self.peers_by_id.get(&id).copied();
+        known
+            .filter(|peer| self.protocol.link(*peer).is_some() || !self.protocol.is_settled(*peer))
+            .unwrap_or_else(|| {
+                let peer = self.protocol.add_peer(name());
+                self.peers_by_id.insert(id, peer);
+                peer
+            })
+    }
+
+    pub(crate) fn peer_at(&mut self, address: &Address, credential: &Credential) -> PeerId {
+        let peer = self.peer_named(address.id, || address.to_string());
+        if !self.protocol.is_settled(peer) {
+            self.directory.insert(peer.0, (*address, *credential));
+        }
+        peer
+    }
+
+    /// Starts on the rails whatever can go now. Returns whether anything did.
+    #[inline(always)]
+    pub(crate) fn flush(&mut self) -> bool {
+        self.protocol.transmit(&mut self.rails)
+            | self.rails.flush(&mut self.protocol)
+            | self.settle()
+    }
+
+    /// Polls each rail once. Returns whether anything moved.
+    #[inline(always)]
+    pub(crate) fn poll(&mut self) -> bool {
+        self.round += 1;
+        self.protocol.return_credit();
+        let sent = self.flush();
+        let received = self.rails.poll(&mut self.protocol);
+        if received {
+            self.flush();
+        }
+        sent | received
+    }
+
+    /// Attends to the poller's events, which `poll` may leave alone to save a system call.
+    pub(crate) fn read_poller(&mut self) -> bool {
+        self.rails.read_poller(&mut self.protocol) | self.settle()
+    }
+
+    #[inline(always)]
+    fn settle(&mut self) -> bool {
+        let is_needed = !self.protocol.to_dial.is_empty() || !self.protocol.to_fail.is_empty();
+        if is_needed {
+            self.dial_and_fail();
+        }
+        is_needed
+    }
+
+    #[cold]
+    fn dial_and_fail(&mut self) {
+        while let Some(peer) = self.protocol.to_dial.pop() {
+            match self.directory.remove(&peer.0) {
+                Some((address, _)) if address.id == self.own_id => {
+                    if let Err(cause) = self.connect_to_self(peer) {
+                        self.protocol.to_fail.push((peer, cause));
+                    }
+                }
+                Some((address, credential)) => {
+                    self.control.send(Command::Dial { peer, address, credential })
+                }
+                None => {}
+            }
+        }
+        while let Some((peer, cause)) = self.protocol.to_fail.pop() {
+            self.protocol.fail_peer(&mut self.rails, peer, cause);
+        }
+    }
+
+    fn connect_to_self(&mut self, peer: PeerId) -> Result<()> {
+        let id = self.rails.shm.attach(peer, &shm::create_ring()?, None)?;
+        self.handle_link(
+            peer,
+            Link { rail: RailKind::Shm, id, limits: shm::LIMITS },
+            "this process".to_owned(),
+        );
+        Ok(())
+    }
+
+    pub(crate) fn handle_link(&mut self, peer: PeerId, link: Link, name: String) {
+        tracing::info!("connected to {name} over {}", self.rails.describe(link.rail));
+        self.directory.remove(&peer.0);
+        self.protocol.handle_link(peer, link, name);
+    }
+
+    /// Has `bell` rung when somebody else makes progress, or starts or stops a request.
+    pub(crate) fn add_sleeper(&mut self, bell: &Arc<Bell>) {
+        self.remove_sleeper(bell);
+        self.sleepers.push(bell.clone());
+    }
+
+    pub(crate) fn remove_sleeper(&mut self, bell: &Arc<Bell>) {
+        self.sleepers.retain(|other| !Arc::ptr_eq(other, bell));
+    }
+
+    #[inline(always)]
+    pub(crate) fn wake_sleepers(&mut self) {
+        if !self.sleepers.is_empty() {
+            self.ring_sleepers();
+        }
+    }
+
+    #[cold]
+    fn ring_sleepers(&mut self) {
+        self.sleepers.drain(..).for_each(|bell| bell.ring());
+    }
+}

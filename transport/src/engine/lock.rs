@@ -1,0 +1,168 @@
+//! A lock that costs its usual holder no atomic instruction.
+//!
+//! A locked instruction waits for all earlier stores, and after a send those are on their way to another
+//! core. So a thread that takes the lock many times running becomes its favourite, and from then on enters
+//! by setting a flag. Any other thread takes the mutex, ends the favour and waits for that flag to clear.
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, compiler_fence};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::fence;
+
+/// Ending a favour costs about as much as this many trips through the mutex.
+const STREAK_FOR_FAVOUR: u32 = 64;
+/// Threads beyond this many are never favoured. Seat 0 is nobody's.
+const SEATS: usize = 64;
+
+pub(crate) struct BiasedLock<T> {
+    favourite: AtomicU8,
+    /// A seat never changes hands, so a former favourite's late store cannot clear another's flag.
+    seats: [Seat; SEATS],
+    streak: Mutex<Streak>,
+    value: UnsafeCell<T>,
+}
+
+#[derive(Default)]
+struct Seat {
+    thread: AtomicUsize,
+    inside: AtomicBool,
+}
+
+#[derive(Default)]
+struct Streak {
+    thread: usize,
+    length: u32,
+}
+
+// SAFETY: only the holder of the one `Guard` reaches the value.
+unsafe impl<T: Send> Sync for BiasedLock<T> {}
+
+pub(crate) struct Guard<'a, T> {
+    lock: &'a BiasedLock<T>,
+    seat: &'a Seat,
+    _mutex: Option<MutexGuard<'a, Streak>>,
+}
+
+#[inline(always)]
+fn this_thread() -> usize {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::pthread_self() as usize }
+}
+
+impl<T> BiasedLock<T> {
+    pub fn new(value: T) -> Self {
+        Self {
+            favourite: AtomicU8::new(0),
+            seats: std::array::from_fn(|_| Seat::default()),
+            streak: Mutex::default(),
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    /// The calling thread must not hold the lock already.
+    #[inline(always)]
+    pub fn lock(&self) -> Guard<'_, T> {
+        let favourite = self.favourite.load(Relaxed);
+        let seat = &self.seats[usize::from(favourite) % SEATS];
+        if seat.thread.load(Relaxed) == this_thread() {
+            assert!(!seat.inside.load(Relaxed), "the engine was entered from within itself");
+            seat.inside.store(true, Relaxed);
+            // Pairs with `fence::all_threads` in `exclude`: either we see the favour end, or it sees us.
+            compiler_fence(SeqCst);
+            if self.favourite.load(Acquire) == favourite {
+                return Guard { lock: self, seat, _mutex: None };
+            }
+            seat.inside.store(false, Release);
+        }
+        self.lock_and_count()
+    }
+
+    #[cold]
+    fn lock_and_count(&self) -> Guard<'_, T> {
+        let (thread, mut streak) = (this_thread(), self.exclude());
+        let length = if streak.thread == thread { streak.length.saturating_add(1) } else { 1 };
+        *streak = Streak { thread, length };
+        if length == STREAK_FOR_FAVOUR && fence::is_available() {
+            let is_free =
+                |seat: &usize| [0, thread].contains(&self.seats[*seat].thread.load(Relaxed));
+            if let Some(seat) = (1..SEATS).find(is_free) {
+                self.seats[seat].thread.store(thread, Relaxed);
+                self.favourite.store(seat as u8, Relaxed);
+            }
+        }
+        Guard { lock: self, seat: &self.seats[0], _mutex: Some(streak) }
+    }
+
+    /// Takes the lock for a thread that should never become the favourite.
+    pub fn lock_as_guest(&self) -> Guard<'_, T> {
+        let mut streak = self.exclude();
+        // A driver whose streak had already earned it the favour gets that back with its next call.
+        streak.length = streak.length.min(STREAK_FOR_FAVOUR - 1);
+        Guard { lock: self, seat: &self.seats[0], _mutex: Some(streak) }
+    }
+
+    /// Whether the favourite was inside a moment ago.
+    pub fn seems_held(&self) -> bool {
+        self.seats[usize::from(self.favourite.load(Relaxed))].inside.load(Relaxed)
+    }
+
+    fn exclude(&self) -> MutexGuard<'_, Streak> {
+        let streak = self.streak.lock().unwrap_or_else(PoisonError::into_inner);
+        let favourite = usize::from(self.favourite.load(Relaxed));
+        if favourite != 0 {
+            self.favourite.store(0, Relaxed);
+            fence::all_threads();
+            while self.seats[favourite].inside.load(Acquire) {
+                std::thread::yield_now();
+            }
+        }
+        streak
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: this is the only guard.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the only guard.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.seat.inside.store(false, Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Threads take turns in streaks long enough to be favoured, while a guest keeps interrupting.
+    #[test]
+    fn no_increment_is_lost_as_the_favour_moves() {
+        let lock = BiasedLock::new(0u64);
+        let increment = |mut count: Guard<'_, u64>| *count = std::hint::black_box(*count) + 1;
+        std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| (0..1_000_000).for_each(|_| increment(lock.lock())));
+            }
+            (0..2_000).for_each(|_| increment(lock.lock_as_guest()));
+        });
+        assert_eq!(*lock.lock(), 3_002_000);
+    }
+}

@@ -1,0 +1,260 @@
+//! The engine: what makes requests advance.
+
+mod driver;
+mod lock;
+mod request;
+pub(crate) mod shared;
+mod task;
+mod wait;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+pub use driver::Driver;
+use lock::Guard;
+pub use request::{Canceller, Outcome, Request};
+use shared::{Core, Shared};
+pub use task::{Task, TaskHandle};
+
+use crate::Result;
+use crate::control::ControlThread;
+use crate::poller::{Bell, Poller};
+use crate::protocol::{Completion, RequestId};
+
+/// How long dropping an engine waits for peers to take what was sent to them.
+const LINGER: Duration = Duration::from_millis(800);
+
+/// Makes the requests of one [`Domain`](crate::Domain) advance. Clones are the same engine.
+///
+/// It belongs to no thread. Any may call it, and one at a time gets in.
+///
+/// To drive it from your own event loop, watch its descriptor ([`AsFd`]) for input, and go round:
+/// [`progress`](Self::progress), then if [`arm`](Self::arm) allows, sleep until
+/// [`next_deadline`](Self::next_deadline).
+#[derive(Clone)]
+pub struct Engine {
+    /// The same as the owner's, one step nearer.
+    shared: Arc<Shared>,
+    owner: Arc<Owner>,
+}
+
+/// Shuts the engine down when the application has let go of it.
+struct Owner {
+    shared: Arc<Shared>,
+    control: ControlThread,
+    /// What a host's event loop watches: the engine's poller and `host_bell`.
+    host_poller: Poller,
+    host_bell: Arc<Bell>,
+    process: u32,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        driver: Driver,
+        start_control: impl FnOnce(Arc<Shared>) -> Result<ControlThread>,
+    ) -> Result<Self> {
+        let shared = Arc::new(Shared::new(driver, Bell::new()?));
+        let (host_poller, host_bell) = (Poller::new()?, Arc::new(Bell::new()?));
+        let control = start_control(shared.clone())?;
+        let owner = Owner {
+            shared: shared.clone(),
+            control,
+            host_poller,
+            host_bell,
+            process: std::process::id(),
+        };
+        Ok(Self { shared, owner: Arc::new(owner) })
+    }
+
+    #[inline(always)]
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    /// Polls each rail once, steps the collectives and runs the callbacks that are due. It never blocks.
+    /// Returns whether anything happened.
+    #[inline]
+    pub fn progress(&self) -> bool {
+        let mut core = self.shared.enter();
+        self.shared.progress(&mut core) | self.run_callbacks(core)
+    }
+
+    /// Sees to it that the descriptor becomes readable when [`progress`](Self::progress) next has work, or
+    /// when another thread has ended a request. If this returns false, there is work now: do not sleep.
+    ///
+    /// A request may end during any call. So look at your requests after this one, or give them callbacks.
+    pub fn arm(&self) -> bool {
+        let mut core = self.shared.enter();
+        self.owner.watch_for_host(&mut core);
+        self.shared.arm(&mut core, &self.owner.host_bell, true)
+            && core.driver.protocol.callbacks_due() == 0
+    }
+
+    /// When to go round again even if the descriptor stays quiet.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.shared.enter().driver.protocol.next_deadline()
+    }
+
+    /// Runs `action` under the engine's lock. It must not call the engine in any other way.
+    #[inline(always)]
+    pub fn drive<R>(&self, action: impl FnOnce(&mut Driver) -> R) -> R {
+        let driver = &mut self.shared.enter().driver;
+        let result = action(driver);
+        driver.wake_sleepers();
+        result
+    }
+
+    /// Starts a request and waits for it.
+    #[inline(always)]
+    pub fn run(&self, start: impl FnOnce(&mut Driver) -> RequestId) -> Completion {
+        let (id, completion) = self.drive(|driver| {
+            let id = start(driver);
+            (id, driver.take(id))
+        });
+        completion.unwrap_or_else(|| self.finish(id))
+    }
+
+    /// Waits for a request, and consumes it.
+    #[inline(always)]
+    pub fn wait(&self, id: RequestId) -> Completion {
+        let completion = self.shared.enter().driver.take(id);
+        completion.unwrap_or_else(|| self.finish(id))
+    }
+
+    #[inline(always)]
+    fn finish(&self, id: RequestId) -> Completion {
+        // A callback may panic. The caller's buffer must be free before that unwinds past its owner.
+        struct Unfinished<'a>(&'a Engine, RequestId);
+        impl Drop for Unfinished<'_> {
+            fn drop(&mut self) {
+                self.0.abandon(self.1);
+            }
+        }
+        let unfinished = Unfinished(self, id);
+        let completion = self.keep_waiting(|driver| driver.take(id));
+        std::mem::forget(unfinished);
+        completion
+    }
+
+    /// Cancels a request and waits until its buffer is free.
+    #[cold]
+    fn abandon(&self, id: RequestId) {
+        self.drive(|driver| driver.cancel(id));
+        self.wait_until(|driver| driver.take(id));
+    }
+
+    /// Consumes a request if it has ended, at the latest after one round of progress.
+    #[inline]
+    pub fn test(&self, id: RequestId) -> Option<Completion> {
+        let ended = self.shared.enter().driver.take(id);
+        ended.or_else(|| {
+            self.progress();
+            self.shared.enter().driver.take(id)
+        })
+    }
+
+    /// Has `callback` consume a request. It runs exactly once, outside the lock, on a thread that is making
+    /// progress or waiting, or else when the engine is dropped.
+    pub fn on_complete(
+        &self,
+        id: RequestId,
+        callback: impl FnOnce(Completion) + Send + 'static,
+    ) -> Result<()> {
+        let mut core = self.shared.enter();
+        core.driver.protocol.await_callback(id)?;
+        let (index, mut callback) = (id.index() as usize, Some(callback));
+        if core.callbacks.len() <= index {
+            core.callbacks.resize_with(index + 1, || None);
+        }
+        core.callbacks[index] = Some(smallbox::smallbox!(move |completion| {
+            callback.take().expect("a callback runs once")(completion);
+        }));
+        core.driver.wake_sleepers();
+        Ok(())
+    }
+
+    /// Says that ranks outnumber cores, so that waiting yields at once.
+    pub fn set_crowded(&self) {
+        self.shared.is_crowded.store(true, Relaxed);
+    }
+
+    /// Whether [`set_crowded`](Self::set_crowded) was called.
+    #[inline(always)]
+    pub fn is_crowded(&self) -> bool {
+        self.shared.is_crowded.load(Relaxed)
+    }
+
+    /// Gives up the lock, and runs the callbacks that were due. Returns whether there were any.
+    #[inline(always)]
+    fn run_callbacks(&self, core: Guard<'_, Core>) -> bool {
+        let due = core.driver.protocol.callbacks_due();
+        drop(core);
+        if due > 0 {
+            run_callbacks(&self.shared, due);
+        }
+        due > 0
+    }
+}
+
+fn run_callbacks(shared: &Shared, at_most: usize) {
+    for _ in 0..at_most {
+        let mut core = shared.enter();
+        let Some((id, completion)) = core.driver.protocol.take_due() else { break };
+        let callback = core.callbacks[id.index() as usize].take();
+        drop(core);
+        if let Some(mut callback) = callback {
+            callback(completion);
+        }
+    }
+    // What a callback has done may be what another thread's event loop is waiting for.
+    shared.enter().driver.wake_sleepers();
+}
+
+impl AsFd for Engine {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.owner.host_poller.as_fd()
+    }
+}
+
+impl Owner {
+    /// Every packet pays for each poller that its socket is under, so this waits for the first `arm`.
+    fn watch_for_host(&self, core: &mut Core) {
+        if !std::mem::replace(&mut core.is_watched_by_host, true) {
+            for fd in [self.shared.poller.as_fd(), self.host_bell.as_fd()] {
+                if let Err(cause) = self.host_poller.add(fd, 0) {
+                    tracing::error!("the engine's descriptor will miss events: {cause}");
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if self.process != std::process::id() {
+            // A forked child has no control thread, and the connections are still its parent's.
+            return self.control.forget();
+        }
+        let start = Instant::now();
+        while start.elapsed() < LINGER {
+            let mut core = self.shared.enter();
+            let driver = &mut core.driver;
+            let moved = driver.read_poller() | driver.poll();
+            if !driver.protocol.is_busy() && driver.rails.is_drained() {
+                break;
+            }
+            drop(core);
+            if !moved {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+        }
+        self.control.stop();
+        {
+            let driver = &mut self.shared.enter().driver;
+            driver.protocol.shut_down(&mut driver.rails);
+        }
+        run_callbacks(&self.shared, usize::MAX);
+    }
+}

@@ -1,0 +1,129 @@
+//! What the application's threads and the control thread have in common.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::time::Instant;
+
+use smallbox::SmallBox;
+use smallbox::space::S16;
+
+use super::Driver;
+use super::lock::{BiasedLock, Guard};
+use super::task::Tasks;
+use crate::poller::{Bell, Poller};
+use crate::protocol::Completion;
+
+/// Called once. A closure of up to 128 bytes is kept without allocating.
+pub(super) type Callback = SmallBox<dyn FnMut(Completion) + Send, S16>;
+
+/// Bits of `Shared::attention`.
+pub(crate) const READ_CLOCK: u8 = 1;
+pub(crate) const READ_POLLER: u8 = 2;
+
+pub(crate) struct Shared {
+    core: BiasedLock<Core>,
+    pub poller: Arc<Poller>,
+    /// What the control thread asks of a busy driver, which would otherwise never make a system call.
+    pub attention: AtomicU8,
+    /// Set by each call from the application, and cleared by the control thread.
+    pub was_visited: AtomicBool,
+    /// How many threads are in a wait that did not end at once, and how many of them sleep.
+    pub waiting: AtomicU32,
+    pub sleeping: AtomicU32,
+    /// Ranks outnumber cores, so spinning would only keep the awaited rank from running.
+    pub is_crowded: AtomicBool,
+}
+
+pub(crate) struct Core {
+    pub driver: Driver,
+    pub(super) tasks: Tasks,
+    /// By the index of their requests.
+    pub(super) callbacks: Vec<Option<Callback>>,
+    /// Bells that no waiting thread is using.
+    pub(super) spare_bells: Vec<Arc<Bell>>,
+    pub(super) is_watched_by_host: bool,
+}
+
+impl Shared {
+    pub fn new(driver: Driver, first_bell: Bell) -> Self {
+        let poller = driver.rails.poller.clone();
+        let callbacks = Vec::with_capacity(crate::protocol::REQUESTS_RESERVED);
+        let core = Core {
+            driver,
+            tasks: Tasks::default(),
+            callbacks,
+            spare_bells: vec![Arc::new(first_bell)],
+            is_watched_by_host: false,
+        };
+        Self {
+            core: BiasedLock::new(core),
+            poller,
+            attention: AtomicU8::new(0),
+            was_visited: AtomicBool::new(true),
+            waiting: AtomicU32::new(0),
+            sleeping: AtomicU32::new(0),
+            is_crowded: AtomicBool::new(false),
+        }
+    }
+
+    /// Takes the lock for the application.
+    #[inline(always)]
+    pub fn enter(&self) -> Guard<'_, Core> {
+        self.was_visited.store(true, Relaxed);
+        self.core.lock()
+    }
+
+    /// Takes the lock for the control thread.
+    pub fn enter_as_guest(&self) -> Guard<'_, Core> {
+        self.core.lock_as_guest()
+    }
+
+    /// Whether one of the application's threads is at work in the engine.
+    pub fn seems_driven(&self) -> bool {
+        self.core.seems_held() || self.waiting.load(Relaxed) > 0
+    }
+
+    /// One round of progress, callbacks aside. Returns whether anything moved.
+    #[inline(always)]
+    pub fn progress(&self, core: &mut Core) -> bool {
+        let mut moved = false;
+        if self.attention.load(Relaxed) != 0 || core.driver.protocol.has_deadlines() {
+            moved = self.attend(&mut core.driver);
+        }
+        moved |= core.driver.poll();
+        moved |= core.tasks.step(&mut core.driver);
+        if moved {
+            core.driver.wake_sleepers();
+        }
+        moved
+    }
+
+    #[cold]
+    fn attend(&self, driver: &mut Driver) -> bool {
+        let asked = self.attention.load(Relaxed);
+        // A bit that is lost here is set again at the next tick.
+        self.attention.store(0, Relaxed);
+        driver.protocol.handle_time(Instant::now())
+            | (asked & READ_POLLER != 0 && driver.read_poller())
+    }
+
+    /// Prepares for sleeping on the poller and on `bell`. Returns false if there was work instead, which the
+    /// caller must look at.
+    pub fn arm(&self, core: &mut Core, bell: &Arc<Bell>, steps_tasks: bool) -> bool {
+        let driver = &mut core.driver;
+        driver.remove_sleeper(bell);
+        bell.silence();
+        driver.rails.arm();
+        // Time comes before the poll, which acts on what it finds. Events may have been another sleeper's.
+        let mut moved =
+            driver.protocol.handle_time(Instant::now()) | driver.read_poller() | driver.poll();
+        moved |= steps_tasks && core.tasks.step(driver);
+        if moved {
+            driver.wake_sleepers();
+        } else {
+            driver.add_sleeper(bell);
+        }
+        !moved
+    }
+}

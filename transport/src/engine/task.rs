@@ -1,0 +1,95 @@
+//! State machines that an engine steps as part of its progress.
+
+use std::marker::PhantomData;
+
+use slab::Slab;
+
+use super::{Driver, Engine};
+
+/// Work that is built on requests, such as a group's collectives. Only the application's threads step it.
+pub trait Task: Send + 'static {
+    /// Does what can be done now, in bounded time. Returns whether anything moved.
+    fn step(&mut self, driver: &mut Driver) -> bool;
+
+    /// Whether `step` has nothing to do, until the task is next reached through its handle.
+    fn is_idle(&self) -> bool;
+}
+
+struct Entry {
+    task: Box<dyn Task>,
+    is_active: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Tasks {
+    all: Slab<Entry>,
+    active: Vec<usize>,
+}
+
+impl Tasks {
+    #[inline(always)]
+    pub fn step(&mut self, driver: &mut Driver) -> bool {
+        !self.active.is_empty() && self.step_active(driver)
+    }
+
+    fn step_active(&mut self, driver: &mut Driver) -> bool {
+        let mut moved = false;
+        self.active.retain(|index| {
+            let entry = &mut self.all[*index];
+            moved |= entry.task.step(driver);
+            entry.is_active = !entry.task.is_idle();
+            entry.is_active
+        });
+        if moved {
+            driver.flush();
+        }
+        moved
+    }
+}
+
+/// A task that belongs to an engine, until this is dropped. It must be idle by then.
+pub struct TaskHandle<T: Task> {
+    engine: Engine,
+    index: usize,
+    task: PhantomData<fn() -> T>,
+}
+
+impl<T: Task> TaskHandle<T> {
+    /// Gives `task` to `engine`.
+    pub fn new(engine: &Engine, task: T) -> Self {
+        let mut core = engine.shared().enter();
+        let tasks = &mut core.tasks;
+        let index = tasks.all.insert(Entry { task: Box::new(task), is_active: false });
+        tasks.active.reserve(tasks.all.len());
+        Self { engine: engine.clone(), index, task: PhantomData }
+    }
+
+    /// The task's engine.
+    #[inline(always)]
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// Runs `action` under the engine's lock. It must not call the engine in any other way.
+    #[inline(always)]
+    pub fn with<R>(&self, action: impl FnOnce(&mut T, &mut Driver) -> R) -> R {
+        let core = &mut *self.engine.shared().enter();
+        let entry = &mut core.tasks.all[self.index];
+        // SAFETY: `new` put a `T` at this index, and only our own drop removes it.
+        let task = unsafe { &mut *std::ptr::from_mut::<dyn Task>(&mut *entry.task).cast::<T>() };
+        let result = action(task, &mut core.driver);
+        if !task.is_idle() && !std::mem::replace(&mut entry.is_active, true) {
+            core.tasks.active.push(self.index);
+        }
+        core.driver.wake_sleepers();
+        result
+    }
+}
+
+impl<T: Task> Drop for TaskHandle<T> {
+    fn drop(&mut self) {
+        let tasks = &mut self.engine.shared().enter().tasks;
+        tasks.active.retain(|index| *index != self.index);
+        tasks.all.remove(self.index);
+    }
+}

@@ -1,0 +1,122 @@
+//! Waiting: spin, then yield, then sleep.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::shared::Core;
+use super::{Driver, Engine};
+use crate::poller::{Bell, any_readable};
+
+/// Polls between two looks at the clock, and two chances for other threads to take the lock.
+const BURST: u32 = 256;
+const SPIN_TIME: Duration = Duration::from_micros(20);
+/// Long enough that the tens of microseconds lost in waking up do not count.
+const YIELD_TIME: Duration = Duration::from_millis(2);
+
+/// Counts a thread in for as long as it lives.
+struct Counted<'a>(&'a AtomicU32);
+
+impl<'a> Counted<'a> {
+    fn new(count: &'a AtomicU32) -> Self {
+        count.fetch_add(1, Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+enum Polled<T> {
+    Found(T),
+    Moved,
+    Nothing,
+}
+
+impl Engine {
+    /// Makes progress until `check` yields something. It runs under the engine's lock.
+    #[inline(always)]
+    pub fn wait_until<T>(&self, mut check: impl FnMut(&mut Driver) -> Option<T>) -> T {
+        let found = check(&mut self.shared().enter().driver);
+        found.unwrap_or_else(|| self.keep_waiting(check))
+    }
+
+    #[inline(never)]
+    pub(super) fn keep_waiting<T>(&self, mut check: impl FnMut(&mut Driver) -> Option<T>) -> T {
+        let is_crowded = self.is_crowded();
+        let (mut quiet_since, mut waiting) = (None, None);
+        loop {
+            match self.poll_burst(if is_crowded { 1 } else { BURST }, &mut check) {
+                Polled::Found(found) => return found,
+                Polled::Moved => quiet_since = None,
+                Polled::Nothing => {
+                    let now = Instant::now();
+                    let quiet = now - *quiet_since.get_or_insert(now);
+                    if quiet < SPIN_TIME && !is_crowded {
+                        continue;
+                    }
+                    waiting.get_or_insert_with(|| Counted::new(&self.shared().waiting));
+                    if quiet < YIELD_TIME {
+                        std::thread::yield_now();
+                    } else if let Some(found) = self.sleep(&mut check) {
+                        return found;
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn poll_burst<T>(
+        &self,
+        polls: u32,
+        check: &mut impl FnMut(&mut Driver) -> Option<T>,
+    ) -> Polled<T> {
+        let mut core = self.shared().enter();
+        // A poll of TCP is a system call, and takes as long as a whole burst without one.
+        let polls = if core.driver.rails.tcp.has_links() { polls.min(4) } else { polls };
+        let moved = (0..polls).any(|_| self.shared().progress(&mut core));
+        let found = check(&mut core.driver);
+        let ran_callbacks = self.run_callbacks(core);
+        found.map_or(
+            if moved || ran_callbacks { Polled::Moved } else { Polled::Nothing },
+            Polled::Found,
+        )
+    }
+
+    #[cold]
+    fn sleep<T>(&self, check: &mut impl FnMut(&mut Driver) -> Option<T>) -> Option<T> {
+        let shared = self.shared();
+        let mut core = shared.enter();
+        let Some(bell) = take_bell(&mut core) else {
+            drop(core);
+            std::thread::sleep(YIELD_TIME);
+            return None;
+        };
+        let is_armed =
+            shared.arm(&mut core, &bell, true) && core.driver.protocol.callbacks_due() == 0;
+        let found = check(&mut core.driver);
+        if is_armed && found.is_none() {
+            let deadline = core.driver.protocol.next_deadline();
+            let sleeping = Counted::new(&shared.sleeping);
+            drop(core);
+            let timeout =
+                deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            any_readable([shared.poller.as_fd(), bell.as_fd()], timeout);
+            drop(sleeping);
+            core = shared.enter();
+        }
+        core.driver.remove_sleeper(&bell);
+        core.spare_bells.push(bell);
+        found
+    }
+}
+
+fn take_bell(core: &mut Core) -> Option<Arc<Bell>> {
+    core.spare_bells.pop().or_else(|| Bell::new().ok().map(Arc::new))
+}

@@ -1,0 +1,394 @@
+//! Channels: two-way paths for messages that share one link to their peer.
+//!
+//! A context is a space of tags at the receiver. Each channel into it has a source number there: the
+//! sender's rank in a group, or a number that a listener handed out.
+
+use std::collections::VecDeque;
+use std::ops::Index;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::peer::Urgent;
+use super::queues::Key;
+use super::requests::{NO_PEER, Stage};
+use super::{Protocol, RequestId};
+use crate::rail::PeerId;
+use crate::wire::{Header, Kind, Port};
+use crate::{Error, ErrorKind};
+
+/// Names a channel until it is released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChannelId(u32);
+
+impl ChannelId {
+    pub(super) const NONE: Self = Self(u32::MAX);
+}
+
+/// A space of tags. A domain never uses the same number twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ContextId(pub u32);
+
+/// Both ends of a channel between two ranks.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    /// Where we receive.
+    pub our_context: ContextId,
+    /// Where the peer receives.
+    pub their_context: ContextId,
+    /// What the peer calls us.
+    pub our_rank: u32,
+    /// What we call the peer.
+    pub their_rank: u32,
+}
+
+pub(super) struct Channel {
+    pub peer: PeerId,
+    pub local: Port,
+    pub remote: Port,
+    pub is_rank: bool,
+    /// Why nothing more can be sent, or will arrive.
+    pub error: Option<Error>,
+    farewell: Option<u64>,
+    is_closed_here: bool,
+    /// The connect that waits for `remote`.
+    opening: Option<RequestId>,
+}
+
+#[derive(Default)]
+struct Context {
+    is_group: bool,
+    /// Channels that a listener has yet to accept.
+    backlog: VecDeque<ChannelId>,
+    /// The farewells of ranks that left before we had opened channels to them.
+    early_farewells: FxHashMap<u32, u64>,
+    /// Why a receive from any rank might wait for ever.
+    error: Option<Error>,
+}
+
+#[derive(Default)]
+pub(super) struct Channels {
+    list: Slab<Channel>,
+    by_port: FxHashMap<Port, ChannelId>,
+    contexts: FxHashMap<u32, Context>,
+    last_number: u32,
+}
+
+impl Index<ChannelId> for Channels {
+    type Output = Channel;
+
+    #[inline(always)]
+    fn index(&self, id: ChannelId) -> &Channel {
+        &self.list[id.0 as usize]
+    }
+}
+
+impl Channels {
+    pub fn get(&self, id: ChannelId) -> Option<&Channel> {
+        self.list.get(id.0 as usize)
+    }
+
+    fn fresh_number(&mut self) -> u32 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    fn add(&mut self, peer: PeerId, local: Port, remote: Port, is_rank: bool) -> ChannelId {
+        let channel = Channel {
+            peer,
+            local,
+            remote,
+            is_rank,
+            error: None,
+            farewell: None,
+            is_closed_here: false,
+            opening: None,
+        };
+        let id = ChannelId(self.list.insert(channel) as u32);
+        self.by_port.insert(local, id);
+        id
+    }
+
+    fn of_peer_at(&self, peer: PeerId, port: Port) -> Option<ChannelId> {
+        self.by_port
+            .get(&port)
+            .copied()
+            .filter(|id| self[*id].peer == peer && !self[*id].is_closed_here)
+    }
+
+    /// Whether somebody may yet receive a message from `peer` at `port`.
+    pub fn admits(&self, peer: PeerId, port: Port) -> bool {
+        self.of_peer_at(peer, port).is_some()
+            || (self.is_group(port.context) && !self.by_port.contains_key(&port))
+    }
+
+    pub fn is_group(&self, context: u32) -> bool {
+        self.contexts.get(&context).is_some_and(|context| context.is_group)
+    }
+
+    pub fn context_error(&self, context: ContextId) -> Option<Error> {
+        self.contexts
+            .get(&context.0)
+            .map_or_else(|| Some(closed_here()), |context| context.error.clone())
+    }
+}
+
+fn closed_here() -> Error {
+    Error::new(ErrorKind::Cancelled, "the request was cancelled, because its comm has been closed")
+}
+
+fn close_frame(port: Port, farewell: u64) -> Urgent {
+    Urgent::Frame(Header { port, tag: farewell, ..Header::new(Kind::CLOSE) })
+}
+
+impl Protocol {
+    fn channel(&mut self, id: ChannelId) -> &mut Channel {
+        &mut self.channels.list[id.0 as usize]
+    }
+
+    #[inline(always)]
+    pub fn peer_of(&self, id: ChannelId) -> PeerId {
+        self.channels[id].peer
+    }
+
+    pub fn source_of(&self, id: ChannelId) -> u32 {
+        self.channels[id].local.source
+    }
+
+    #[inline(always)]
+    pub fn channel_error(&self, id: ChannelId) -> Option<&Error> {
+        self.channels[id].error.as_ref()
+    }
+
+    pub fn farewell(&self, id: ChannelId) -> Option<u64> {
+        self.channels[id].farewell
+    }
+
+    fn name(&self, peer: PeerId, port: Port) -> String {
+        let name = self.peers.get(peer.0 as usize).map_or("any peer", |peer| &peer.name);
+        match (self.channels.is_group(port.context), port.source) {
+            (true, Key::ANY_SOURCE) => "any rank".to_owned(),
+            (true, rank) => format!("rank {rank} ({name})"),
+            (false, _) => name.to_owned(),
+        }
+    }
+
+    /// What to call a channel's peer in a message.
+    pub fn name_of(&self, id: ChannelId) -> String {
+        self.name(self.channels[id].peer, self.channels[id].local)
+    }
+
+    /// What to call a request's peer in a message.
+    pub(super) fn name_in(&self, index: u32) -> String {
+        self.name(self.requests[index].peer, self.requests[index].key.port)
+    }
+
+    pub fn open_context(&mut self, is_group: bool) -> ContextId {
+        let number = self.channels.fresh_number();
+        self.channels.contexts.insert(number, Context { is_group, ..Context::default() });
+        ContextId(number)
+    }
+
+    /// Cancels its receives from any source. A group's channels go with it, but a listener's accepted ones stay.
+    pub fn close_context(&mut self, id: ContextId, farewell: u64) {
+        let Some(context) = self.channels.contexts.remove(&id.0) else { return };
+        let mut channels = Vec::from(context.backlog);
+        if context.is_group {
+            let all =
+                self.channels.list.iter().filter(|(_, channel)| channel.local.context == id.0);
+            channels.extend(all.map(|(index, _)| ChannelId(index as u32)));
+        }
+        for &channel in &channels {
+            self.mark_closed(channel, farewell);
+        }
+        self.forget_closed(id.0);
+        if !context.is_group {
+            channels.into_iter().for_each(|channel| self.release_channel(channel));
+        }
+    }
+
+    pub fn open_channel(&mut self, peer: PeerId, route: Route) -> ChannelId {
+        let local = Port { context: route.our_context.0, source: route.their_rank };
+        let remote = Port { context: route.their_context.0, source: route.our_rank };
+        let id = self.channels.add(peer, local, remote, true);
+        let context = self.channels.contexts.get_mut(&local.context);
+        if let Some(farewell) =
+            context.and_then(|context| context.early_farewells.remove(&local.source))
+        {
+            self.handle_close(peer, local, farewell);
+        }
+        self.blame_failed_peer(id);
+        id
+    }
+
+    /// Ends the channel's requests and tells the peer, if we are or ever get connected to it.
+    pub fn close_channel(&mut self, id: ChannelId, farewell: u64) {
+        if self.mark_closed(id, farewell) {
+            self.forget_closed(self.channels[id].local.context);
+        }
+    }
+
+    /// Returns whether the channel was open.
+    fn mark_closed(&mut self, id: ChannelId, farewell: u64) -> bool {
+        let channel = self.channel(id);
+        if std::mem::replace(&mut channel.is_closed_here, true) {
+            return false;
+        }
+        let must_tell = channel.error.replace(closed_here()).is_none() && channel.opening.is_none();
+        let (peer, remote) = (channel.peer, channel.remote);
+        if must_tell {
+            self.queue_urgent(peer, close_frame(remote, farewell));
+        }
+        true
+    }
+
+    /// Stops the requests and drops the messages of all that has been closed in `context`.
+    fn forget_closed(&mut self, context: u32) {
+        let is_closed = |channels: &Channels, port: Port| {
+            port.context == context
+                && match channels.by_port.get(&port) {
+                    Some(id) => channels[*id].is_closed_here,
+                    None => !channels.contexts.contains_key(&context),
+                }
+        };
+        for index in self.requests.indices() {
+            let slot = &mut self.requests[index];
+            if slot.is_pending()
+                && slot.stage != Stage::Operation
+                && is_closed(&self.channels, slot.key.port)
+            {
+                slot.channel = ChannelId::NONE;
+                self.stop(self.requests.id(index), closed_here());
+            }
+        }
+        for arrival in self.arrivals.at(|port| is_closed(&self.channels, port)) {
+            self.drop_arrival(arrival);
+        }
+    }
+
+    pub fn has_pending_in(&self, context: ContextId) -> bool {
+        let mut slots = self.requests.indices().map(|index| &self.requests[index]);
+        slots.any(|slot| {
+            slot.is_pending()
+                && slot.stage != Stage::Operation
+                && slot.key.port.context == context.0
+        })
+    }
+
+    /// Closes the channel and frees its id.
+    pub fn release_channel(&mut self, id: ChannelId) {
+        self.close_channel(id, 0);
+        let channel = self.channels.list.remove(id.0 as usize);
+        self.channels.by_port.remove(&channel.local);
+    }
+
+    pub(super) fn handle_close(&mut self, peer: PeerId, port: Port, farewell: u64) {
+        let Some(id) = self.channels.of_peer_at(peer, port) else {
+            if let Some(context) =
+                self.channels.contexts.get_mut(&port.context).filter(|context| context.is_group)
+            {
+                context.early_farewells.insert(port.source, farewell);
+            }
+            return;
+        };
+        let what = match &self.channels[id] {
+            Channel { opening: Some(_), .. } => "no longer listens there",
+            Channel { is_rank: true, .. } => "has left the group",
+            _ => "closed its end",
+        };
+        let error = Error::new(ErrorKind::Closed, format_args!("{} {what}", self.name_of(id)));
+        let channel = self.channel(id);
+        (channel.error, channel.farewell) = (Some(error.clone()), Some(farewell));
+        // The peer declines what we have announced, and transfers under way run to their end.
+        for index in self.requests.indices() {
+            let slot = &self.requests[index];
+            if slot.channel == id
+                && matches!(slot.stage, Stage::Opening | Stage::Queued | Stage::Posted)
+            {
+                self.stop(self.requests.id(index), error.clone());
+            }
+        }
+    }
+
+    /// A channel that `open_at` will connect, and the request that ends once it has.
+    pub fn begin_connect(&mut self) -> (ChannelId, RequestId) {
+        let local = Port { context: self.channels.fresh_number(), source: 0 };
+        let channel = self.channels.add(NO_PEER, local, Port::default(), false);
+        let (request, slot) = self.requests.open(Stage::Opening, channel, NO_PEER);
+        (slot.key, slot.flags.limited) = (Key { port: local, tag: 0 }, true);
+        self.channel(channel).opening = Some(request);
+        (channel, request)
+    }
+
+    /// Asks `peer`'s listener for the channel that `request` waits for.
+    pub fn open_at(&mut self, request: RequestId, peer: PeerId, listener: ContextId) {
+        let Some(slot) = self.requests.get(request).filter(|slot| slot.stage == Stage::Opening)
+        else {
+            return;
+        };
+        slot.peer = peer;
+        let (channel, port) = (slot.channel, slot.key.port);
+        self.channel(channel).peer = peer;
+        if self.peer(peer).failure.is_some() {
+            return self.fail_with_peer(request.index());
+        }
+        self.queue_urgent(
+            peer,
+            Urgent::Frame(Header { port, note: listener.0, ..Header::new(Kind::OPEN) }),
+        );
+        self.need_link(peer);
+    }
+
+    pub(super) fn handle_open(&mut self, peer: PeerId, listener: u32, remote: Port) {
+        if self.channels.contexts.get(&listener).is_none_or(|context| context.is_group) {
+            return self.queue_urgent(peer, close_frame(remote, 0));
+        }
+        let local = Port { context: listener, source: self.channels.fresh_number() };
+        let id = self.channels.add(peer, local, remote, false);
+        self.channels.contexts.entry(listener).or_default().backlog.push_back(id);
+        let header =
+            Header { port: remote, tag: bytemuck::cast(local), ..Header::new(Kind::OPENED) };
+        self.queue_urgent(peer, Urgent::Frame(header));
+    }
+
+    pub(super) fn handle_opened(&mut self, peer: PeerId, local: Port, remote: Port) {
+        let Some(id) = self.channels.of_peer_at(peer, local) else {
+            return self.queue_urgent(peer, close_frame(remote, 0));
+        };
+        let Some(request) = self.channel(id).opening.take() else { return };
+        self.channel(id).remote = remote;
+        if self.requests.get(request).is_some_and(|slot| slot.stage == Stage::Opening) {
+            self.requests.finish(request.index());
+        }
+    }
+
+    pub fn accept(&mut self, listener: ContextId) -> Result<Option<ChannelId>, Error> {
+        Ok(self.channels.contexts.get_mut(&listener.0).ok_or_else(closed_here)?.backlog.pop_front())
+    }
+
+    /// The error for something at `port` that needed `peer`, if that has failed.
+    pub(super) fn peer_error(&self, peer: PeerId, port: Port) -> Option<Error> {
+        let cause = self.peers.get(peer.0 as usize)?.failure.as_ref()?;
+        let what = if cause.kind() == ErrorKind::Refused { "refused us" } else { "failed" };
+        Some(Error::new(cause.kind(), format_args!("{} {what}: {cause}", self.name(peer, port))))
+    }
+
+    /// Passes the failure of a channel's peer on to the channel, unless that had been closed in good order.
+    fn blame_failed_peer(&mut self, id: ChannelId) {
+        let Channel { peer, local, error: None, .. } = self.channels[id] else { return };
+        let Some(error) = self.peer_error(peer, local) else { return };
+        if let Some(context) =
+            self.channels.contexts.get_mut(&local.context).filter(|context| context.is_group)
+        {
+            context.error.get_or_insert_with(|| error.clone());
+        }
+        self.channel(id).error = Some(error);
+    }
+
+    pub(super) fn fail_channels_of(&mut self, peer: PeerId) {
+        let theirs = self.channels.list.iter().filter(|(_, channel)| channel.peer == peer);
+        for id in theirs.map(|(index, _)| ChannelId(index as u32)).collect::<Vec<_>>() {
+            self.blame_failed_peer(id);
+        }
+    }
+}

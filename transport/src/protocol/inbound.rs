@@ -1,0 +1,146 @@
+//! Sorts out what rails report. A frame that breaks the protocol fails its peer, and touches nothing.
+
+use bytemuck::Pod;
+
+use super::Protocol;
+use super::peer::Inflow;
+use super::requests::Stage;
+use crate::rail::{PeerId, Sink, Token};
+use crate::wire::{Header, Kind};
+use crate::{Error, ErrorKind, Span};
+
+impl Sink for Protocol {
+    #[inline(always)]
+    fn handle_frame(&mut self, id: PeerId, header: &Header, payload: Span) {
+        let peer = self.peer(id);
+        if header.sequence != peer.expected_sequence {
+            return self.reject(id, header);
+        }
+        peer.expected_sequence = header.sequence.wrapping_add(1);
+        (peer.acknowledged, peer.credit_returned) = (header.acknowledged, header.credit);
+        let handled = if header.kind == Kind::EAGER {
+            self.handle_eager(id, header, payload)
+        } else {
+            self.handle_other(id, header, payload)
+        };
+        if handled.is_none() {
+            self.reject(id, header);
+        }
+    }
+
+    fn handle_bytes(&mut self, peer: PeerId, bytes: Span) {
+        if let Inflow::Arrival(arrival) = self.peer(peer).inflow {
+            // SAFETY: the rail lends us its bytes for this call.
+            if unsafe { self.arrivals.append(arrival, bytes) } {
+                self.peer(peer).inflow = Inflow::Nowhere;
+            }
+        } else {
+            // SAFETY: as above, and a landing is part of a pending receive.
+            unsafe { self.landing(peer).fill_from(bytes) };
+            self.handle_landed(peer, bytes.len);
+        }
+    }
+
+    fn landing(&self, peer: PeerId) -> Span {
+        match self.peers[peer.0 as usize].inflow {
+            Inflow::Request { index, offset, left } => self.requests[index].span.part(offset, left),
+            _ => Span::EMPTY,
+        }
+    }
+
+    fn handle_landed(&mut self, id: PeerId, bytes: usize) {
+        let peer = self.peer(id);
+        let Inflow::Request { index, offset, left } = peer.inflow else { return };
+        let bytes = bytes.min(left);
+        peer.inflow = match left - bytes {
+            0 => Inflow::Nowhere,
+            left => Inflow::Request { index, offset: offset + bytes, left },
+        };
+        self.count_landed(id, index, bytes);
+    }
+
+    fn handle_written(&mut self, peer: PeerId, receive: u32, bytes: usize) {
+        if self.expects(peer, receive, bytes) {
+            self.count_landed(peer, receive, bytes);
+        } else {
+            self.reject(peer, &format_args!("a write of {bytes} bytes"));
+        }
+    }
+
+    #[inline]
+    fn handle_sent(&mut self, token: Token) {
+        self.release(token.0);
+    }
+
+    fn handle_failure(&mut self, peer: PeerId, cause: Error) {
+        if self.to_fail.iter().all(|(failed, _)| *failed != peer) {
+            self.to_fail.push((peer, cause));
+        }
+    }
+}
+
+impl Protocol {
+    fn handle_other(&mut self, peer: PeerId, header: &Header, payload: Span) -> Option<()> {
+        match header.kind {
+            Kind::ANNOUNCE => self.handle_announcement(peer, header, body(payload)?)?,
+            Kind::ADVERTISE => self.handle_advert(peer, header.note, body(payload)?, false)?,
+            Kind::ADVERTISE_PART => self.handle_advert(peer, header.note, body(payload)?, true)?,
+            Kind::DATA => self.handle_data(peer, header, payload)?,
+            Kind::RECEIPT => self.handle_receipt(peer, header.note)?,
+            Kind::REVOKE => {
+                if let Some(arrival) = self.arrivals.announced(peer, header.note) {
+                    self.drop_arrival(arrival);
+                }
+            }
+            Kind::DECLINE => self.handle_decline(peer, header.note)?,
+            Kind::CREDIT => {}
+            Kind::WIDEN => self.handle_widen(peer, header.note),
+            Kind::OPEN => self.handle_open(peer, header.note, header.port),
+            Kind::OPENED => self.handle_opened(peer, header.port, bytemuck::cast(header.tag)),
+            Kind::CLOSE => self.handle_close(peer, header.port, header.tag),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn handle_data(&mut self, peer: PeerId, header: &Header, start: Span) -> Option<()> {
+        let (index, offset, left) = (header.note, header.tag as usize, header.len as usize);
+        self.expects(peer, index, left).then_some(())?;
+        let pushed = &self.requests[index].transfer.pushed;
+        (pushed.contains(&offset) && left <= pushed.end - offset).then_some(())?;
+        self.peer(peer).inflow = Inflow::Request { index, offset, left };
+        self.handle_bytes(peer, start);
+        Some(())
+    }
+
+    /// Whether `bytes` may come now for the receive `index`.
+    fn expects(&mut self, peer: PeerId, index: u32, bytes: usize) -> bool {
+        let between_frames = matches!(self.peer(peer).inflow, Inflow::Nowhere);
+        let slot = self.requests.named_by(peer, index, Stage::Receiving);
+        between_frames && slot.is_some_and(|slot| (1..=slot.transfer.expected).contains(&bytes))
+    }
+
+    fn count_landed(&mut self, id: PeerId, index: u32, bytes: usize) {
+        let peer = self.peer(id);
+        peer.activity = peer.activity.wrapping_add(1);
+        let transfer = &mut self.requests[index].transfer;
+        transfer.expected -= bytes;
+        if transfer.expected == 0 {
+            self.release(index);
+        }
+    }
+
+    #[cold]
+    fn reject(&mut self, peer: PeerId, what: &dyn std::fmt::Debug) {
+        self.peer(peer).inflow = Inflow::Nowhere;
+        self.handle_failure(
+            peer,
+            Error::new(ErrorKind::PeerFailed, format_args!("it broke the protocol with {what:?}")),
+        );
+    }
+}
+
+fn body<T: Pod>(payload: Span) -> Option<T> {
+    // SAFETY: the rail lends us these bytes, and any bytes make a `T`.
+    (payload.len == size_of::<T>()).then(|| unsafe { payload.at.cast::<T>().read_unaligned() })
+}

@@ -1,0 +1,237 @@
+//! Matching, flow control and the rendezvous, written once for all rails.
+//!
+//! Nothing here makes a system call or reads a clock. Rails report to it as their `Sink`, it offers them
+//! frames, and it is handed the time.
+//!
+//! A short message goes *eagerly*, under credit that bounds what the receiver may have to store. Any other
+//! is *announced*. Once matched, the receiver *advertises* the range that it wants and the sender delivers
+//! it, in place or in frames. Where the receiver can read the sender's memory, it takes the rest itself.
+//!
+//! The `unsafe` blocks rest on one promise, made by whoever starts a request: its span stays valid until
+//! the request is done.
+
+mod arrivals;
+mod channels;
+mod inbound;
+mod peer;
+mod queues;
+mod receive;
+mod requests;
+mod send;
+mod stop;
+mod transmit;
+
+use std::time::Duration;
+
+use arrivals::Arrivals;
+use channels::Channels;
+pub use channels::{ChannelId, ContextId, Route};
+use peer::{ANNOUNCEMENTS, CREDIT, Peer, Urgent};
+use queues::Queues;
+pub use receive::Source;
+pub(crate) use requests::REQUESTS_RESERVED;
+pub use requests::{Completion, Received, RequestId};
+use requests::{NO_PEER, Requests, Stage};
+pub use send::Label;
+use stop::Timers;
+
+use crate::Error;
+use crate::rail::{Link, PeerId};
+
+pub(crate) struct Protocol {
+    requests: Requests,
+    posted: Queues,
+    posted_for_any: u32,
+    posted_ever: u64,
+    arrivals: Arrivals,
+    channels: Channels,
+    peers: Vec<Peer>,
+    links: usize,
+    /// Peers with something to transmit.
+    busy: Vec<PeerId>,
+    owed_credit: Vec<PeerId>,
+    /// Peers whose unmatched announcements have filled their allowance.
+    saturated: Vec<PeerId>,
+    timers: Timers,
+    /// Counts the operations that were told to stop.
+    pub interruptions: u64,
+    /// Peers that the engine must connect to.
+    pub to_dial: Vec<PeerId>,
+    /// Peers whose links the engine must close, before it calls `fail_peer`.
+    pub to_fail: Vec<(PeerId, Error)>,
+}
+
+impl Protocol {
+    pub fn new(timeout: Duration) -> Self {
+        let mut posted = Queues::new();
+        posted.reserve(REQUESTS_RESERVED);
+        Self {
+            requests: Requests::new(),
+            posted,
+            posted_for_any: 0,
+            posted_ever: 0,
+            arrivals: Arrivals::new(),
+            channels: Channels::default(),
+            peers: Vec::new(),
+            links: 0,
+            busy: Vec::new(),
+            owed_credit: Vec::new(),
+            saturated: Vec::new(),
+            timers: Timers::new(timeout),
+            interruptions: 0,
+            to_dial: Vec::new(),
+            to_fail: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    fn peer(&mut self, peer: PeerId) -> &mut Peer {
+        &mut self.peers[peer.0 as usize]
+    }
+
+    pub fn add_peer(&mut self, name: String) -> PeerId {
+        self.peers.push(Peer::new(name));
+        PeerId(self.peers.len() as u32 - 1)
+    }
+
+    #[inline(always)]
+    pub fn link(&self, peer: PeerId) -> Option<&Link> {
+        self.peers.get(peer.0 as usize)?.link.as_ref()
+    }
+
+    /// Whether the peer has a link, or will never have one.
+    pub fn is_settled(&self, peer: PeerId) -> bool {
+        let peer = &self.peers[peer.0 as usize];
+        peer.link.is_some() || peer.failure.is_some()
+    }
+
+    /// Starts using a link, and sets aside all the memory that its traffic will need.
+    pub fn handle_link(&mut self, id: PeerId, link: Link, name: String) {
+        self.links += 1;
+        self.arrivals
+            .reserve(self.links * usize::from(CREDIT), self.links * ANNOUNCEMENTS as usize);
+        for list in [&mut self.busy, &mut self.owed_credit, &mut self.saturated] {
+            list.reserve(self.links);
+        }
+        let peer = self.peer(id);
+        (peer.link, peer.name) = (Some(link), name);
+        peer.urgent.reserve(ANNOUNCEMENTS as usize);
+        peer.messages.reserve(REQUESTS_RESERVED);
+        peer.bulk.reserve(ANNOUNCEMENTS as usize);
+        self.mark_busy(id);
+    }
+
+    /// Has the peer dialled, unless that has happened.
+    pub fn need_link(&mut self, id: PeerId) {
+        if !self.is_settled(id) && !std::mem::replace(&mut self.peer(id).is_dialled, true) {
+            self.to_dial.push(id);
+        }
+    }
+
+    fn mark_busy(&mut self, id: PeerId) {
+        let peer = self.peer(id);
+        if peer.link.is_some() && !std::mem::replace(&mut peer.is_busy, true) {
+            self.busy.push(id);
+        }
+    }
+
+    fn queue_urgent(&mut self, id: PeerId, urgent: Urgent) {
+        if self.peer(id).failure.is_none() {
+            self.peer(id).urgent.push_back(urgent);
+            self.mark_busy(id);
+        }
+    }
+
+    /// Whether frames wait for room on a link.
+    #[inline(always)]
+    pub fn is_busy(&self) -> bool {
+        !self.busy.is_empty()
+    }
+
+    /// A request for a task to finish.
+    pub fn begin_operation(&mut self) -> RequestId {
+        self.requests.open(Stage::Operation, ChannelId::NONE, NO_PEER).0
+    }
+
+    pub fn finish_operation(&mut self, id: RequestId, error: Option<Error>) {
+        if let Some(slot) = self.requests.get(id).filter(|slot| slot.stage == Stage::Operation) {
+            slot.error = error;
+            self.requests.finish(id.index());
+        }
+    }
+
+    /// One less thing keeps a transfer from being done.
+    #[inline]
+    fn release(&mut self, index: u32) {
+        let slot = &mut self.requests[index];
+        slot.transfer.holds -= 1;
+        if slot.transfer.holds > 0 {
+            return;
+        }
+        // It came too late to be stopped.
+        slot.error = None;
+        slot.transfer.exposure = None;
+        if slot.stage == Stage::Sending {
+            self.requests.finish(index)
+        } else {
+            self.finish_receive(index)
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, index: u32, error: Error) {
+        let slot = &mut self.requests[index];
+        slot.error.get_or_insert(error);
+        slot.transfer.exposure = None;
+        self.requests.finish(index);
+    }
+
+    /// The outcome of a finished request, which is then freed.
+    #[inline(always)]
+    pub fn take(&mut self, id: RequestId) -> Option<Completion> {
+        match self.requests.get(id) {
+            Some(slot) if !slot.flags.has_callback => {
+                (slot.stage == Stage::Done).then(|| self.requests.close(id.index()))
+            }
+            _ => Some(Completion { result: Err(unknown_request(id)), cookie: 0 }),
+        }
+    }
+
+    #[inline(always)]
+    pub fn set_cookie(&mut self, id: RequestId, cookie: usize) {
+        if let Some(slot) = self.requests.get(id) {
+            slot.cookie = cookie;
+        }
+    }
+
+    /// From now on the outcome comes from `take_due`.
+    pub fn await_callback(&mut self, id: RequestId) -> Result<(), Error> {
+        let slot = self
+            .requests
+            .get(id)
+            .filter(|slot| !slot.flags.has_callback)
+            .ok_or_else(|| unknown_request(id))?;
+        slot.flags.has_callback = true;
+        if slot.stage == Stage::Done {
+            self.requests.due.push_back(id);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn callbacks_due(&self) -> usize {
+        self.requests.due.len()
+    }
+
+    pub fn take_due(&mut self) -> Option<(RequestId, Completion)> {
+        self.requests.due.pop_front().map(|id| (id, self.requests.close(id.index())))
+    }
+}
+
+#[cold]
+fn unknown_request(id: RequestId) -> Error {
+    Error::invalid(format_args!(
+        "request {:#x} is unknown, has been consumed, or has a callback",
+        id.0
+    ))
+}

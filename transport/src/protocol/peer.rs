@@ -1,0 +1,141 @@
+//! What we know of one peer, and what it may still send us and we it.
+
+use std::collections::VecDeque;
+
+use super::requests::RequestId;
+use crate::rail::{Link, Rails, Taken, Token};
+use crate::wire::Header;
+use crate::{Error, Span};
+
+/// How many cells of eager messages may wait at a receiver.
+pub(super) const CREDIT: u16 = 1024;
+/// Credit goes back with every frame. This much is worth a frame of its own.
+pub(super) const CREDIT_WORTH_A_FRAME: u16 = CREDIT / 4;
+/// How many announcements may be unanswered, until the receiver asks for more.
+pub(super) const ANNOUNCEMENTS: u32 = 1024;
+
+/// A frame that overtakes messages and data.
+#[derive(Clone, Copy)]
+pub(super) enum Urgent {
+    Frame(Header),
+    /// The answer to the announcement that this receive has matched.
+    Answer(RequestId),
+    Revoke(RequestId),
+}
+
+/// Where the rest of the arriving frame goes.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Inflow {
+    #[default]
+    Nowhere,
+    Request {
+        index: u32,
+        offset: usize,
+        left: usize,
+    },
+    Arrival(u32),
+}
+
+#[derive(Default)]
+pub(super) struct Peer {
+    pub link: Option<Link>,
+    /// Why there will be no link again.
+    pub failure: Option<Error>,
+    pub name: String,
+    pub is_dialled: bool,
+
+    pub next_sequence: u16,
+    pub expected_sequence: u16,
+    pub acknowledged: u16,
+    /// Counts what moves between frames, so that a slow peer can be told from a stuck one.
+    pub activity: u32,
+
+    /// Running totals that wrap: what we spent and got back, and what we freed and told the peer of.
+    pub credit_spent: u16,
+    pub credit_returned: u16,
+    pub credit_freed: u16,
+    pub credit_reported: u16,
+    /// What the peer's stored messages occupy.
+    pub credit_held: u32,
+
+    /// How many more announcements we may send.
+    pub announcements_left: u32,
+    /// The peer's unmatched announcements, and how many it may have.
+    pub announcements_held: u32,
+    pub announcements_allowed: u32,
+    /// Receives that wait for this peer alone.
+    pub posted: u32,
+
+    pub urgent: VecDeque<Urgent>,
+    /// Sends in their order. One that has ended meanwhile is skipped.
+    pub messages: VecDeque<RequestId>,
+    /// Matched transfers with bytes for us to move.
+    pub bulk: VecDeque<RequestId>,
+    pub inflow: Inflow,
+    pub is_busy: bool,
+    pub is_owed_credit: bool,
+    /// The round of progress in which a frame to it was last flushed at once.
+    pub flushed_in_round: u64,
+}
+
+impl Peer {
+    pub fn new(name: String) -> Self {
+        Self {
+            name,
+            announcements_left: ANNOUNCEMENTS,
+            announcements_allowed: ANNOUNCEMENTS,
+            ..Self::default()
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_credit(&self, cost: u16) -> bool {
+        cost <= CREDIT.saturating_sub(self.credit_spent.wrapping_sub(self.credit_returned))
+    }
+
+    #[inline(always)]
+    pub fn credit_owed(&self) -> u16 {
+        self.credit_freed.wrapping_sub(self.credit_reported)
+    }
+
+    /// Changes whenever anything passes between us.
+    pub fn mark(&self) -> u32 {
+        self.activity
+            .wrapping_add(u32::from(self.next_sequence) << 16 | u32::from(self.expected_sequence))
+    }
+
+    /// Numbers a frame and offers it to the rail.
+    ///
+    /// # Safety
+    /// See `Rail::send`.
+    #[inline(always)]
+    pub unsafe fn transmit(
+        &mut self,
+        rails: &mut Rails,
+        header: Header,
+        payload: Span,
+        token: Option<Token>,
+    ) -> Taken {
+        let Some(link) = &self.link else { return Taken::No };
+        let header = Header {
+            len: payload.len as u32,
+            sequence: self.next_sequence,
+            acknowledged: self.expected_sequence,
+            credit: self.credit_freed,
+            ..header
+        };
+        // SAFETY: passed on from the caller.
+        let taken = unsafe { rails.send(link, &header, payload, token) };
+        if taken != Taken::No {
+            self.next_sequence = self.next_sequence.wrapping_add(1);
+            self.credit_reported = self.credit_freed;
+        }
+        taken
+    }
+
+    /// Offers a frame with a short body. Returns whether the rail took it.
+    pub fn transmit_control(&mut self, rails: &mut Rails, header: Header, body: &[u8]) -> bool {
+        // SAFETY: without a token the rail copies the payload.
+        unsafe { self.transmit(rails, header, Span::of(body), None) != Taken::No }
+    }
+}

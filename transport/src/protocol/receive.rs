@@ -1,0 +1,398 @@
+//! The receiver's half of a message.
+
+use super::arrivals::{Arrival, Body, Stored, credit_for};
+use super::peer::{ANNOUNCEMENTS, CREDIT, CREDIT_WORTH_A_FRAME, Inflow, Urgent};
+use super::queues::Key;
+use super::requests::{NO_PEER, Stage, Transfer};
+use super::{ChannelId, ContextId, Protocol, RequestId};
+use crate::rail::shm::whole_pages;
+use crate::rail::{PeerId, RailKind, Rails};
+use crate::wire::{Advert, Announcement, Header, Kind, Port, RemoteKey};
+use crate::{Error, Span};
+
+/// From here on, two processes that reach each other's buffers copy half each.
+const SPLIT_BYTES_MIN: usize = 32 << 10;
+
+/// Whom a receive waits for.
+#[derive(Clone, Copy, Debug)]
+pub enum Source {
+    /// The other end of one channel.
+    Channel(ChannelId),
+    /// Any channel of a context.
+    Any(ContextId),
+}
+
+impl Protocol {
+    /// Starts a receive. Returns too whether that left something to transmit or to dial.
+    ///
+    /// # Safety
+    /// `buffer` must stay writable until the request is done.
+    #[inline(always)]
+    pub unsafe fn start_receive(
+        &mut self,
+        from: Source,
+        tag: u64,
+        buffer: Span,
+    ) -> (RequestId, bool) {
+        let (channel, peer, port, limited, mut is_plain) = match from {
+            Source::Channel(id) => {
+                let channel = &self.channels[id];
+                (id, channel.peer, channel.local, channel.is_rank, channel.error.is_none())
+            }
+            Source::Any(context) => (
+                ChannelId::NONE,
+                NO_PEER,
+                Port { context: context.0, source: Key::ANY_SOURCE },
+                false,
+                false,
+            ),
+        };
+        let key = Key { port, tag };
+        let (id, slot) = self.requests.open(Stage::Posted, channel, peer);
+        self.posted_ever += 1;
+        (slot.key, slot.span, slot.order, slot.flags.limited) =
+            (key, buffer, self.posted_ever, limited);
+        if !self.arrivals.is_empty()
+            && let Some(arrival) = self.arrivals.oldest(key)
+        {
+            self.take_arrival(id.index(), arrival);
+            return (id, self.is_busy());
+        }
+        self.posted.push(key, id.index());
+        match self.peers.get_mut(peer.0 as usize) {
+            Some(peer) => {
+                peer.posted += 1;
+                is_plain &= peer.link.is_some();
+            }
+            None => self.posted_for_any += 1,
+        }
+        if is_plain && self.saturated.is_empty() {
+            return (id, false);
+        }
+        self.review_posted(id.index(), from);
+        (id, true)
+    }
+
+    /// Deals with whatever would keep a message from ever reaching a receive that was just posted.
+    fn review_posted(&mut self, index: u32, from: Source) {
+        let error = match from {
+            Source::Channel(channel) => self.channels[channel].error.clone(),
+            Source::Any(context) => {
+                self.requests[index].flags.limited = self.channels.is_group(context.0);
+                self.channels.context_error(context)
+            }
+        };
+        if let Some(error) = error {
+            self.unpost(index);
+            return self.fail(index, error);
+        }
+        if let Source::Channel(channel) = from {
+            self.need_link(self.channels[channel].peer);
+        }
+        self.widen_where_needed();
+    }
+
+    /// A sender that has used up its announcements holds later messages back. That bounds our memory, but
+    /// if a receive is waiting, its message may be among them.
+    fn widen_where_needed(&mut self) {
+        for position in (0..self.saturated.len()).rev() {
+            let (id, any_posted) = (self.saturated[position], self.posted_for_any > 0);
+            let peer = self.peer(id);
+            if peer.announcements_held == peer.announcements_allowed {
+                if !any_posted && peer.posted == 0 {
+                    continue;
+                }
+                peer.announcements_allowed += ANNOUNCEMENTS;
+                self.queue_urgent(
+                    id,
+                    Urgent::Frame(Header { note: ANNOUNCEMENTS, ..Header::new(Kind::WIDEN) }),
+                );
+            }
+            self.saturated.swap_remove(position);
+        }
+    }
+
+    pub(super) fn unpost(&mut self, index: u32) {
+        self.posted.remove(index);
+        match self.peers.get_mut(self.requests[index].peer.0 as usize) {
+            Some(peer) => peer.posted -= 1,
+            None => self.posted_for_any -= 1,
+        }
+    }
+
+    /// Takes the oldest posted receive that a message matches, and gives it the message's details.
+    #[inline(always)]
+    fn match_posted(&mut self, peer: PeerId, header: &Header) -> Option<u32> {
+        let key = Key { port: header.port, tag: header.tag };
+        let index = if self.posted_for_any == 0 {
+            let index = self.posted.pop(key)?;
+            self.peers[self.requests[index].peer.0 as usize].posted -= 1;
+            index
+        } else {
+            self.match_among_any(peer, key)?
+        };
+        let slot = &mut self.requests[index];
+        (slot.peer, slot.key.port.source, slot.note) = (peer, key.port.source, header.note);
+        Some(index)
+    }
+
+    fn match_among_any(&mut self, peer: PeerId, key: Key) -> Option<u32> {
+        let for_any = self
+            .posted
+            .front(key.with_any_source())
+            .filter(|_| self.channels.admits(peer, key.port));
+        let index = self
+            .posted
+            .front(key)
+            .into_iter()
+            .chain(for_any)
+            .min_by_key(|index| self.requests[*index].order)?;
+        self.unpost(index);
+        Some(index)
+    }
+
+    #[inline(always)]
+    pub(super) fn handle_eager(
+        &mut self,
+        peer: PeerId,
+        header: &Header,
+        start: Span,
+    ) -> Option<()> {
+        let bytes = header.len as usize;
+        let Some(index) = self.match_posted(peer, header) else {
+            return self.store_eager(peer, header, start);
+        };
+        // SAFETY: the receive is pending, and the rail lends us its bytes for this call.
+        unsafe { self.requests[index].span.fill_from(start) };
+        self.continue_eager(index, peer, bytes, start.len);
+        Some(())
+    }
+
+    /// The receive `index` has the first `filled` of an eager message's `bytes`.
+    #[inline(always)]
+    fn continue_eager(&mut self, index: u32, peer: PeerId, bytes: usize, filled: usize) {
+        self.free_credit(peer, bytes);
+        self.requests[index].bytes = bytes;
+        if filled >= bytes {
+            return self.finish_receive(index);
+        }
+        let (slot, left) = (&mut self.requests[index], bytes - filled);
+        (slot.stage, slot.transfer) =
+            (Stage::Receiving, Transfer { holds: 1, expected: left, ..Transfer::default() });
+        self.peer(peer).inflow = Inflow::Request { index, offset: filled, left };
+    }
+
+    fn store_eager(&mut self, id: PeerId, header: &Header, start: Span) -> Option<()> {
+        let bytes = header.len as usize;
+        if !self.channels.admits(id, header.port) {
+            self.free_credit(id, bytes);
+            return Some(());
+        }
+        let peer = self.peer(id);
+        peer.credit_held += u32::from(credit_for(bytes));
+        (bytes <= crate::rail::tcp::LIMITS.eager_bytes_max
+            && peer.credit_held <= u32::from(CREDIT))
+        .then_some(())?;
+        let arrival = self.arrivals.insert(arrival(id, header, Body::Stored(Stored::new(bytes))));
+        // SAFETY: the rail lends us its bytes for this call.
+        if !unsafe { self.arrivals.append(arrival, start) } {
+            self.peer(id).inflow = Inflow::Arrival(arrival);
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn free_credit(&mut self, id: PeerId, bytes: usize) {
+        let peer = self.peer(id);
+        peer.credit_freed = peer.credit_freed.wrapping_add(credit_for(bytes));
+        if peer.credit_owed() >= CREDIT_WORTH_A_FRAME
+            && !std::mem::replace(&mut peer.is_owed_credit, true)
+        {
+            self.owed_credit.push(id);
+        }
+    }
+
+    pub(super) fn handle_announcement(
+        &mut self,
+        id: PeerId,
+        header: &Header,
+        announcement: Announcement,
+    ) -> Option<()> {
+        if let Some(index) = self.match_posted(id, header) {
+            self.answer_later(index, announcement);
+        } else if self.channels.admits(id, header.port) {
+            let peer = &mut self.peers[id.0 as usize];
+            (peer.announcements_held < peer.announcements_allowed).then_some(())?;
+            peer.announcements_held += 1;
+            self.arrivals.insert(arrival(id, header, Body::Announced(announcement)));
+            if peer.announcements_held == peer.announcements_allowed {
+                if !self.saturated.contains(&id) {
+                    self.saturated.push(id);
+                }
+                self.widen_where_needed();
+            }
+        } else {
+            self.decline(id, announcement.send);
+        }
+        Some(())
+    }
+
+    fn decline(&mut self, peer: PeerId, send: u32) {
+        self.queue_urgent(peer, Urgent::Frame(Header { note: send, ..Header::new(Kind::DECLINE) }));
+    }
+
+    fn take_arrival(&mut self, index: u32, arrival: u32) {
+        // SAFETY: the receive is pending.
+        let Arrival { key, note, peer: id, body } =
+            unsafe { self.arrivals.remove(arrival, self.requests[index].span) };
+        let (slot, peer) = (&mut self.requests[index], &mut self.peers[id.0 as usize]);
+        (slot.peer, slot.key, slot.note) = (id, key, note);
+        match body {
+            Body::Stored(stored) if stored.filled == stored.bytes || peer.failure.is_none() => {
+                peer.credit_held -= u32::from(credit_for(stored.bytes));
+                self.continue_eager(index, id, stored.bytes, stored.filled);
+            }
+            Body::Announced(announcement) if peer.failure.is_none() => {
+                peer.announcements_held -= 1;
+                self.answer_later(index, announcement);
+            }
+            _ => self.fail_with_peer(index),
+        }
+    }
+
+    /// Forgets a message that nobody will receive.
+    pub(super) fn drop_arrival(&mut self, index: u32) {
+        // SAFETY: nothing is copied.
+        let Arrival { peer: id, body, .. } = unsafe { self.arrivals.remove(index, Span::EMPTY) };
+        let peer = self.peer(id);
+        match body {
+            Body::Stored(stored) => {
+                peer.credit_held -= u32::from(credit_for(stored.bytes));
+                if stored.filled < stored.bytes {
+                    peer.inflow = Inflow::Nowhere;
+                }
+                self.free_credit(id, stored.bytes);
+            }
+            Body::Announced(announcement) => {
+                peer.announcements_held -= 1;
+                self.decline(id, announcement.send);
+            }
+        }
+    }
+
+    fn answer_later(&mut self, index: u32, announcement: Announcement) {
+        let slot = &mut self.requests[index];
+        (slot.stage, slot.bytes) = (Stage::Matched, announcement.bytes as usize);
+        slot.transfer = Transfer {
+            partner: announcement.send,
+            remote: announcement.source,
+            ..Transfer::default()
+        };
+        let peer = slot.peer;
+        self.queue_urgent(peer, Urgent::Answer(self.requests.id(index)));
+    }
+
+    /// Settles who moves which bytes of a matched receive, and tells the sender. Returns whether that is
+    /// over with.
+    pub(super) fn transmit_answer(&mut self, rails: &mut Rails, id: RequestId) -> bool {
+        let Some(slot) = self.requests.get(id).filter(|slot| slot.stage == Stage::Matched) else {
+            return true;
+        };
+        let (target, peer) = (slot.target(), &mut self.peers[slot.peer.0 as usize]);
+        let (Some(link), transfer) = (peer.link, &mut slot.transfer) else { return false };
+        let can_read = transfer.remote.is_some() && link.rail == RailKind::Shm;
+        let mut pushed = match target.len {
+            _ if !can_read => target,
+            SPLIT_BYTES_MIN.. => whole_pages(target.after(target.len / 2)),
+            _ => target.part(0, 0),
+        };
+        if pushed.len > 0 && transfer.exposure.is_none() {
+            transfer.exposure = rails.expose(&link, pushed);
+        }
+        if can_read && transfer.exposure.is_none() {
+            pushed = target.part(0, 0);
+        }
+        // An empty message is "read" too, which ends in its receipt.
+        let reads = pushed.len < target.len || target.len == 0;
+        let offset = pushed.at.addr() - target.at.addr();
+        if pushed.len > 0 {
+            let kind = if reads { Kind::ADVERTISE_PART } else { Kind::ADVERTISE };
+            let key =
+                transfer.exposure.as_ref().map_or(RemoteKey::default(), |exposure| exposure.key);
+            let advert = Advert {
+                offset: offset as u64,
+                bytes: pushed.len as u64,
+                receive: id.index(),
+                target: key,
+            };
+            let header = Header { note: transfer.partner, ..Header::new(kind) };
+            if !peer.transmit_control(rails, header, bytemuck::bytes_of(&advert)) {
+                return false;
+            }
+        }
+        (transfer.pushed, transfer.expected) = (offset..offset + pushed.len, pushed.len);
+        transfer.holds = u32::from(pushed.len > 0) + u32::from(reads);
+        slot.stage = Stage::Receiving;
+        if reads {
+            peer.bulk.push_back(id);
+        }
+        true
+    }
+
+    /// Reads the next piece that the sender does not deliver. Returns its length, and whether it was the last.
+    pub(super) fn pull_piece(&mut self, rails: &mut Rails, index: u32) -> Option<(usize, bool)> {
+        let slot = &mut self.requests[index];
+        let (id, target, transfer) = (slot.peer, slot.target(), &mut slot.transfer);
+        let peer = &mut self.peers[id.0 as usize];
+        let link = peer.link?;
+        let end = if transfer.cursor < transfer.pushed.start {
+            transfer.pushed.start
+        } else {
+            target.len
+        };
+        let piece =
+            target.part(transfer.cursor, link.limits.direct_bytes_max.min(end - transfer.cursor));
+        if piece.len > 0 {
+            // SAFETY: the receive is pending.
+            if let Err(cause) =
+                unsafe { rails.shm.read(link.id, transfer.remote.advanced(transfer.cursor), piece) }
+            {
+                self.to_fail.push((id, cause));
+                return None;
+            }
+        }
+        peer.activity = peer.activity.wrapping_add(1);
+        transfer.cursor += piece.len;
+        if transfer.cursor == transfer.pushed.start {
+            transfer.cursor = transfer.pushed.end;
+        }
+        let is_last = transfer.cursor == target.len;
+        if is_last {
+            peer.urgent.push_back(Urgent::Frame(Header {
+                note: transfer.partner,
+                ..Header::new(Kind::RECEIPT)
+            }));
+            self.release(index);
+        }
+        Some((piece.len, is_last))
+    }
+
+    #[inline(always)]
+    pub(super) fn finish_receive(&mut self, index: u32) {
+        if self.requests[index].bytes > self.requests[index].span.len {
+            self.truncate(index);
+        }
+        self.requests.finish(index);
+    }
+
+    #[cold]
+    fn truncate(&mut self, index: u32) {
+        let sender = self.name_in(index);
+        let slot = &mut self.requests[index];
+        slot.error = Some(Error::truncated(slot.bytes, &sender, slot.received()));
+    }
+}
+
+fn arrival(peer: PeerId, header: &Header, body: Body) -> Arrival {
+    Arrival { key: Key { port: header.port, tag: header.tag }, note: header.note, peer, body }
+}

@@ -1,0 +1,257 @@
+//! The table of requests.
+
+use std::collections::VecDeque;
+use std::ops::{Index, IndexMut, Range};
+use std::time::Instant;
+
+use super::channels::ChannelId;
+use super::queues::Key;
+use crate::rail::{Exposure, PeerId};
+use crate::wire::RemoteKey;
+use crate::{Error, Result, Span};
+
+/// The table grows, and so allocates, only when more requests than this are open at once.
+pub(crate) const REQUESTS_RESERVED: usize = 4096;
+pub(super) const NO_PEER: PeerId = PeerId(u32::MAX);
+
+/// Names a request until its outcome has been taken. It is never 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RequestId(pub u64);
+
+impl RequestId {
+    #[inline(always)]
+    pub(crate) fn index(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+/// What a receive got.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Received {
+    /// How many bytes were written.
+    pub bytes: usize,
+    /// The sender: its rank in a group, or the [`RecvComm::id`](crate::RecvComm::id) at a listener.
+    pub from: u32,
+    pub(crate) note: u32,
+}
+
+impl Received {
+    /// The [`Label::note`](crate::raw::Label::note) that came with the message.
+    pub fn note(&self) -> u32 {
+        self.note
+    }
+}
+
+/// How a request ended.
+#[derive(Debug)]
+pub struct Completion {
+    /// Its contents mean something only for a receive.
+    pub result: Result<Received>,
+    /// What [`Driver::set_cookie`](crate::raw::Driver::set_cookie) was given, or 0.
+    pub cookie: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Stage {
+    #[default]
+    Free,
+    Done,
+    /// A connect that waits for the listener's answer.
+    Opening,
+    /// Something that a task will finish.
+    Operation,
+    /// A send of which the peer knows nothing yet.
+    Queued,
+    /// A send that waits to be matched.
+    Announced,
+    /// A send whose bytes are moving.
+    Sending,
+    /// A receive that waits to be matched.
+    Posted,
+    /// A receive that has yet to answer its announcement.
+    Matched,
+    /// A receive whose bytes are moving.
+    Receiving,
+}
+
+#[derive(Default)]
+pub(super) struct Flags {
+    /// The domain's timeout applies.
+    pub limited: bool,
+    /// It was cancelled or timed out, but the peer or a task has yet to let go.
+    pub stopping: bool,
+    pub has_callback: bool,
+    /// `Slot::quiet` is set.
+    pub watched: bool,
+}
+
+pub(super) struct Slot {
+    generation: u32,
+    pub stage: Stage,
+    pub flags: Flags,
+    pub channel: ChannelId,
+    pub peer: PeerId,
+    /// The port is ours, even in a send.
+    pub key: Key,
+    pub note: u32,
+    pub span: Span,
+    /// The length of a received message, which may exceed the span's.
+    pub bytes: usize,
+    /// Tells whether a receive from any source or one from a given source came first.
+    pub order: u64,
+    pub cookie: usize,
+    /// The outcome, or before that the reason for stopping.
+    pub error: Option<Error>,
+    /// Since when the sweeps have seen this mark of progress.
+    pub quiet: Option<(Instant, u32)>,
+    pub transfer: Transfer,
+}
+
+/// The state of `Matched`, `Sending` and `Receiving`.
+#[derive(Default)]
+pub(super) struct Transfer {
+    /// How many things must still happen before the request is done.
+    pub holds: u32,
+    /// The peer's request.
+    pub partner: u32,
+    pub remote: RemoteKey,
+    /// The bytes that the sender delivers. The receiver reads any others itself.
+    pub pushed: Range<usize>,
+    /// How far our own part has come.
+    pub cursor: usize,
+    /// How much of `pushed` has yet to land.
+    pub expected: usize,
+    pub awaits_receipt: bool,
+    pub exposure: Option<Exposure>,
+}
+
+impl Slot {
+    pub fn is_pending(&self) -> bool {
+        !matches!(self.stage, Stage::Free | Stage::Done)
+    }
+
+    /// The part of a receive's buffer that its message fills.
+    pub fn target(&self) -> Span {
+        self.span.part(0, self.bytes)
+    }
+
+    #[inline(always)]
+    pub fn received(&self) -> Received {
+        Received {
+            bytes: self.bytes.min(self.span.len),
+            from: self.key.port.source,
+            note: self.note,
+        }
+    }
+}
+
+pub(super) struct Requests {
+    slots: Vec<Slot>,
+    free: Vec<u32>,
+    /// Finished requests whose callbacks have yet to run.
+    pub due: VecDeque<RequestId>,
+}
+
+impl Requests {
+    pub fn new() -> Self {
+        Self {
+            slots: Vec::with_capacity(REQUESTS_RESERVED),
+            free: Vec::with_capacity(REQUESTS_RESERVED),
+            due: VecDeque::with_capacity(REQUESTS_RESERVED),
+        }
+    }
+
+    #[inline(always)]
+    pub fn open(
+        &mut self,
+        stage: Stage,
+        channel: ChannelId,
+        peer: PeerId,
+    ) -> (RequestId, &mut Slot) {
+        let index = self.free.pop().unwrap_or_else(|| self.grow());
+        let slot = &mut self.slots[index as usize];
+        (slot.stage, slot.channel, slot.peer) = (stage, channel, peer);
+        (RequestId(u64::from(slot.generation) << 32 | u64::from(index)), slot)
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        self.slots.push(Slot {
+            generation: 1,
+            stage: Stage::Free,
+            flags: Flags::default(),
+            channel: ChannelId::NONE,
+            peer: NO_PEER,
+            key: Key::default(),
+            note: 0,
+            span: Span::EMPTY,
+            bytes: 0,
+            order: 0,
+            cookie: 0,
+            error: None,
+            quiet: None,
+            transfer: Transfer::default(),
+        });
+        self.slots.len() as u32 - 1
+    }
+
+    pub fn id(&self, index: u32) -> RequestId {
+        RequestId(u64::from(self[index].generation) << 32 | u64::from(index))
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, id: RequestId) -> Option<&mut Slot> {
+        let slot = self.slots.get_mut(id.index() as usize)?;
+        (slot.generation == (id.0 >> 32) as u32 && slot.stage != Stage::Free).then_some(slot)
+    }
+
+    /// A request that `peer` named, if it is that peer's and at `stage`.
+    pub fn named_by(&mut self, peer: PeerId, index: u32, stage: Stage) -> Option<&mut Slot> {
+        self.slots.get_mut(index as usize).filter(|slot| slot.peer == peer && slot.stage == stage)
+    }
+
+    pub fn indices(&self) -> Range<u32> {
+        0..self.slots.len() as u32
+    }
+
+    pub fn any_open(&self) -> bool {
+        self.free.len() < self.slots.len()
+    }
+
+    /// Ends a request with the outcome that its `error` holds.
+    #[inline(always)]
+    pub fn finish(&mut self, index: u32) {
+        let slot = &mut self.slots[index as usize];
+        slot.stage = Stage::Done;
+        if slot.flags.has_callback {
+            self.due.push_back(self.id(index));
+        }
+    }
+
+    /// Frees a request that is `Done`.
+    #[inline(always)]
+    pub fn close(&mut self, index: u32) -> Completion {
+        self.free.push(index);
+        let slot = &mut self.slots[index as usize];
+        (slot.stage, slot.flags) = (Stage::Free, Flags::default());
+        slot.generation = slot.generation.wrapping_add(1).max(1);
+        let result = slot.error.take().map_or(Ok(slot.received()), Err);
+        Completion { result, cookie: std::mem::take(&mut slot.cookie) }
+    }
+}
+
+impl Index<u32> for Requests {
+    type Output = Slot;
+
+    #[inline(always)]
+    fn index(&self, index: u32) -> &Slot {
+        &self.slots[index as usize]
+    }
+}
+
+impl IndexMut<u32> for Requests {
+    #[inline(always)]
+    fn index_mut(&mut self, index: u32) -> &mut Slot {
+        &mut self.slots[index as usize]
+    }
+}

@@ -1,0 +1,270 @@
+//! The sender's half of a message.
+
+use super::arrivals::credit_for;
+use super::peer::Peer;
+use super::queues::Key;
+use super::requests::{Stage, Transfer};
+use super::{ChannelId, Protocol, RequestId};
+use crate::rail::{PeerId, RailKind, Rails, Taken, Token};
+use crate::wire::{Advert, Announcement, Header, Kind, Port, RemoteKey};
+use crate::{Error, ErrorKind, Span};
+
+/// From here on, letting the receiver read `alloc` memory in place beats two copies through the ring.
+const SHARE_BYTES_MIN: usize = 16 << 10;
+
+/// What travels with a message.
+#[derive(Clone, Copy, Debug)]
+pub struct Label {
+    /// A receive matches only messages with its tag.
+    pub tag: u64,
+    /// Handed to the receiver, and no part of matching.
+    pub note: u32,
+}
+
+impl Label {
+    /// A label with no note.
+    #[inline(always)]
+    pub fn tag(tag: u64) -> Self {
+        Self { tag, note: 0 }
+    }
+}
+
+impl Peer {
+    /// # Safety
+    /// `data` must stay readable until `token` is back, if that is to come later.
+    #[inline(always)]
+    unsafe fn transmit_eager(
+        &mut self,
+        rails: &mut Rails,
+        port: Port,
+        label: Label,
+        data: Span,
+        token: Token,
+    ) -> Taken {
+        let header = Header { port, tag: label.tag, note: label.note, ..Header::new(Kind::EAGER) };
+        // SAFETY: passed on from the caller.
+        let taken = unsafe { self.transmit(rails, header, data, Some(token)) };
+        if taken != Taken::No {
+            self.credit_spent = self.credit_spent.wrapping_add(credit_for(data.len));
+        }
+        taken
+    }
+
+    /// Whether a message can go eagerly. For a long one that may not be the best way.
+    #[inline(always)]
+    fn allows_eager(&self, bytes: usize) -> bool {
+        self.link.as_ref().is_some_and(|link| bytes <= link.limits.eager_bytes_max)
+            && self.has_credit(credit_for(bytes))
+    }
+}
+
+impl Protocol {
+    /// Starts a send. Returns too whether it is done already.
+    ///
+    /// # Safety
+    /// `data` must stay readable until the request is done.
+    #[inline(always)]
+    pub unsafe fn start_send(
+        &mut self,
+        rails: &mut Rails,
+        to: ChannelId,
+        label: Label,
+        data: Span,
+    ) -> (RequestId, bool) {
+        let channel = &self.channels[to];
+        let (id, slot) = self.requests.open(Stage::Done, to, channel.peer);
+        let peer = &mut self.peers[channel.peer.0 as usize];
+        let mut taken = Taken::No;
+        if data.len < SHARE_BYTES_MIN
+            && channel.error.is_none()
+            && peer.messages.is_empty()
+            && peer.allows_eager(data.len)
+        {
+            // SAFETY: passed on from the caller.
+            taken = unsafe {
+                peer.transmit_eager(rails, channel.remote, label, data, Token(id.index()))
+            };
+            if taken == Taken::Done {
+                return (id, true);
+            }
+        }
+        (slot.key, slot.note, slot.span) =
+            (Key { port: channel.local, tag: label.tag }, label.note, data);
+        slot.flags.limited = true;
+        if taken == Taken::Later {
+            (slot.stage, slot.transfer.holds, slot.transfer.awaits_receipt) =
+                (Stage::Sending, 1, false);
+        } else {
+            self.queue_send(id);
+        }
+        (id, false)
+    }
+
+    fn queue_send(&mut self, id: RequestId) {
+        let slot = &mut self.requests[id.index()];
+        let peer = slot.peer;
+        if let Some(error) = self.channels[slot.channel].error.clone() {
+            return self.fail(id.index(), error);
+        }
+        slot.stage = Stage::Queued;
+        self.peer(peer).messages.push_back(id);
+        self.need_link(peer);
+        self.mark_busy(peer);
+    }
+
+    /// Whether a send that was just started would go eagerly if only some credit had come back.
+    pub fn lacks_credit(&self, to: ChannelId, bytes: usize) -> bool {
+        let peer = &self.peers[self.channels[to].peer.0 as usize];
+        peer.messages.len() == 1
+            && peer.link.is_some_and(|link| bytes <= link.limits.eager_bytes_max)
+            && !peer.has_credit(credit_for(bytes))
+    }
+
+    /// Offers a queued send to the rail, whole or as an announcement. Returns whether that is over with.
+    pub(super) fn transmit_message(&mut self, rails: &mut Rails, id: RequestId) -> bool {
+        let Some(slot) = self.requests.get(id).filter(|slot| slot.stage == Stage::Queued) else {
+            return true;
+        };
+        let (peer, port) =
+            (&mut self.peers[slot.peer.0 as usize], self.channels[slot.channel].remote);
+        let (label, data) = (Label { tag: slot.key.tag, note: slot.note }, slot.span);
+        let shm =
+            peer.link.filter(|link| link.rail == RailKind::Shm && data.len >= SHARE_BYTES_MIN);
+        let shared = shm.and_then(|link| rails.shm.share(link.id, data));
+        if shared.is_none() && peer.allows_eager(data.len) {
+            // SAFETY: the request is not done until the token is back.
+            match unsafe { peer.transmit_eager(rails, port, label, data, Token(id.index())) } {
+                Taken::No => return false,
+                Taken::Done => self.requests.finish(id.index()),
+                Taken::Later => {
+                    (slot.stage, slot.transfer) =
+                        (Stage::Sending, Transfer { holds: 1, ..Transfer::default() })
+                }
+            }
+            return true;
+        }
+        let header =
+            Header { port, tag: label.tag, note: label.note, ..Header::new(Kind::ANNOUNCE) };
+        let body = Announcement {
+            bytes: data.len as u64,
+            send: id.index(),
+            source: shared.unwrap_or_default(),
+        };
+        let taken = peer.announcements_left > 0
+            && peer.transmit_control(rails, header, bytemuck::bytes_of(&body));
+        if taken {
+            peer.announcements_left -= 1;
+            slot.stage = Stage::Announced;
+        }
+        taken
+    }
+
+    /// The receiver has matched the send `index`, and wants this part of it.
+    pub(super) fn handle_advert(
+        &mut self,
+        peer: PeerId,
+        index: u32,
+        advert: Advert,
+        awaits_receipt: bool,
+    ) -> Option<()> {
+        let slot = self.requests.named_by(peer, index, Stage::Announced)?;
+        let start = advert.offset as usize;
+        let end = start
+            .checked_add(advert.bytes as usize)
+            .filter(|end| (start + 1..=slot.span.len).contains(end))?;
+        slot.stage = Stage::Sending;
+        slot.transfer = Transfer {
+            holds: 1 + u32::from(awaits_receipt),
+            partner: advert.receive,
+            remote: advert.target,
+            pushed: start..end,
+            cursor: start,
+            awaits_receipt,
+            ..Transfer::default()
+        };
+        let id = self.requests.id(index);
+        self.peer(peer).bulk.push_back(id);
+        self.handle_announcement_answered(peer);
+        Some(())
+    }
+
+    pub(super) fn handle_receipt(&mut self, peer: PeerId, index: u32) -> Option<()> {
+        if let Some(slot) = self.requests.named_by(peer, index, Stage::Announced) {
+            (slot.stage, slot.transfer.holds) = (Stage::Sending, 1);
+            self.handle_announcement_answered(peer);
+        } else {
+            let slot = self.requests.named_by(peer, index, Stage::Sending)?;
+            std::mem::take(&mut slot.transfer.awaits_receipt).then_some(())?;
+        }
+        self.release(index);
+        Some(())
+    }
+
+    /// The send was revoked, or else its channel has been closed at the receiver.
+    pub(super) fn handle_decline(&mut self, peer: PeerId, index: u32) -> Option<()> {
+        let channel = self.requests.named_by(peer, index, Stage::Announced)?.channel;
+        let error =
+            self.channels.get(channel).and_then(|channel| channel.error.clone()).unwrap_or_else(
+                || {
+                    Error::new(
+                        ErrorKind::Closed,
+                        format_args!("{} closed its end", self.name_in(index)),
+                    )
+                },
+            );
+        self.fail(index, error);
+        self.handle_announcement_answered(peer);
+        Some(())
+    }
+
+    fn handle_announcement_answered(&mut self, peer: PeerId) {
+        self.handle_widen(peer, 1);
+    }
+
+    pub(super) fn handle_widen(&mut self, id: PeerId, more: u32) {
+        let peer = self.peer(id);
+        peer.announcements_left = peer.announcements_left.saturating_add(more);
+        if !peer.messages.is_empty() || !peer.bulk.is_empty() {
+            self.mark_busy(id);
+        }
+    }
+
+    /// Offers the rail the next piece of an advertised range. Returns the bytes taken, and whether they
+    /// were the last.
+    pub(super) fn push_piece(&mut self, rails: &mut Rails, index: u32) -> Option<(usize, bool)> {
+        let slot = &mut self.requests[index];
+        let (peer, transfer, token) =
+            (&mut self.peers[slot.peer.0 as usize], &mut slot.transfer, Token(index));
+        let link = peer.link?;
+        let rest = slot.span.part(transfer.cursor, transfer.pushed.end - transfer.cursor);
+        let mut piece = rest.part(0, link.limits.direct_bytes_max);
+        let mut written = None;
+        if transfer.remote.is_some() && piece.len > 0 {
+            let target = transfer.remote.advanced(transfer.cursor - transfer.pushed.start);
+            // SAFETY: the request is not done until the token is back.
+            written = unsafe { rails.write(&link, piece, target, transfer.partner, token) };
+        }
+        let taken = written.unwrap_or_else(|| {
+            transfer.remote = RemoteKey::default();
+            piece = rest.part(0, link.limits.data_bytes_max);
+            let header = Header {
+                note: transfer.partner,
+                tag: transfer.cursor as u64,
+                ..Header::new(Kind::DATA)
+            };
+            // SAFETY: as above.
+            unsafe { peer.transmit(rails, header, piece, Some(token)) }
+        });
+        if taken == Taken::No {
+            return None;
+        }
+        peer.activity = peer.activity.wrapping_add(1);
+        transfer.holds += u32::from(taken == Taken::Later);
+        transfer.cursor += piece.len;
+        let is_last = piece.len == rest.len;
+        if is_last {
+            self.release(index);
+        }
+        Some((piece.len, is_last))
+    }
+}

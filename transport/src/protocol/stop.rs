@@ -1,0 +1,240 @@
+//! Ending requests early: cancellation, deadlines, timeouts and the failure of a peer.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::{Duration, Instant};
+
+use super::peer::{Inflow, Urgent};
+use super::queues::Key;
+use super::requests::{NO_PEER, REQUESTS_RESERVED, Stage};
+use super::{ContextId, Protocol, RequestId};
+use crate::rail::{PeerId, Rails, Sink};
+use crate::{Error, ErrorKind};
+
+/// A stopped request that the peer knows of needs the peer to let go, which even a busy one does within
+/// milliseconds. After this much silence, the link is broken to get the buffer back.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+pub(super) struct Timers {
+    /// Entries stay when their requests end, until they are due or in the way.
+    deadlines: BinaryHeap<Reverse<(Instant, RequestId)>>,
+    timeout: Duration,
+    /// Stalls are found by looking over all requests now and then, so that starting one reads no clock.
+    next_sweep: Option<Instant>,
+}
+
+impl Timers {
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            deadlines: BinaryHeap::with_capacity(2 * REQUESTS_RESERVED),
+            timeout,
+            next_sweep: None,
+        }
+    }
+}
+
+impl Protocol {
+    /// Ends a request with `reason` as soon as its buffer is free, unless it is done first. Returns whether
+    /// there is such a request.
+    pub fn stop(&mut self, id: RequestId, reason: Error) -> bool {
+        let Some(slot) = self.requests.get(id) else { return false };
+        match slot.stage {
+            Stage::Free | Stage::Done => {}
+            Stage::Opening | Stage::Queued => self.fail(id.index(), reason),
+            Stage::Posted => {
+                self.unpost(id.index());
+                self.fail(id.index(), reason);
+            }
+            _ if slot.flags.stopping => {}
+            stage => {
+                (slot.flags.stopping, slot.flags.watched, slot.error) = (true, false, Some(reason));
+                self.interruptions += u64::from(stage == Stage::Operation);
+                if stage == Stage::Announced {
+                    let peer = slot.peer;
+                    self.queue_urgent(peer, Urgent::Revoke(id));
+                }
+            }
+        }
+        true
+    }
+
+    /// Why a task should end its operation.
+    #[inline]
+    pub fn interruption(&mut self, id: RequestId) -> Option<&Error> {
+        self.requests.get(id)?.error.as_ref()
+    }
+
+    /// Says whether the timeout applies to a request, and starts it afresh.
+    #[inline]
+    pub fn set_limited(&mut self, id: RequestId, limited: bool) {
+        if let Some(slot) = self.requests.get(id) {
+            (slot.flags.limited, slot.flags.watched) = (limited, false);
+        }
+    }
+
+    /// Returns whether there is such a request.
+    pub fn add_deadline(&mut self, id: RequestId, deadline: Instant) -> bool {
+        let deadlines = &mut self.timers.deadlines;
+        if deadlines.len() == deadlines.capacity() {
+            deadlines.retain(|Reverse((_, id))| {
+                self.requests.get(*id).is_some_and(|slot| slot.is_pending())
+            });
+            deadlines.reserve(deadlines.len());
+        }
+        deadlines.push(Reverse((deadline, id)));
+        self.requests.get(id).is_some()
+    }
+
+    #[inline(always)]
+    pub fn has_deadlines(&self) -> bool {
+        !self.timers.deadlines.is_empty()
+    }
+
+    /// When `handle_time` next has something to do.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let deadline = self.timers.deadlines.peek().map(|Reverse((deadline, _))| *deadline);
+        deadline
+            .into_iter()
+            .chain(self.timers.next_sweep.filter(|_| self.requests.any_open()))
+            .min()
+    }
+
+    /// Returns whether anything was stopped.
+    pub fn handle_time(&mut self, now: Instant) -> bool {
+        let mut stopped = false;
+        while let Some(&Reverse((deadline, id))) = self.timers.deadlines.peek() {
+            let is_pending = self.requests.get(id).is_some_and(|slot| slot.is_pending());
+            if is_pending && deadline > now {
+                break;
+            }
+            self.timers.deadlines.pop();
+            stopped |= is_pending && self.time_out(id.index(), format_args!("passed its deadline"));
+        }
+        if self.timers.next_sweep.is_none_or(|sweep| sweep <= now) {
+            let period = (self.timers.timeout / 8)
+                .clamp(Duration::from_millis(10), Duration::from_millis(500));
+            self.timers.next_sweep = Some(now + period);
+            for index in self.requests.indices() {
+                stopped |= self.check_for_stall(index, now);
+            }
+        }
+        stopped
+    }
+
+    fn check_for_stall(&mut self, index: u32, now: Instant) -> bool {
+        let slot = &mut self.requests[index];
+        let waits_on_peer = slot.flags.stopping && slot.stage != Stage::Operation;
+        if !slot.is_pending() || !(slot.flags.limited || waits_on_peer) {
+            return false;
+        }
+        // A request that only needs its turn on the link is not stalled while the link moves.
+        let needs_only_link = matches!(
+            slot.stage,
+            Stage::Queued | Stage::Sending | Stage::Matched | Stage::Receiving
+        );
+        let peer =
+            self.peers.get(slot.peer.0 as usize).filter(|_| needs_only_link || waits_on_peer);
+        let mark = peer.map_or(slot.stage as u32, |peer| peer.mark());
+        let Some((since, _)) = slot.quiet.filter(|(_, seen)| slot.flags.watched && *seen == mark)
+        else {
+            (slot.flags.watched, slot.quiet) = (true, Some((now, mark)));
+            return false;
+        };
+        if waits_on_peer && now - since >= STOP_GRACE {
+            let (peer, cause) = (slot.peer, format!("it has not answered for {STOP_GRACE:?}"));
+            self.handle_failure(peer, Error::new(ErrorKind::PeerFailed, cause));
+            return true;
+        }
+        let timeout = self.timers.timeout;
+        !slot.flags.stopping
+            && now - since >= timeout
+            && self.time_out(
+                index,
+                format_args!("made no progress for {timeout:?} (FISHPLATE_TIMEOUT)"),
+            )
+    }
+
+    fn time_out(&mut self, index: u32, how: std::fmt::Arguments<'_>) -> bool {
+        let (slot, name) = (&self.requests[index], self.name_in(index));
+        let tag = slot.key.tag;
+        let message = match slot.stage {
+            Stage::Operation => format!("it {how}"),
+            Stage::Opening if slot.peer == NO_PEER => format!("connecting {how}"),
+            Stage::Opening => format!("connecting to {name} {how}"),
+            Stage::Queued | Stage::Announced | Stage::Sending => {
+                format!("a send to {name} with tag {tag} {how}")
+            }
+            _ => format!("a receive from {name} with tag {tag} {how}"),
+        };
+        self.stop(self.requests.id(index), Error::new(ErrorKind::TimedOut, message))
+    }
+
+    /// Breaks the link to a peer for good, and fails all that depends on it.
+    pub fn fail_peer(&mut self, rails: &mut Rails, id: PeerId, cause: Error) {
+        let peer = &mut self.peers[id.0 as usize];
+        if peer.failure.is_some() {
+            return;
+        }
+        let unacknowledged = peer.next_sequence.wrapping_sub(peer.acknowledged);
+        tracing::debug!(
+            "{} is gone, with {unacknowledged} frames unacknowledged: {cause}",
+            peer.name
+        );
+        if let Some(link) = peer.link.take() {
+            rails.close(&link);
+            self.links -= 1;
+        }
+        (peer.failure, peer.inflow) = (Some(cause), Inflow::Nowhere);
+        (peer.urgent, peer.messages, peer.bulk) = Default::default();
+        self.fail_channels_of(id);
+        for index in self.requests.indices() {
+            let slot = &self.requests[index];
+            if slot.stage == Stage::Posted
+                && slot.key.port.source == Key::ANY_SOURCE
+                && let Some(error) = self.channels.context_error(ContextId(slot.key.port.context))
+            {
+                self.stop(self.requests.id(index), error);
+            } else if slot.is_pending() && slot.peer == id {
+                if slot.stage == Stage::Receiving
+                    && slot.transfer.exposure.is_some()
+                    && slot.transfer.expected > 0
+                {
+                    // SAFETY: the receive still has its buffer.
+                    unsafe {
+                        rails.shm.heap().cut_off(
+                            slot.span.part(slot.transfer.pushed.start, slot.transfer.pushed.len()),
+                        )
+                    };
+                }
+                if slot.stage == Stage::Posted {
+                    self.unpost(index);
+                }
+                self.fail_with_peer(index);
+            }
+        }
+    }
+
+    /// Ends a request whose peer has failed.
+    pub(super) fn fail_with_peer(&mut self, index: u32) {
+        let slot = &self.requests[index];
+        let error = self.channels.get(slot.channel).and_then(|channel| channel.error.clone());
+        let error = error
+            .or_else(|| self.peer_error(slot.peer, slot.key.port))
+            .expect("the peer has failed");
+        self.fail(index, error);
+    }
+
+    /// Fails every peer, and with them every request.
+    pub fn shut_down(&mut self, rails: &mut Rails) {
+        let reason = Error::new(ErrorKind::Cancelled, "the domain has been dropped");
+        for index in self.requests.indices() {
+            self.stop(self.requests.id(index), reason.clone());
+            self.finish_operation(self.requests.id(index), Some(reason.clone()));
+        }
+        for id in (0..self.peers.len() as u32).map(PeerId) {
+            if self.link(id).is_some() {
+                self.fail_peer(rails, id, reason.clone());
+            }
+        }
+    }
+}

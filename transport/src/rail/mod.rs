@@ -1,0 +1,156 @@
+//! Rails move bytes and report completions. What the bytes mean is the protocol's business.
+
+mod set;
+pub(crate) mod shm;
+pub(crate) mod tcp;
+#[cfg(feature = "verbs")]
+pub(crate) mod verbs;
+
+pub(crate) use set::{Link, Rails};
+
+use crate::wire::{Header, RemoteKey};
+use crate::{Error, Span};
+
+/// A way to carry data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum RailKind {
+    /// Shared memory, within one host.
+    Shm = 1,
+    /// TCP.
+    Tcp = 2,
+    /// RDMA on InfiniBand or RoCE.
+    Verbs = 4,
+}
+
+impl RailKind {
+    pub(crate) const ALL: [Self; 3] = [Self::Shm, Self::Tcp, Self::Verbs];
+}
+
+impl std::fmt::Display for RailKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Shm => "shm",
+            Self::Tcp => "tcp",
+            Self::Verbs => "verbs",
+        })
+    }
+}
+
+/// A peer's place in the protocol's table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PeerId(pub u32);
+
+/// A connection's place in its rail's table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LinkId(pub u32);
+
+/// Handed back through [`Sink::handle_sent`] when the rail is done with a payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Token(pub u32);
+
+/// What became of a frame or a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Taken {
+    /// There is no room now, and nothing happened. Room returning makes `poll` report progress.
+    No,
+    /// It is on its way and needs no further call. The payload is free and the token is dropped.
+    Done,
+    /// The payload stays borrowed until the token comes back.
+    Later,
+}
+
+/// The sizes that suit a link.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Limits {
+    /// Longer messages announce themselves.
+    pub eager_bytes_max: usize,
+    /// The longest payload of a `DATA` frame.
+    pub data_bytes_max: usize,
+    /// The most that one direct write or read moves.
+    pub direct_bytes_max: usize,
+}
+
+/// Memory that a peer may write in place for as long as this lives.
+pub(crate) struct Exposure {
+    pub key: RemoteKey,
+    #[cfg(feature = "verbs")]
+    pub _region: Option<verbs::Region>,
+}
+
+/// Where a rail reports. Frames of one link come in order, and one frame ends before the next begins.
+pub(crate) trait Sink {
+    /// A frame and the start of its payload: all of it, if it has at most `BODY_BYTES_MAX` bytes.
+    fn handle_frame(&mut self, peer: PeerId, header: &Header, payload: Span);
+    /// More of that payload.
+    fn handle_bytes(&mut self, peer: PeerId, bytes: Span);
+    /// Where the next bytes of that payload belong, for a rail that can put them there itself. Empty if
+    /// they must come through `handle_bytes`.
+    fn landing(&self, peer: PeerId) -> Span;
+    /// The rail has filled the first `bytes` of `landing`.
+    fn handle_landed(&mut self, peer: PeerId, bytes: usize);
+    /// The peer's [`Rail::write`] for our request `receive` is in memory.
+    fn handle_written(&mut self, peer: PeerId, receive: u32, bytes: usize);
+    /// The payload that went with `token` is free, and will arrive with no further call.
+    fn handle_sent(&mut self, token: Token);
+    /// The link is broken, and all that arrived before has been reported. [`Rail::close`] follows.
+    fn handle_failure(&mut self, peer: PeerId, cause: Error);
+}
+
+/// Once its links are up, no method of a rail allocates or blocks, `close` aside.
+pub(crate) trait Rail {
+    /// Takes a frame, whose payload has `header.len` bytes, within the link's [`Limits`]. Without a token,
+    /// the payload has at most `BODY_BYTES_MAX` bytes and is copied. The frame may wait for `flush`.
+    ///
+    /// # Safety
+    /// `payload` must stay readable until the rail is done with it, or the link has been closed.
+    unsafe fn send(
+        &mut self,
+        link: LinkId,
+        header: &Header,
+        payload: Span,
+        token: Option<Token>,
+    ) -> Taken;
+
+    /// Lets the peer write `target` in place, if this rail can do that for this memory.
+    fn expose(&mut self, _link: LinkId, _target: Span) -> Option<Exposure> {
+        None
+    }
+
+    /// Writes `source` to memory that the peer exposed for its request `receive`, and tells the peer.
+    /// `None` means that this source cannot go that way, and must travel in frames.
+    ///
+    /// # Safety
+    /// As for `send`.
+    unsafe fn write(
+        &mut self,
+        _link: LinkId,
+        _source: Span,
+        _target: RemoteKey,
+        _receive: u32,
+        _token: Token,
+    ) -> Option<Taken> {
+        None
+    }
+
+    /// Starts all that `send` and `write` have gathered. Returns whether anything moved.
+    fn flush(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// Looks once for arrivals and completions. Returns whether there were any.
+    fn poll(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// The descriptor that this rail gave to the poller under `key` is ready. Afterwards it must not stay
+    /// ready without new cause.
+    fn handle_ready(&mut self, key: u32, sink: &mut impl Sink);
+
+    /// Sees to it that the poller becomes ready when `poll` or `flush` next has work. The engine calls both
+    /// once more before it sleeps.
+    fn arm(&mut self);
+
+    /// Whether all that was taken will arrive even if the links are closed now.
+    fn is_drained(&mut self) -> bool;
+
+    /// Ends a link. On return nothing touches its payloads or exposed memory through this rail, and its
+    /// tokens are forgotten.
+    fn close(&mut self, link: LinkId);
+}

@@ -1,0 +1,256 @@
+//! The memory behind `alloc`: one sparse file for each domain, which peers on the host map too.
+//!
+//! A buffer is known to peers by its offset in the file. Their mappings are of the file and not of a
+//! buffer, so freeing and allocating again never leaves them stale.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use memmap2::MmapRaw;
+use rustix::fs::FallocateFlags;
+
+use super::memory;
+use crate::{Error, ErrorKind, Result, Span};
+
+/// The start of the file stays unused, so that no buffer has offset 0.
+const FIRST_OFFSET: usize = 2 << 20;
+
+pub(crate) struct Heap {
+    /// How we reach our own file in the way that peers do.
+    view: Arc<HeapView>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// By address.
+    buffers: BTreeMap<usize, Buffer>,
+    /// The lengths of unused parts of the file, by offset.
+    gaps: BTreeMap<usize, usize>,
+    end: usize,
+    file_bytes: usize,
+}
+
+struct Buffer {
+    offset: usize,
+    /// A peer was cut off from it: it is no longer shared, and its offsets are never used again.
+    withdrawn: bool,
+    /// Tells the registration cache that the pages stay. Dropped before they go.
+    lease: Option<Box<dyn Send>>,
+    mapping: MmapRaw,
+}
+
+impl Heap {
+    pub fn new() -> Result<Self> {
+        let state = State {
+            buffers: BTreeMap::new(),
+            gaps: BTreeMap::new(),
+            end: FIRST_OFFSET,
+            file_bytes: 0,
+        };
+        let view = HeapView::new(memory::create("fishplate-heap", 0)?);
+        Ok(Self { view, state: Mutex::new(state) })
+    }
+
+    pub fn file(&self) -> &OwnedFd {
+        &self.view.file
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `bytes` of zeros on a page boundary. What `vouch` returns is kept for as long as the pages are.
+    pub fn alloc(
+        &self,
+        bytes: usize,
+        vouch: impl FnOnce(Span) -> Option<Box<dyn Send>>,
+    ) -> Result<Span> {
+        let mut state = self.state();
+        let (offset, len) = self.reserve(&mut state, bytes)?;
+        let mapping =
+            memory::map(self.file(), offset, len).inspect_err(|_| state.add_gap(offset, len))?;
+        let span = memory::span_of(&mapping);
+        state.buffers.insert(
+            span.at.addr(),
+            Buffer { offset, withdrawn: false, lease: vouch(span), mapping },
+        );
+        Ok(span.part(0, bytes))
+    }
+
+    /// Memory for `users` processes of this host, us included, that lasts until all have dropped it.
+    pub fn alloc_joint(&self, bytes: usize, users: u32) -> Result<JointMemory> {
+        let (offset, _) = self.reserve(&mut self.state(), JointMemory::footprint(bytes))?;
+        let joint = JointMemory::new(self.view.clone(), offset as u64, bytes)?;
+        joint.users().store(users, Ordering::Release);
+        Ok(joint)
+    }
+
+    fn reserve(&self, state: &mut State, bytes: usize) -> Result<(usize, usize)> {
+        let system = rustix::system::sysinfo();
+        let memory = (system.totalram + system.totalswap) as usize * system.mem_unit as usize;
+        if bytes > memory {
+            let message = format!("cannot allocate {bytes} bytes: this host has {memory}");
+            return Err(Error::new(ErrorKind::System, message));
+        }
+        let len = bytes.max(1).next_multiple_of(rustix::param::page_size());
+        if let Some((&offset, &gap)) = state.gaps.iter().find(|(_, gap)| **gap >= len) {
+            state.gaps.remove(&offset);
+            if gap > len {
+                state.gaps.insert(offset + len, gap - len);
+            }
+            return Ok((offset, len));
+        }
+        let offset = state.end;
+        if offset + len > state.file_bytes {
+            // Doubling keeps down the number of times that peers map the file anew.
+            let file_bytes = (offset + len).next_power_of_two();
+            memory::grow(self.file(), file_bytes)?;
+            state.file_bytes = file_bytes;
+        }
+        state.end += len;
+        Ok((offset, len))
+    }
+
+    /// Returns whether a buffer started at `at`.
+    pub fn free(&self, at: *mut u8) -> bool {
+        let mut state = self.state();
+        let Some(buffer) = state.buffers.remove(&at.addr()) else { return false };
+        let (offset, len, withdrawn) = (buffer.offset, buffer.mapping.len(), buffer.withdrawn);
+        drop(buffer);
+        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        if rustix::fs::fallocate(self.file(), hole, offset as u64, len as u64).is_ok() && !withdrawn
+        {
+            state.add_gap(offset, len);
+        }
+        true
+    }
+
+    /// Where peers find `span`, if it lies within one buffer.
+    pub fn offset_of(&self, span: Span) -> Option<u64> {
+        let mut state = self.state();
+        let (within, buffer) = state.buffer_around(span)?;
+        (!buffer.withdrawn).then_some((buffer.offset + within) as u64)
+    }
+
+    /// Takes the whole pages of `span` away from peers that may still be writing them.
+    ///
+    /// # Safety
+    /// No other thread of ours may be using `span`.
+    pub unsafe fn cut_off(&self, span: Span) {
+        let pages = memory::whole_pages(span);
+        let mut state = self.state();
+        let Some((_, buffer)) = state.buffer_around(span).filter(|_| pages.len > 0) else { return };
+        buffer.withdrawn = true;
+        buffer.lease = None;
+        // SAFETY: the pages are part of our mapping, and the caller has them to itself.
+        if let Err(cause) = unsafe { memory::make_private(pages) } {
+            tracing::error!(
+                "cannot cut a failed peer off from {} shared bytes: {cause}",
+                pages.len
+            );
+        }
+    }
+}
+
+impl State {
+    fn buffer_around(&mut self, span: Span) -> Option<(usize, &mut Buffer)> {
+        let (start, buffer) = self.buffers.range_mut(..=span.at.addr()).next_back()?;
+        let within = span.at.addr() - start;
+        (within.checked_add(span.len)? <= buffer.mapping.len()).then_some((within, buffer))
+    }
+
+    fn add_gap(&mut self, mut offset: usize, mut len: usize) {
+        len += self.gaps.remove(&(offset + len)).unwrap_or(0);
+        if let Some((&before, &gap)) = self.gaps.range(..offset).next_back()
+            && before + gap == offset
+        {
+            (offset, len) = (before, gap + len);
+        }
+        self.gaps.insert(offset, len);
+    }
+}
+
+/// The `alloc` memory of a process on this host.
+pub struct HeapView {
+    file: OwnedFd,
+    /// Each maps the whole file as it was then. Old ones stay, since spans point into them.
+    windows: Mutex<Vec<MmapRaw>>,
+}
+
+impl HeapView {
+    pub(super) fn new(file: OwnedFd) -> Arc<Self> {
+        Arc::new(Self { file, windows: Mutex::new(Vec::with_capacity(32)) })
+    }
+
+    /// The `len` bytes at `offset`, which stay mapped for as long as this view lives.
+    pub fn resolve(&self, offset: u64, len: usize) -> Result<Span> {
+        let end = (offset as usize).saturating_add(len);
+        let mut windows = self.windows.lock().unwrap_or_else(PoisonError::into_inner);
+        if windows.last().is_none_or(|window| window.len() < end) {
+            let file_bytes = memory::sealed_bytes(&self.file);
+            if file_bytes < end.max(1) {
+                return Err(Error::new(
+                    ErrorKind::PeerFailed,
+                    "it named shared memory that it does not have",
+                ));
+            }
+            windows.push(memory::map(&self.file, 0, file_bytes)?);
+        }
+        Ok(memory::span_of(&windows[windows.len() - 1]).part(offset as usize, len))
+    }
+}
+
+/// Memory that several processes use, and that the last of them gives back.
+pub struct JointMemory {
+    _view: Arc<HeapView>,
+    offset: u64,
+    /// The count of users lies after the users' own bytes.
+    whole: Span,
+    bytes: usize,
+}
+
+impl JointMemory {
+    fn footprint(bytes: usize) -> usize {
+        (bytes + size_of::<u32>()).next_multiple_of(rustix::param::page_size())
+    }
+
+    /// Takes up one of the uses that the owner of `view` allowed for when it made the memory.
+    pub fn new(view: Arc<HeapView>, offset: u64, bytes: usize) -> Result<Self> {
+        let whole = view.resolve(offset, Self::footprint(bytes))?;
+        if memory::whole_pages(whole).len != whole.len {
+            return Err(Error::new(
+                ErrorKind::PeerFailed,
+                "it named shared memory off a page boundary",
+            ));
+        }
+        Ok(Self { _view: view, offset, whole, bytes })
+    }
+
+    /// The memory, which starts as zeros and on a page boundary.
+    pub fn span(&self) -> Span {
+        self.whole.part(0, self.bytes)
+    }
+
+    /// What the other users pass to [`JointMemory::new`].
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    fn users(&self) -> &AtomicU32 {
+        // SAFETY: the last word of the pages is aligned, mapped while `_view` lives, and only used atomically.
+        unsafe {
+            AtomicU32::from_ptr(self.whole.after(self.whole.len - size_of::<u32>()).at.cast())
+        }
+    }
+}
+
+impl Drop for JointMemory {
+    fn drop(&mut self) {
+        if self.users().fetch_sub(1, Ordering::AcqRel) == 1 {
+            // SAFETY: we were the last user.
+            unsafe { memory::discard(self.whole) };
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! The shared-memory rail: a ring each way, and a Unix socket as doorbell and sign of life.
+
+mod heap;
+mod memory;
+mod ring;
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+pub(crate) use heap::Heap;
+pub use heap::{HeapView, JointMemory};
+pub use memory::whole_pages;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags};
+use slab::Slab;
+
+use super::{Exposure, Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
+use crate::poller::{Poller, rail_key};
+use crate::wire::{Header, RemoteKey};
+use crate::{Error, ErrorKind, Result, Span, fence};
+
+pub(crate) const LIMITS: Limits = Limits {
+    eager_bytes_max: ring::PAYLOAD_BYTES_MAX,
+    data_bytes_max: ring::PAYLOAD_BYTES_MAX,
+    direct_bytes_max: 4 << 20,
+};
+
+pub(crate) struct Shm {
+    links: Slab<Link>,
+    heap: Arc<Heap>,
+    poller: Arc<Poller>,
+}
+
+struct Link {
+    inbound: ring::Reader,
+    outbound: ring::Writer,
+    peer: PeerId,
+    /// Both sides have `membarrier`.
+    sleeper_fences: bool,
+    /// A frame found the ring full.
+    blocked: bool,
+    /// A domain's link to itself has neither.
+    socket: Option<OwnedFd>,
+    heap: Option<Arc<HeapView>>,
+}
+
+/// What a peer passed in the handshake.
+pub(crate) struct Counterpart {
+    pub socket: OwnedFd,
+    pub ring: OwnedFd,
+    pub heap: OwnedFd,
+    pub has_membarrier: bool,
+}
+
+/// The file of a ring that we will read.
+pub(crate) fn create_ring() -> Result<OwnedFd> {
+    ring::create()
+}
+
+impl Link {
+    #[inline(always)]
+    fn wake(&self) {
+        if self.outbound.must_wake(self.sleeper_fences) {
+            self.ring_doorbell();
+        }
+    }
+
+    #[cold]
+    fn ring_doorbell(&self) {
+        // If the socket is full the peer is awake, and if it is broken we hear of that when we read it.
+        if let Some(socket) = &self.socket {
+            let _ = rustix::net::send(socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        }
+    }
+
+    #[inline(always)]
+    fn has_room(&mut self, payload_bytes: usize) -> bool {
+        let has_room = self.outbound.has_room(payload_bytes);
+        self.blocked |= !has_room;
+        has_room
+    }
+
+    fn peer_memory(&self, key: RemoteKey, len: usize) -> Result<Span> {
+        let heap =
+            self.heap.as_ref().ok_or_else(|| Error::invalid("a domain lends itself no memory"))?;
+        heap.resolve(key.address, len)
+    }
+}
+
+impl Shm {
+    pub fn new(heap: Arc<Heap>, poller: Arc<Poller>) -> Self {
+        Self { links: Slab::new(), heap, poller }
+    }
+
+    /// Joins our `ring` to a peer's, or without one to itself.
+    pub fn attach(
+        &mut self,
+        peer: PeerId,
+        ring: &OwnedFd,
+        other: Option<Counterpart>,
+    ) -> Result<LinkId> {
+        let inbound = ring::Reader::new(ring)?;
+        let outbound = ring::Writer::new(other.as_ref().map_or(ring, |other| &other.ring))?;
+        let id = self.links.vacant_key() as u32;
+        if let Some(other) = &other {
+            self.poller.add(&other.socket, rail_key(RailKind::Shm, id))?;
+        }
+        let sleeper_fences =
+            fence::is_available() && other.as_ref().is_none_or(|other| other.has_membarrier);
+        let (socket, heap) = other.map(|other| (other.socket, HeapView::new(other.heap))).unzip();
+        self.links.insert(Link {
+            inbound,
+            outbound,
+            peer,
+            sleeper_fences,
+            blocked: false,
+            socket,
+            heap,
+        });
+        Ok(LinkId(id))
+    }
+
+    pub fn heap(&self) -> &Heap {
+        &self.heap
+    }
+
+    pub fn peer_heap(&self, link: LinkId) -> Option<Arc<HeapView>> {
+        self.links[link.0 as usize].heap.clone()
+    }
+
+    /// Wakes the peer, if it sleeps, to see what we have stored in memory that we share.
+    #[inline]
+    pub fn wake(&self, link: LinkId) {
+        self.links[link.0 as usize].wake();
+    }
+
+    /// The key by which the peer reaches `span`, if it is `alloc` memory.
+    pub fn share(&self, link: LinkId, span: Span) -> Option<RemoteKey> {
+        self.links[link.0 as usize].heap.as_ref()?;
+        self.heap.offset_of(span).map(|address| RemoteKey { address, key: 0 })
+    }
+
+    /// Copies from memory that the peer shared.
+    ///
+    /// # Safety
+    /// `target` must be writable.
+    pub unsafe fn read(&self, link: LinkId, source: RemoteKey, target: Span) -> Result<()> {
+        let link = &self.links[link.0 as usize];
+        // SAFETY: the peer's memory is mapped, and is none of ours.
+        unsafe { target.fill_from(link.peer_memory(source, target.len)?) };
+        if link.outbound.is_closed() {
+            return Err(Error::new(
+                ErrorKind::PeerFailed,
+                "it closed the connection during a transfer",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Rail for Shm {
+    #[inline(always)]
+    unsafe fn send(
+        &mut self,
+        link: LinkId,
+        header: &Header,
+        payload: Span,
+        _: Option<Token>,
+    ) -> Taken {
+        let link = &mut self.links[link.0 as usize];
+        if !link.has_room(payload.len) {
+            return Taken::No;
+        }
+        // SAFETY: there is room, and the caller vouches for the payload.
+        unsafe { link.outbound.push(header, payload) };
+        link.wake();
+        Taken::Done
+    }
+
+    /// Only whole pages can be taken back from a peer, so `target` must be such.
+    fn expose(&mut self, link: LinkId, target: Span) -> Option<Exposure> {
+        let key = self.share(link, target).filter(|_| whole_pages(target).len == target.len)?;
+        Some(Exposure {
+            key,
+            #[cfg(feature = "verbs")]
+            _region: None,
+        })
+    }
+
+    unsafe fn write(
+        &mut self,
+        link: LinkId,
+        source: Span,
+        target: RemoteKey,
+        receive: u32,
+        _: Token,
+    ) -> Option<Taken> {
+        let link = &mut self.links[link.0 as usize];
+        let target = link.peer_memory(target, source.len).ok()?;
+        if !link.has_room(0) {
+            return Some(Taken::No);
+        }
+        // SAFETY: the peer's memory is mapped and is none of ours, and the caller vouches for the source.
+        unsafe { target.fill_from(source) };
+        link.outbound.push_written(receive, source.len);
+        link.wake();
+        Some(Taken::Done)
+    }
+
+    fn flush(&mut self, _: &mut impl Sink) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let mut moved = false;
+        for (_, link) in &mut self.links {
+            if !link.inbound.is_empty() {
+                link.inbound.drain(link.peer, sink);
+                // The peer may have fallen asleep waiting for room.
+                link.wake();
+                moved = true;
+            }
+            if link.blocked && link.outbound.look_at_reader() {
+                link.blocked = false;
+                moved = true;
+            }
+        }
+        moved
+    }
+
+    fn handle_ready(&mut self, key: u32, sink: &mut impl Sink) {
+        let Some(link) = self.links.get_mut(key as usize) else { return };
+        let Some(socket) = &link.socket else { return };
+        if let Ok((0, _)) | Err(Errno::CONNRESET) =
+            rustix::net::recv(socket, &mut [0; 256], RecvFlags::DONTWAIT)
+        {
+            link.inbound.drain(link.peer, sink);
+            sink.handle_failure(
+                link.peer,
+                Error::new(ErrorKind::PeerFailed, "its connection closed"),
+            );
+        }
+    }
+
+    fn arm(&mut self) {
+        let mut must_fence = false;
+        for (_, link) in self.links.iter().filter(|(_, link)| link.socket.is_some()) {
+            must_fence |= link.inbound.fall_asleep() && link.sleeper_fences;
+        }
+        if must_fence {
+            fence::all_processes();
+        }
+    }
+
+    fn is_drained(&mut self) -> bool {
+        true
+    }
+
+    fn close(&mut self, link: LinkId) {
+        let link = self.links.remove(link.0 as usize);
+        link.inbound.close();
+        if let Some(socket) = &link.socket {
+            self.poller.remove(socket);
+            let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Both);
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! The TCP rail: one two-way stream of frames for each peer.
+
+mod batch;
+mod stream;
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+
+use batch::{Batch, Direction};
+use rustix::net::sockopt;
+use slab::Slab;
+use stream::{Inbound, Outbound};
+
+use super::{Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
+use crate::error::During;
+use crate::poller::{Poller, rail_key};
+use crate::wire::Header;
+use crate::{Error, ErrorKind, Result, Span};
+
+pub(crate) const LIMITS: Limits =
+    Limits { eager_bytes_max: 256 << 10, data_bytes_max: 1 << 20, direct_bytes_max: 0 };
+
+/// With more links than this, asking the poller which have input costs less than trying them all.
+const BLIND_LINKS_MAX: usize = 2;
+
+pub(crate) struct Tcp {
+    links: Slab<Link>,
+    /// Made with the first link.
+    batch: Option<Batch>,
+    /// The links with bytes to send.
+    unflushed: Vec<usize>,
+    /// The links that may have input.
+    readable: Vec<usize>,
+    poller: Arc<Poller>,
+}
+
+struct Link {
+    socket: OwnedFd,
+    peer: PeerId,
+    outbound: Outbound,
+    inbound: Inbound,
+    watching_output: bool,
+    is_readable: bool,
+}
+
+impl Tcp {
+    pub fn new(poller: Arc<Poller>) -> Self {
+        Self {
+            links: Slab::new(),
+            batch: None,
+            unflushed: Vec::new(),
+            readable: Vec::new(),
+            poller,
+        }
+    }
+
+    pub fn attach(&mut self, peer: PeerId, socket: OwnedFd, same_host: bool) -> Result<LinkId> {
+        sockopt::set_tcp_nodelay(&socket, true).during("set TCP_NODELAY")?;
+        if same_host {
+            // Nothing is congested within a host, and pacing, as BBR does it, only holds data back.
+            let _ = sockopt::set_tcp_congestion(&socket, "reno");
+        }
+        let id = self.links.vacant_key() as u32;
+        self.poller.add(&socket, rail_key(RailKind::Tcp, id))?;
+        self.batch.get_or_insert_with(Batch::new);
+        let (outbound, inbound) = (Outbound::new(), Inbound::new());
+        self.links.insert(Link {
+            socket,
+            peer,
+            outbound,
+            inbound,
+            watching_output: false,
+            is_readable: false,
+        });
+        self.unflushed.reserve(self.links.len());
+        self.readable.reserve(self.links.len());
+        Ok(LinkId(id))
+    }
+
+    #[inline(always)]
+    pub fn has_links(&self) -> bool {
+        !self.links.is_empty()
+    }
+
+    /// Whether `poll` reads only the links that `handle_ready` has named.
+    pub fn relies_on_poller(&self) -> bool {
+        self.links.len() > BLIND_LINKS_MAX
+    }
+
+    pub fn mechanism(&self) -> &'static str {
+        self.batch.as_ref().map_or("no connection", Batch::mechanism)
+    }
+
+    fn mark_readable(link: &mut Link, id: usize, readable: &mut Vec<usize>) {
+        if !std::mem::replace(&mut link.is_readable, true) {
+            readable.push(id);
+        }
+    }
+
+    /// Reads once from each link in `readable`. Those in the middle of a frame stay listed while bytes come.
+    fn read(&mut self, sink: &mut impl Sink) -> bool {
+        let Some(batch) = &mut self.batch else { return false };
+        let (mut moved, mut left) = (false, self.readable.len());
+        while left > 0 {
+            while left > 0 && !batch.is_full() {
+                left -= 1;
+                let id = self.readable.swap_remove(left);
+                let link = &mut self.links[id];
+                link.is_readable = false;
+                batch.push(id, link.socket.as_raw_fd(), link.inbound.spans(link.peer, sink));
+            }
+            // SAFETY: the links are open, and the protocol keeps a landing writable until it is filled.
+            for (id, result) in unsafe { batch.run(Direction::Receive) } {
+                let link = &mut self.links[id];
+                match result {
+                    Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => continue,
+                    Ok(bytes @ 1..) => {
+                        link.inbound.advance(bytes, link.peer, sink);
+                        if link.inbound.is_mid_frame() {
+                            Self::mark_readable(link, id, &mut self.readable);
+                        }
+                    }
+                    Ok(0) => sink.handle_failure(link.peer, broken("its connection closed")),
+                    Err(cause) => sink.handle_failure(link.peer, broken(cause)),
+                }
+                moved = true;
+            }
+        }
+        moved
+    }
+}
+
+fn broken(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::PeerFailed, cause)
+}
+
+impl Rail for Tcp {
+    #[inline]
+    unsafe fn send(
+        &mut self,
+        link: LinkId,
+        header: &Header,
+        payload: Span,
+        token: Option<Token>,
+    ) -> Taken {
+        let outbound = &mut self.links[link.0 as usize].outbound;
+        if outbound.is_empty() {
+            self.unflushed.push(link.0 as usize);
+        }
+        // SAFETY: passed on from the caller.
+        if unsafe { outbound.push(header, payload, token) } { Taken::Later } else { Taken::No }
+    }
+
+    fn flush(&mut self, sink: &mut impl Sink) -> bool {
+        let Some(batch) = &mut self.batch else { return false };
+        let mut moved = false;
+        for ids in self.unflushed.chunks(batch::TRANSFERS_MAX) {
+            for &id in ids {
+                batch.push(id, self.links[id].socket.as_raw_fd(), self.links[id].outbound.spans());
+            }
+            // SAFETY: the links are open, and the payloads are borrowed until their tokens go back.
+            for (id, result) in unsafe { batch.run(Direction::Send) } {
+                // A broken socket is reported by the read that follows the last of its input.
+                let Ok(bytes) = result else { continue };
+                let link = &mut self.links[id];
+                link.outbound.advance(bytes, sink);
+                if link.outbound.is_empty() && std::mem::take(&mut link.watching_output) {
+                    self.poller.watch_output(
+                        &link.socket,
+                        rail_key(RailKind::Tcp, id as u32),
+                        false,
+                    );
+                }
+                moved = true;
+            }
+        }
+        self.unflushed.retain(|id| !self.links[*id].outbound.is_empty());
+        moved
+    }
+
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        if !self.relies_on_poller() {
+            for (id, link) in &mut self.links {
+                Self::mark_readable(link, id, &mut self.readable);
+            }
+        }
+        self.read(sink)
+    }
+
+    fn handle_ready(&mut self, key: u32, _: &mut impl Sink) {
+        if let Some(link) = self.links.get_mut(key as usize) {
+            Self::mark_readable(link, key as usize, &mut self.readable);
+        }
+    }
+
+    fn arm(&mut self) {
+        for &id in &self.unflushed {
+            let link = &mut self.links[id];
+            if !std::mem::replace(&mut link.watching_output, true) {
+                self.poller.watch_output(&link.socket, rail_key(RailKind::Tcp, id as u32), true);
+            }
+        }
+    }
+
+    /// Closing a socket with unread input resets it, which throws away what the peer has not acknowledged.
+    fn is_drained(&mut self) -> bool {
+        self.unflushed.is_empty()
+            && self.links.iter().all(|(_, link)| {
+                // The peer may be waiting in just this way for an acknowledgement that we have put off.
+                let _ = sockopt::set_tcp_quickack(&link.socket, true);
+                let mut unacknowledged: libc::c_int = 0;
+                // SAFETY: on a socket this request writes one `int`.
+                unsafe {
+                    libc::ioctl(link.socket.as_raw_fd(), libc::TIOCOUTQ, &mut unacknowledged)
+                };
+                unacknowledged == 0
+            })
+    }
+
+    fn close(&mut self, link: LinkId) {
+        let id = link.0 as usize;
+        let link = self.links.remove(id);
+        self.poller.remove(&link.socket);
+        let _ = rustix::net::shutdown(&link.socket, rustix::net::Shutdown::Both);
+        self.unflushed.retain(|other| *other != id);
+        self.readable.retain(|other| *other != id);
+    }
+}

@@ -1,0 +1,252 @@
+//! Frames to bytes and back, with no I/O.
+
+use std::collections::VecDeque;
+
+use crate::Span;
+use crate::rail::{PeerId, Sink, Token};
+use crate::wire::{BODY_BYTES_MAX, HEADER_BYTES, Header};
+
+const STAGING_BYTES: usize = 64 << 10;
+/// Up to here, a copy costs less than another span in the system call.
+const COPY_BYTES_MAX: usize = 4 << 10;
+/// What we read before we know where it belongs: a burst of small frames, but little of a large one.
+const BLIND_BYTES: usize = 16 << 10;
+const FRAMES_MAX: usize = 512;
+/// Frames are refused beyond this, so that an urgent one never queues behind much.
+const BACKLOG_BYTES_MAX: usize = 1 << 20;
+
+/// Bytes on their way to the socket.
+pub(super) struct Outbound {
+    staging: Vec<u8>,
+    /// Parts of `staging`, which never moves, and borrowed payloads.
+    spans: VecDeque<Span>,
+    /// Each with the count of bytes at which its frame has been written.
+    tokens: VecDeque<(usize, Token)>,
+    queued: usize,
+    written: usize,
+}
+
+impl Outbound {
+    pub fn new() -> Self {
+        Self {
+            staging: Vec::with_capacity(STAGING_BYTES),
+            spans: VecDeque::with_capacity(FRAMES_MAX),
+            tokens: VecDeque::with_capacity(FRAMES_MAX),
+            queued: 0,
+            written: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    /// Returns whether there was room.
+    ///
+    /// # Safety
+    /// `payload` must stay readable until its token has come back.
+    #[inline]
+    pub unsafe fn push(&mut self, header: &Header, payload: Span, token: Option<Token>) -> bool {
+        let copied = if payload.len <= COPY_BYTES_MAX { payload.len } else { 0 };
+        let start = self.staging.len();
+        if start + HEADER_BYTES + copied > STAGING_BYTES
+            || self.spans.len().max(self.tokens.len()) + 2 > FRAMES_MAX
+            || self.queued - self.written > BACKLOG_BYTES_MAX
+        {
+            return false;
+        }
+        let staged =
+            Span { at: self.staging.as_mut_ptr().wrapping_add(start), len: HEADER_BYTES + copied };
+        // SAFETY: the span is within the capacity and is filled here. The caller vouches for the payload.
+        unsafe {
+            staged.at.cast::<Header>().write_unaligned(*header);
+            staged.after(HEADER_BYTES).fill_from(payload);
+            self.staging.set_len(start + staged.len);
+        }
+        match self.spans.back_mut() {
+            Some(last) if last.after(last.len).at == staged.at => last.len += staged.len,
+            _ => self.spans.push_back(staged),
+        }
+        if copied < payload.len {
+            self.spans.push_back(payload);
+        }
+        self.queued += HEADER_BYTES + payload.len;
+        self.tokens.extend(token.map(|token| (self.queued, token)));
+        true
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        self.spans.iter().copied()
+    }
+
+    /// The socket took the first `bytes` of `spans`.
+    pub fn advance(&mut self, mut bytes: usize, sink: &mut impl Sink) {
+        self.written += bytes;
+        while let Some(first) = self.spans.front_mut() {
+            if bytes < first.len {
+                *first = first.after(bytes);
+                break;
+            }
+            bytes -= first.len;
+            self.spans.pop_front();
+        }
+        if self.spans.is_empty() {
+            self.staging.clear();
+        }
+        while let Some(&(_, token)) = self.tokens.front().filter(|(end, _)| *end <= self.written) {
+            self.tokens.pop_front();
+            sink.handle_sent(token);
+        }
+    }
+}
+
+/// Bytes on their way from the socket.
+pub(super) struct Inbound {
+    staging: Box<[u8]>,
+    /// The start of a frame that is too short to be reported yet.
+    held: usize,
+    /// What is missing of a frame that has been reported.
+    missing: usize,
+    /// How much of the next read goes straight to its place.
+    direct: usize,
+}
+
+impl Inbound {
+    pub fn new() -> Self {
+        Self { staging: vec![0; STAGING_BYTES].into(), held: 0, missing: 0, direct: 0 }
+    }
+
+    pub fn is_mid_frame(&self) -> bool {
+        self.missing > 0
+    }
+
+    /// Where the next read goes. `advance` must follow before anything else happens to this peer's requests.
+    #[inline]
+    pub fn spans<S: Sink>(
+        &mut self,
+        peer: PeerId,
+        sink: &S,
+    ) -> impl Iterator<Item = Span> + use<S> {
+        let landing = if self.missing > COPY_BYTES_MAX { sink.landing(peer) } else { Span::EMPTY };
+        let direct = landing.part(0, self.missing);
+        self.direct = direct.len;
+        // Another long frame often follows a long one, so read little more than its header.
+        let staged = if direct.len > 0 { 8 * HEADER_BYTES } else { BLIND_BYTES.max(self.missing) };
+        [direct, Span::of_mut(&mut self.staging).part(self.held, staged)]
+            .into_iter()
+            .filter(|span| span.len > 0)
+    }
+
+    /// The socket filled the first `bytes` of `spans`.
+    pub fn advance(&mut self, bytes: usize, peer: PeerId, sink: &mut impl Sink) {
+        let landed = bytes.min(self.direct);
+        if landed > 0 {
+            self.missing -= landed;
+            sink.handle_landed(peer, landed);
+        }
+        let end = self.held + bytes - landed;
+        let mut rest = &self.staging[..end];
+        if self.missing > 0 && !rest.is_empty() {
+            let more;
+            (more, rest) = rest.split_at(self.missing.min(rest.len()));
+            self.missing -= more.len();
+            sink.handle_bytes(peer, Span::of(more));
+        }
+        while let Some((header, after)) = rest.split_first_chunk::<HEADER_BYTES>() {
+            let header: Header = bytemuck::pod_read_unaligned(header);
+            let len = header.len as usize;
+            if after.len() < len && len <= BODY_BYTES_MAX {
+                break;
+            }
+            let payload;
+            (payload, rest) = after.split_at(len.min(after.len()));
+            self.missing = len - payload.len();
+            sink.handle_frame(peer, &header, Span::of(payload));
+        }
+        self.held = rest.len();
+        self.staging.copy_within(end - self.held..end, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::Error;
+
+    #[derive(Default)]
+    struct Recorder {
+        frames: Vec<(u64, Vec<u8>)>,
+        filled: usize,
+        tokens: Vec<Token>,
+    }
+
+    impl Sink for Recorder {
+        fn handle_frame(&mut self, peer: PeerId, header: &Header, payload: Span) {
+            assert!(header.len as usize > BODY_BYTES_MAX || payload.len == header.len as usize);
+            self.frames.push((header.tag, vec![0; header.len as usize]));
+            self.filled = 0;
+            self.handle_bytes(peer, payload);
+        }
+        fn handle_bytes(&mut self, peer: PeerId, bytes: Span) {
+            // SAFETY: both are live buffers of this test.
+            unsafe { self.landing(peer).fill_from(bytes) };
+            self.filled += bytes.len;
+        }
+        fn landing(&self, _: PeerId) -> Span {
+            let (_, payload) = self.frames.last().unwrap();
+            Span::of(payload).after(self.filled)
+        }
+        fn handle_landed(&mut self, _: PeerId, bytes: usize) {
+            self.filled += bytes;
+        }
+        fn handle_written(&mut self, _: PeerId, _: u32, _: usize) {
+            unreachable!();
+        }
+        fn handle_sent(&mut self, token: Token) {
+            self.tokens.push(token);
+        }
+        fn handle_failure(&mut self, _: PeerId, cause: Error) {
+            panic!("{cause}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        /// Passes frames from one end to the other in pieces of arbitrary lengths.
+        #[test]
+        fn frames_survive_any_cutting(
+            lengths in prop::collection::vec(prop_oneof![0..70usize, 0..9000usize, 0..90_000usize], 1..40),
+            cuts in prop::collection::vec(prop_oneof![1..100usize, 1..70_000usize], 1..20),
+        ) {
+            let frames: Vec<(u64, Vec<u8>)> =
+                (0..).zip(lengths).map(|(tag, len)| (tag, (0..len).map(|i| (i as u64 * 7 + tag) as u8).collect())).collect();
+            let (mut outbound, mut inbound, mut sink) = (Outbound::new(), Inbound::new(), Recorder::default());
+            let mut waiting = frames.iter().peekable();
+            for cut in cuts.into_iter().cycle() {
+                while let Some((tag, payload)) = waiting.peek() {
+                    let header = Header { len: payload.len() as u32, tag: *tag, ..Header::default() };
+                    // SAFETY: `frames` outlives `outbound`.
+                    if !unsafe { outbound.push(&header, Span::of(payload), Some(Token(*tag as u32))) } {
+                        break;
+                    }
+                    waiting.next();
+                }
+                let Some(source) = outbound.spans().next().map(|span| span.part(0, cut)) else { break };
+                let mut moved = 0;
+                for target in inbound.spans(PeerId(0), &sink) {
+                    // SAFETY: both are live buffers of this test.
+                    unsafe { target.fill_from(source.after(moved)) };
+                    moved = source.len.min(moved + target.len);
+                }
+                inbound.advance(moved, PeerId(0), &mut sink);
+                outbound.advance(moved, &mut sink);
+            }
+            prop_assert!(sink.tokens.iter().map(|token| token.0 as usize).eq(0..frames.len()));
+            prop_assert!(sink.frames == frames);
+        }
+    }
+}

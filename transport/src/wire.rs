@@ -1,0 +1,118 @@
+//! The frames that every rail carries. All numbers are little-endian.
+
+use bytemuck::{Pod, Zeroable};
+
+const _: () = assert!(cfg!(target_endian = "little") && size_of::<usize>() == 8);
+
+pub(crate) const HEADER_BYTES: usize = 32;
+/// The longest payload of a frame other than `Eager` and `Data`. Rails deliver those in one piece.
+pub(crate) const BODY_BYTES_MAX: usize = 32;
+
+/// The start of every frame. `len` bytes of payload follow.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Header {
+    pub len: u32,
+    pub kind: Kind,
+    /// Not part of the protocol: a rail may use this byte for itself.
+    pub rail: u8,
+    /// Counts the frames to this peer.
+    pub sequence: u16,
+    /// The `sequence` that the sender expects next.
+    pub acknowledged: u16,
+    /// All the eager credit that the sender ever gave back, so a repeated frame does no harm.
+    pub credit: u16,
+    /// A message's note. Frames about a transfer name its request here.
+    pub note: u32,
+    pub port: Port,
+    pub tag: u64,
+}
+
+const _: () = assert!(size_of::<Header>() == HEADER_BYTES);
+
+impl Header {
+    pub fn new(kind: Kind) -> Self {
+        Self { kind, ..Self::default() }
+    }
+}
+
+/// One end of a channel. The receiving side chose both numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Port {
+    pub context: u32,
+    pub source: u32,
+}
+
+/// What a frame says. It is no enum, because a peer may send any byte.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Kind(u8);
+
+impl Kind {
+    /// A whole message, sent under credit.
+    pub const EAGER: Self = Self(1);
+    /// A message that waits at its sender. The payload is an [`Announcement`].
+    pub const ANNOUNCE: Self = Self(2);
+    /// Asks for part of the send `note`. The payload is an [`Advert`].
+    pub const ADVERTISE: Self = Self(3);
+    /// The same, while the receiver reads the rest itself: a `RECEIPT` follows.
+    pub const ADVERTISE_PART: Self = Self(4);
+    /// Bytes for the receive `note`, at offset `tag`.
+    pub const DATA: Self = Self(5);
+    /// The receiver needs the buffer of the send `note` no more.
+    pub const RECEIPT: Self = Self(6);
+    /// Takes back the announcement of the send `note`, unless it has been matched.
+    pub const REVOKE: Self = Self(7);
+    /// The send `note` will never be matched.
+    pub const DECLINE: Self = Self(8);
+    /// Only the header's `credit` matters.
+    pub const CREDIT: Self = Self(9);
+    /// Allows `note` more unanswered announcements.
+    pub const WIDEN: Self = Self(10);
+    /// Asks the listener `note` for a channel that answers to `port`.
+    pub const OPEN: Self = Self(11);
+    /// The channel `port` is open. `tag` holds the listener's own port.
+    pub const OPENED: Self = Self(12);
+    /// The other end of the channel `port` is gone. `tag` holds its farewell.
+    pub const CLOSE: Self = Self(13);
+}
+
+/// How a peer reaches our memory without frames. Its meaning is the rail's, and all zeros mean none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C, packed(4))]
+pub(crate) struct RemoteKey {
+    pub address: u64,
+    pub key: u32,
+}
+
+impl RemoteKey {
+    pub fn is_some(self) -> bool {
+        self != Self::default()
+    }
+
+    pub fn advanced(self, bytes: usize) -> Self {
+        Self { address: self.address.wrapping_add(bytes as u64), ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Announcement {
+    pub bytes: u64,
+    pub send: u32,
+    /// The send buffer, if the receiver may read it in place.
+    pub source: RemoteKey,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Advert {
+    pub offset: u64,
+    pub bytes: u64,
+    pub receive: u32,
+    /// Where the byte at `offset` belongs, if the sender may write it in place.
+    pub target: RemoteKey,
+}
+
+const _: () = assert!(size_of::<Advert>() <= BODY_BYTES_MAX);
