@@ -3,17 +3,13 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
+use fishplate::Result;
 use fishplate::raw::Collective;
-use fishplate::{DataType, Error, Op, Result};
 
+use crate::element::{data_type, fishplate_op, fishplate_type, reduction};
 use crate::group::fishplate_group;
 use crate::request::fishplate_request;
 use crate::status::{boundary, fishplate_status, required};
-
-/// One of `FISHPLATE_I8` to `FISHPLATE_F64`.
-pub type fishplate_type = u32;
-/// One of `FISHPLATE_SUM` to `FISHPLATE_BIT_XOR`.
-pub type fishplate_op = u32;
 
 /// # Safety
 /// The caller of the exported function keeps the collective's buffers.
@@ -30,13 +26,6 @@ unsafe fn run_or_start(
         request.write(group.start_raw(collective).0);
     }
     Ok(())
-}
-
-#[inline(always)]
-fn choose<T: Copy>(all: &[T], value: u32, name: &str) -> Result<T> {
-    all.get(value as usize)
-        .copied()
-        .ok_or_else(|| Error::invalid(format_args!("{value} is no {name}")))
 }
 
 /// Ends once every rank has entered the barrier. A null `request` makes the call block.
@@ -62,10 +51,7 @@ pub unsafe extern "C" fn fishplate_allreduce(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        let (data_type, op) = (
-            choose(&DataType::ALL, r#type, "fishplate_type")?,
-            choose(&Op::ALL, op, "fishplate_op")?,
-        );
+        let (data_type, op) = (data_type(r#type)?, reduction(op)?);
         let collective = Collective::allreduce(r#in.cast(), out.cast(), count, data_type, op)?;
         // SAFETY: the caller keeps the buffers.
         unsafe { run_or_start(g, &collective, request) }

@@ -4,6 +4,7 @@
 #![expect(clippy::missing_safety_doc, reason = "each comment says what C callers must keep valid")]
 
 mod collectives;
+mod element;
 mod group;
 mod messages;
 mod request;
