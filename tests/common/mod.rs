@@ -1,0 +1,26 @@
+//! What the integration tests share: a way to run a test as several processes, and the scenarios that every
+//! rail must pass.
+//!
+//! ```ignore
+//! #[test]
+//! fn ranks_meet() {
+//!     Job::new(Rail::Shm, 3).run(|rank| rank.join().barrier().unwrap());
+//! }
+//! ```
+
+// Each test binary uses a part of this.
+#![allow(dead_code, unused_imports)]
+
+pub mod allocations;
+pub mod data;
+mod job;
+mod noticeboard;
+mod rail;
+mod rank;
+pub mod scenarios;
+pub mod seccomp;
+
+pub use job::{Job, reserve_port};
+pub use noticeboard::sleep_until;
+pub use rail::Rail;
+pub use rank::Rank;

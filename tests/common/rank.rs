@@ -1,0 +1,71 @@
+//! One process of a job, as its part of the test sees it.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use fishplate::{Domain, Group};
+
+use super::Rail;
+use super::noticeboard::{Noticeboard, sleep_until};
+
+pub struct Rank {
+    pub number: u32,
+    pub size: u32,
+    pub rail: Rail,
+    pub board: &'static Noticeboard,
+    meetings: AtomicU64,
+}
+
+impl Rank {
+    pub(super) fn new(number: u32, size: u32, rail: Rail, board: &'static Noticeboard) -> Self {
+        Self { number, size, rail, board, meetings: AtomicU64::new(0) }
+    }
+
+    /// Joins the job's group, and checks that the rail to both neighbours is the one meant.
+    pub fn join(&self) -> Group {
+        const GREETING_TAG: u64 = 0x6865_6c6c_6f00;
+        let group = Group::join().unwrap();
+        assert_eq!((group.rank(), group.size()), (self.number, self.size));
+        if self.size > 1 {
+            let greeting = group.start_send(vec![self.number], self.next(), GREETING_TAG);
+            group.recv(&mut [0u32], self.previous(), GREETING_TAG).unwrap();
+            greeting.wait().0.unwrap();
+            self.rail.assert_is(group.rail_to(self.next()));
+            self.rail.assert_is(group.rail_to(self.previous()));
+            self.meet();
+        }
+        group
+    }
+
+    /// A domain with the job's settings.
+    pub fn domain(&self) -> Domain {
+        Domain::from_env().unwrap()
+    }
+
+    pub fn next(&self) -> u32 {
+        (self.number + 1) % self.size
+    }
+
+    pub fn previous(&self) -> u32 {
+        (self.number + self.size - 1) % self.size
+    }
+
+    /// A barrier that makes no call to the library.
+    pub fn meet(&self) {
+        let arrivals = (self.meetings.fetch_add(1, SeqCst) + 1) * u64::from(self.size);
+        self.board.meetings.fetch_add(1, SeqCst);
+        sleep_until(|| self.board.meetings.load(SeqCst) >= arrivals);
+    }
+
+    /// Ends this rank by SIGKILL. The job does not count that as a failure.
+    pub fn die(&self) -> ! {
+        self.mark_finished();
+        // SAFETY: it touches no memory.
+        unsafe { libc::raise(libc::SIGKILL) };
+        unreachable!("SIGKILL cannot be survived")
+    }
+
+    pub(super) fn mark_finished(&self) {
+        self.board.finished.fetch_or(1 << self.number, SeqCst);
+    }
+}

@@ -1,0 +1,16 @@
+//! Tests that need no RDMA device. Each runs real processes, joined by shared memory or loopback sockets.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod shm {
+    crate::rail_tests!(Rail::Shm);
+}
+
+mod tcp {
+    crate::rail_tests!(Rail::Tcp);
+}
+
+mod tcp_without_uring {
+    crate::rail_tests!(Rail::TcpWithoutUring);
+}
