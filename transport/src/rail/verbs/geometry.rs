@@ -59,6 +59,11 @@ impl Geometry {
         self.inbox_bytes() + self.ring_bytes()
     }
 
+    /// The links that the first completion queue is made for: 8, or fewer where locked memory is short.
+    pub const fn first_seats(&self) -> usize {
+        self.credits.div_ceil(8) as usize
+    }
+
     /// Unsignalled requests count too, because they complete when a link fails.
     pub const fn completions_max(&self) -> u32 {
         self.receives() + self.send_requests

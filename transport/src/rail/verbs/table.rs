@@ -18,7 +18,6 @@ use super::sys::{Channel, CompletionQueue};
 use super::{Device, Offer};
 use crate::rail::{LinkId, PeerId};
 
-const FIRST_QUEUE_SEATS: usize = 8;
 const POLL_BATCH: usize = 32;
 
 enum Seat {
@@ -91,7 +90,8 @@ impl Table {
             let seat = queue.seats.clone().find(|&seat| matches!(self.seats[seat], Seat::Free))?;
             (queue.entries_per_seat >= entries).then_some((index, seat))
         });
-        let (index, seat) = vacancy.map_or_else(|| self.add_queue(device, channel, entries), Ok)?;
+        let (index, seat) =
+            vacancy.map_or_else(|| self.add_queue(device, channel, geometry), Ok)?;
         let (queue, id) = (&mut self.queues[index], LinkId(seat as u32));
         // The driver may be asleep, and has armed only the queues that were busy.
         queue.arm()?;
@@ -107,17 +107,18 @@ impl Table {
         &mut self,
         device: &Device,
         channel: &Arc<Channel>,
-        entries_per_seat: u32,
+        geometry: &Geometry,
     ) -> io::Result<(usize, usize)> {
         let (index, first) = (self.queues.len(), self.seats.len());
+        let entries_per_seat = geometry.completions_max();
         let create = |seats: usize| {
             CompletionQueue::new(channel, seats as u32 * entries_per_seat, index)
                 .map(|queue| (queue, seats))
         };
         let seats_max = (device.completions_max / entries_per_seat).max(1) as usize;
         // A queue counts as locked memory too.
-        let (completions, seats) =
-            create((3 * first).max(FIRST_QUEUE_SEATS).min(seats_max)).or_else(|_| create(1))?;
+        let (completions, seats) = create((3 * first).max(geometry.first_seats()).min(seats_max))
+            .or_else(|_| create(1))?;
         self.seats.resize_with(first + seats, || Seat::Free);
         self.queues.push(Queue {
             completions: Arc::new(completions),
