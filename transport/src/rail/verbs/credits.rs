@@ -1,9 +1,9 @@
 //! Keeps a sender from running ahead of the receives that its peer has posted.
 //!
-//! A frame or a write uses one receive, and costs one credit. Credits return in the header of any frame,
-//! or in a message of their own once half of them are owed. Such a message costs nothing and earns
-//! nothing, so it can neither be blocked nor provoke an answer. Since each returns at least half of all
-//! credits, at most two are ever unread, and two spare receives wait for them.
+//! A frame or a write uses one receive, and costs one credit. Credits return in the header of any
+//! frame, or in a message of their own once half of them are owed. Such a message costs nothing and
+//! earns nothing, so it can neither be blocked nor provoke an answer. Since each returns at least
+//! half of all credits, at most two are ever unread, and two spare receives wait for them.
 
 /// The receives that are posted beyond those that credits stand for.
 pub(super) const SPARE_RECEIVES: u32 = 2;
@@ -75,8 +75,8 @@ mod tests {
         unread: VecDeque<(u8, bool)>,
     }
 
-    /// Visits every state that two sides can reach. Receives never run out, and once all is read and no
-    /// credit message is due, both sides can send.
+    /// Visits every state that two sides can reach. Receives never run out, and once all is read
+    /// and no credit message is due, both sides can send.
     #[test]
     fn no_order_of_events_overruns_or_blocks_a_side() {
         let offered = [4, 3];

@@ -68,8 +68,8 @@ impl Device {
         unsafe { self.cache.vouch(span.at as usize..(span.at as usize).saturating_add(span.len)) }
     }
 
-    /// Registers `span` now. Later uses of any part find it, if the memory is of a kind that the cache can
-    /// watch or has been vouched for.
+    /// Registers `span` now. Later uses of any part find it, if the memory is of a kind that the
+    /// cache can watch or has been vouched for.
     pub fn register(&self, span: Span, writable: bool) -> Result<Region> {
         self.find_or_register(span, writable).map_err(|error| match error {
             mr_cache::Error::Registrar(cause) => Error::system(

@@ -30,9 +30,9 @@ const LARGEST_FIRST: [Geometry; 4] = [
 const _: () = assert!(LARGEST_FIRST[0].pinned_bytes() <= 800 << 10);
 
 impl Geometry {
-    /// What to try, in order, for a process that may lock `lockable_bytes` more. A link takes an eighth of
-    /// that at most, which leaves room for later links and for callers' buffers. The two smallest are always
-    /// worth trying.
+    /// What to try, in order, for a process that may lock `lockable_bytes` more. A link takes an
+    /// eighth of that at most, which leaves room for later links and for callers' buffers. The two
+    /// smallest are always worth trying.
     pub fn candidates(lockable_bytes: Option<u64>) -> impl Iterator<Item = Self> {
         let share = lockable_bytes.map_or(usize::MAX, |bytes| bytes as usize / 8);
         let share = share.max(LARGEST_FIRST[2].pinned_bytes());
@@ -59,7 +59,8 @@ impl Geometry {
         self.inbox_bytes() + self.ring_bytes()
     }
 
-    /// The links that the first completion queue is made for: 8, or fewer where locked memory is short.
+    /// The links that the first completion queue is made for: 8, or fewer where locked memory is
+    /// short.
     pub const fn first_seats(&self) -> usize {
         self.credits.div_ceil(8) as usize
     }

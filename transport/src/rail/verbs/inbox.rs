@@ -23,7 +23,8 @@ pub(super) struct Inbox {
     fill_at: usize,
     post_at: usize,
     unposted: u32,
-    /// At most half of the credits, so that a peer that has run dry is always owed enough to be told.
+    /// At most half of the credits, so that a peer that has run dry is always owed enough to be
+    /// told.
     unposted_max: u32,
 }
 

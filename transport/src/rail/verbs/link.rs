@@ -185,7 +185,8 @@ impl Link {
         }
     }
 
-    /// Whether the peer's device has acknowledged everything, or never will. If not, it is asked to.
+    /// Whether the peer's device has acknowledged everything, or never will. If not, it is asked
+    /// to.
     pub fn drain(&mut self, counters: &mut VerbsCounters) -> bool {
         self.post(counters);
         if !self.outbox.will_be_idle() {
@@ -194,7 +195,8 @@ impl Link {
         self.outbox.is_idle() || self.failure.is_some()
     }
 
-    /// Posts what was gathered and hands back the tokens of frames. Says whether there was anything.
+    /// Posts what was gathered and hands back the tokens of frames. Says whether there was
+    /// anything.
     #[inline]
     pub fn flush(&mut self, sink: &mut impl Sink, counters: &mut VerbsCounters) -> bool {
         let moved = self.post(counters) | !self.copied.is_empty();
@@ -268,7 +270,8 @@ impl Link {
             u32::from_be(unsafe { completion.imm_data_invalidated_rkey_union.imm_data });
         if completion.wc_flags & ibv_wc_flags::IBV_WC_WITH_IMM.0 == 0 {
             let payload = frame.after(HEADER_BYTES);
-            // SAFETY: every slot is aligned and has room for a header, and the device is done with this one.
+            // SAFETY: every slot is aligned and has room for a header, and the device is done with
+            // this one.
             let header = unsafe { frame.at.cast::<Header>().read() };
             if bytes != HEADER_BYTES + header.len as usize || bytes != frame.len {
                 return Err("the peer sent a frame whose header gives another length");
@@ -281,7 +284,8 @@ impl Link {
             self.credits.regain(immediate).then_some(()).ok_or(EXCESS_CREDIT)?;
             self.spares_taken += 1;
         }
-        // A spare receive must be back before its credit is spent, which could provoke the next such message.
+        // A spare receive must be back before its credit is spent, which could provoke the next
+        // such message.
         if self.inbox.wants_post() || self.spares_taken != 0 {
             self.post_receives();
         }

@@ -1,8 +1,8 @@
 //! The RDMA rail: one reliable-connected queue pair for each peer, on InfiniBand or RoCE.
 //!
-//! A frame is one send into a slot that the peer has posted: inline if it is short, else from a registered
-//! ring. A long message is written from the sender's buffer into the receiver's, and the write's immediate
-//! data names the receive.
+//! A frame is one send into a slot that the peer has posted: inline if it is short, else from a
+//! registered ring. A long message is written from the sender's buffer into the receiver's, and the
+//! write's immediate data names the receive.
 
 mod buffers;
 mod counters;
@@ -102,7 +102,8 @@ impl Verbs {
         opened.map_err(|cause| memlock::error(action, cause))
     }
 
-    /// Makes the link ready to receive and send. Nothing may be sent until the peer has done the same.
+    /// Makes the link ready to receive and send. Nothing may be sent until the peer has done the
+    /// same.
     pub fn connect(&mut self, link: LinkId, theirs: &Offer) -> Result<()> {
         self.table.get_mut(link).ok_or_else(closed)?.connect(&self.device, theirs)
     }

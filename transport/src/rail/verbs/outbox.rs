@@ -1,4 +1,5 @@
-//! A link's send queue: gathers work requests into one list, and knows which are still with the device.
+//! A link's send queue: gathers work requests into one list, and knows which are still with the
+//! device.
 //!
 //! A completion frees its request and all before it, so few are signalled.
 
@@ -20,7 +21,8 @@ use crate::wire::{HEADER_BYTES, Header, RemoteKey};
 /// With this much inline, a request just fills four cache lines of a ConnectX queue.
 pub(super) const INLINE_BYTES_MAX: usize = 220;
 const SIGNAL_INTERVAL: u32 = 16;
-/// A write this long is worth a completion of its own. Shorter ones share that of their list's last request.
+/// A write this long is worth a completion of its own. Shorter ones share that of their list's last
+/// request.
 const SIGNALLED_WRITE_BYTES_MIN: usize = 256 << 10;
 
 const INLINE: u32 = ibv_send_flags::IBV_SEND_INLINE.0;
@@ -52,7 +54,8 @@ pub(super) struct Outbox {
     list_ends_signalled: bool,
     loans: VecDeque<Loan>,
 
-    /// Counts of requests: all so far, those up to the last signalled one, and those that completed.
+    /// Counts of requests: all so far, those up to the last signalled one, and those that
+    /// completed.
     started: u32,
     signalled: u32,
     completed: u32,
@@ -91,7 +94,8 @@ impl Outbox {
         }
     }
 
-    /// Every `push` needs this. Without room, `post` or a completion that is bound to come will make some.
+    /// Every `push` needs this. Without room, `post` or a completion that is bound to come will
+    /// make some.
     #[inline]
     pub fn has_room(&self) -> bool {
         let unfinished = self.started.wrapping_sub(self.completed) as usize;
@@ -169,7 +173,8 @@ impl Outbox {
         request.imm_data_invalidated_rkey_union.imm_data = u32::from(count).to_be();
     }
 
-    /// A signalled write of nothing. It needs no key and no receive, and the peer's device answers alone.
+    /// A signalled write of nothing. It needs no key and no receive, and the peer's device answers
+    /// alone.
     pub fn push_ping(&mut self, counters: &mut VerbsCounters) {
         let request = self.push_empty(ibv_wr_opcode::IBV_WR_RDMA_WRITE, SIGNALLED, counters);
         request.wr.rdma = rdma_t { remote_addr: 0, rkey: 0 };
@@ -178,8 +183,8 @@ impl Outbox {
     /// Posts what was gathered, and says whether there was anything.
     ///
     /// # Safety
-    /// The ring must outlive `pair`, and the sources of writes must stay readable until their tokens come
-    /// back or `pair` is dropped.
+    /// The ring must outlive `pair`, and the sources of writes must stay readable until their
+    /// tokens come back or `pair` is dropped.
     #[inline]
     pub unsafe fn post(
         &mut self,
@@ -201,8 +206,8 @@ impl Outbox {
             entry.request.sg_list = &raw mut entry.source;
             next = &raw mut entry.request;
         }
-        // SAFETY: inline bytes are in the list, ring bytes stay until `handle_completion` frees them, and the
-        // caller vouches for the rest.
+        // SAFETY: inline bytes are in the list, ring bytes stay until `handle_completion` frees
+        // them, and the caller vouches for the rest.
         unsafe { pair.post_sends(next) }.map(|()| true)
     }
 

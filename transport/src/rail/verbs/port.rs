@@ -99,7 +99,8 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    /// Lower is better: cards before Soft-RoCE, then by speed. The name makes all ranks agree on a tie.
+    /// Lower is better: cards before Soft-RoCE, then by speed. The name makes all ranks agree on a
+    /// tie.
     fn rank(&self) -> impl Ord + use<> {
         let speed = std::cmp::Reverse(self.port.megabits_per_second);
         (self.name.starts_with("rxe"), speed, gid_rank(&self.port.gid), self.name.clone())

@@ -1,8 +1,9 @@
 //! The links of a rail, and the completion queues that they share.
 //!
-//! Each queue is made with a fixed number of seats, and has room for every request of every seat, so it
-//! cannot overrun. When all are taken, a larger queue is added. A link's id is its seat. After the link is
-//! closed, the seat stays retired until the queue has been found empty, so no completion meets a successor.
+//! Each queue is made with a fixed number of seats, and has room for every request of every seat,
+//! so it cannot overrun. When all are taken, a larger queue is added. A link's id is its seat.
+//! After the link is closed, the seat stays retired until the queue has been found empty, so no
+//! completion meets a successor.
 
 use std::io;
 use std::mem::MaybeUninit;

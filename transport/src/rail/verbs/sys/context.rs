@@ -54,7 +54,8 @@ impl ListedDevice<'_> {
     pub fn open(&self) -> io::Result<Context> {
         // SAFETY: the device is in a live list. Neither call takes anything else.
         let raw = unsafe {
-            // This fails if the program has registered memory already, and then it has made its choice.
+            // This fails if the program has registered memory already, and then it has made its
+            // choice.
             if ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() != 0 {
                 tracing::debug!("registered memory is not protected against fork");
             }
@@ -68,7 +69,8 @@ impl ListedDevice<'_> {
     }
 }
 
-/// An open device and its one protection domain. Its descriptor is readable while an [`Event`] waits.
+/// An open device and its one protection domain. Its descriptor is readable while an [`Event`]
+/// waits.
 pub(crate) struct Context {
     pub(super) raw: NonNull<ibv_context>,
     pub(super) domain: *mut ibv_pd,
@@ -140,7 +142,8 @@ impl Context {
         let mut storage = MaybeUninit::<ibv_async_event>::zeroed();
         let raw = storage.as_mut_ptr();
         // SAFETY: the type says which member of `element` is set, and that object lives until the
-        // acknowledgement. The type is read as a number, as a newer library may know more than the enum.
+        // acknowledgement. The type is read as a number, as a newer library may know more than the
+        // enum.
         unsafe {
             if ibv_get_async_event(self.raw.as_ptr(), raw) != 0 {
                 return None;
@@ -212,8 +215,8 @@ unsafe impl Send for MemoryRegion {}
 unsafe impl Sync for MemoryRegion {}
 
 impl MemoryRegion {
-    /// The kernel checks the range. Ordering is relaxed where the library allows it, so only a completion
-    /// shows that bytes have arrived.
+    /// The kernel checks the range. Ordering is relaxed where the library allows it, so only a
+    /// completion shows that bytes have arrived.
     pub fn new(
         context: &Arc<Context>,
         address: usize,

@@ -1,4 +1,5 @@
-//! Owners of libibverbs objects, with no policy. Each keeps its parents alive, so any order of drops works.
+//! Owners of libibverbs objects, with no policy. Each keeps its parents alive, so any order of
+//! drops works.
 //!
 //! Where libibverbs is missing, the loader answers every call with `EOPNOTSUPP`.
 

@@ -214,8 +214,8 @@ impl QueuePair {
     }
 
     /// # Safety
-    /// `list` must be a valid chain. The memory that it names must stay readable until this call returns
-    /// if it goes inline, and else until it completes or the pair is dropped.
+    /// `list` must be a valid chain. The memory that it names must stay readable until this call
+    /// returns if it goes inline, and else until it completes or the pair is dropped.
     #[inline]
     pub unsafe fn post_sends(&self, list: *mut ibv_send_wr) -> io::Result<()> {
         // SAFETY: the pair lives, and the caller vouches for the rest.
@@ -223,8 +223,8 @@ impl QueuePair {
     }
 
     /// # Safety
-    /// `list` must be a valid chain. The memory that it names is the device's until it completes or the
-    /// pair is dropped.
+    /// `list` must be a valid chain. The memory that it names is the device's until it completes or
+    /// the pair is dropped.
     #[inline]
     pub unsafe fn post_receives(&self, list: *mut ibv_recv_wr) -> io::Result<()> {
         // SAFETY: the pair lives, and the caller vouches for the rest.
@@ -237,7 +237,8 @@ impl Drop for QueuePair {
         if self.queue.channel.context.is_inherited() {
             return;
         }
-        // The error state stops the peer's writes and flushes our requests, even if destroying fails.
+        // The error state stops the peer's writes and flushes our requests, even if destroying
+        // fails.
         let stopped = self.enter(ibv_qp_state::IBV_QPS_ERR, ibv_qp_attr_mask(0), |_| ());
         // SAFETY: the pair is ours, and its events were acknowledged as they were read.
         let destroyed = succeeded(unsafe { ibv_destroy_qp(self.raw.as_ptr()) });

@@ -1,0 +1,17 @@
+//! The verbs rail on a real device. `make test` runs these on Soft-RoCE, one at a time.
+#![cfg(feature = "verbs")]
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod budgets;
+mod devices;
+mod failures;
+mod memlock;
+mod memory;
+mod pair;
+mod system_calls;
+
+mod scenarios {
+    crate::rail_tests!(Rail::Verbs, #[ignore = "needs an RDMA device"]);
+}
