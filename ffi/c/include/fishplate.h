@@ -1,5 +1,13 @@
 /* fishplate: messages and collectives between processes, over shared memory, TCP and RDMA.
  *
+ * - A pointer must not be null unless the comment allows it. A null one gives FISHPLATE_INVALID_ARGUMENT, and the
+ *   call has no effect.
+ * - So does a handle that has ended, until 1024 more of its type have. The exceptions are fishplate_send, _recv,
+ *   _wait, _barrier and _allreduce, which check their group only for null: never give them one that was left.
+ * - Outputs are written only on success, but for a test's `done` and a truncated receive's `received`.
+ * - A call that starts a request succeeds unless an argument is wrong. Other errors are the request's.
+ * - Texts are UTF-8 and end in a zero.
+ *
  * Generated from ffi/c/src by `make header`. Do not edit. */
 
 #ifndef FISHPLATE_H
@@ -40,10 +48,31 @@ typedef enum fishplate_status {
     FISHPLATE_INTERNAL,
 } fishplate_status;
 
-// Ranks that have joined each other. Any thread may use it.
+// A connect under way.
+typedef struct fishplate_connecting fishplate_connecting;
+
+// A process's rails, connections and memory, and the engine that makes its requests advance.
+typedef struct fishplate_domain fishplate_domain;
+
+// Ranks that have joined each other.
 typedef struct fishplate_group fishplate_group;
 
-// An operation under way. A wait, or a test that sets `done`, consumes it.
+// A join under way.
+typedef struct fishplate_joining fishplate_joining;
+
+// Takes connections from any number of peers.
+typedef struct fishplate_listen_comm fishplate_listen_comm;
+
+// Receives tagged messages from one peer.
+typedef struct fishplate_recv_comm fishplate_recv_comm;
+
+// Keeps some of the caller's memory registered.
+typedef struct fishplate_registration fishplate_registration;
+
+// Sends tagged messages to one peer. Those with the same tag are received in order.
+typedef struct fishplate_send_comm fishplate_send_comm;
+
+// An operation under way on one domain. It is never 0. A wait, a test that sets `done`, or a callback consumes it.
 typedef uint64_t fishplate_request;
 
 // One of `FISHPLATE_I8` to `FISHPLATE_F64`.
@@ -56,9 +85,48 @@ typedef uint32_t fishplate_op;
 typedef struct fishplate_received {
     // How many bytes were written.
     size_t bytes;
-    // The sender's rank.
+    // The sender: its rank in a group, or at a listener the `fishplate_recv_comm_id` of its comm.
     uint32_t from;
 } fishplate_received;
+
+// All that a peer needs to connect to a listener, its secret included. Pass it by a way that you trust.
+typedef struct fishplate_listen_handle {
+    // They may be copied freely.
+    uint8_t bytes[128];
+} fishplate_listen_handle;
+
+// How a domain works. Zero it and set what you need: a null or 0 field comes from the environment.
+typedef struct fishplate_settings {
+    // As `FISHPLATE_RAILS`, such as `"shm,tcp:eth0"`. With `""`, the best rail for each peer is chosen.
+    const char *rails;
+    // As `FISHPLATE_TIMEOUT`: how long a join or an operation may make no progress.
+    double timeout_seconds;
+    // As `FISHPLATE_SECRET`: what both sides of a connection to a `host:port` must know.
+    const char *secret;
+    // As `FISHPLATE_JOB`: keeps jobs that share a secret apart.
+    const char *job;
+} fishplate_settings;
+
+// Names a group that is about to form, and carries its secret. Pass it to the ranks by a way that you trust.
+typedef struct fishplate_unique_id {
+    // They may be copied freely.
+    uint8_t bytes[128];
+} fishplate_unique_id;
+
+// Which group to join, and as which rank. Exactly one of `id` and `root` is null.
+typedef struct fishplate_rendezvous {
+    // The ranks meet where this was made.
+    const struct fishplate_unique_id *id;
+    // Rank 0 listens at this `host:port`. All ranks need the same secret and job.
+    const char *root;
+    // This process's number, from 0.
+    uint32_t rank;
+    // The number of ranks.
+    uint32_t size;
+} fishplate_rendezvous;
+
+// Told how a request ended. Unless `status` is `FISHPLATE_OK`, `fishplate_last_error` has the details.
+typedef void (*fishplate_callback)(void *context, enum fishplate_status status);
 
 // `int8_t`.
 #define FISHPLATE_I8 0
@@ -124,11 +192,13 @@ typedef struct fishplate_received {
 extern "C" {
 #endif // __cplusplus
 
-// Ends once every rank has entered the barrier. A null `request` makes the call block.
+// Ends once every rank has entered the barrier. A null `request` makes the call block. Any thread may call
+// it, but all ranks must start their collectives in the same order.
 enum fishplate_status fishplate_barrier(const struct fishplate_group *g, fishplate_request *request);
 
 // Sets `out` on every rank to `op` over all ranks' `in`, element by element. `in` may be `out`, but must not
-// overlap it otherwise. Both are lent until the collective has ended. A null `request` makes the call block.
+// overlap it otherwise. Both are lent until the collective has ended, and may be null if `count` is 0.
+// `request` and threads are as in `fishplate_barrier`.
 enum fishplate_status fishplate_allreduce(const struct fishplate_group *g,
                                           const void *in,
                                           void *out,
@@ -137,28 +207,244 @@ enum fishplate_status fishplate_allreduce(const struct fishplate_group *g,
                                           fishplate_op op,
                                           fishplate_request *request);
 
-// Joins the group that the launcher's environment describes. Returns once all ranks have come.
-enum fishplate_status fishplate_join(struct fishplate_group **g);
+// As `fishplate_send`, to the comm's peer. The request is the domain's. Any thread may call it.
+enum fishplate_status fishplate_send_comm_send(const struct fishplate_send_comm *comm,
+                                               const void *in,
+                                               size_t bytes,
+                                               uint64_t tag,
+                                               fishplate_request *request);
 
-// Leaves and frees the group and its `fishplate_alloc` buffers, and cancels its pending requests. It does not
-// wait for the other ranks. Call it once, when no other thread is using the group.
+// As `fishplate_recv`, from the comm's peer. The request is the domain's. Any thread may call it.
+enum fishplate_status fishplate_recv_comm_recv(const struct fishplate_recv_comm *comm,
+                                               void *out,
+                                               size_t capacity,
+                                               uint64_t tag,
+                                               struct fishplate_received *received,
+                                               fishplate_request *request);
+
+// Makes a comm that receives what the peer sends through `fishplate_recv_comm_replies`. The caller ends it with
+// `fishplate_recv_comm_destroy`. Any thread may call it.
+enum fishplate_status fishplate_send_comm_replies(const struct fishplate_send_comm *comm,
+                                                  struct fishplate_recv_comm **replies);
+
+// Makes a comm that sends back over the same connection. The caller ends it with `fishplate_send_comm_destroy`.
+// Any thread may call it.
+enum fishplate_status fishplate_recv_comm_replies(const struct fishplate_recv_comm *comm,
+                                                  struct fishplate_send_comm **replies);
+
+// What `from` is in the `fishplate_received` of this peer's messages. Any thread may call it.
+enum fishplate_status fishplate_recv_comm_id(const struct fishplate_recv_comm *comm, uint32_t *id);
+
+// As `fishplate_rail_to`, for the comm's peer. Any thread may call it.
+enum fishplate_status fishplate_send_comm_rail(const struct fishplate_send_comm *comm, char *name, size_t capacity);
+
+// As `fishplate_rail_to`, for the comm's peer. Any thread may call it.
+enum fishplate_status fishplate_recv_comm_rail(const struct fishplate_recv_comm *comm, char *name, size_t capacity);
+
+// Closes both directions of the connection. Pending requests are cancelled, and the peer gets `FISHPLATE_CLOSED`
+// once it has received what was sent. The caller must still destroy the comm. Any thread may call it, even while
+// another is blocked on the comm.
+enum fishplate_status fishplate_send_comm_close(const struct fishplate_send_comm *comm);
+
+// As `fishplate_send_comm_close`. Any thread may call it, even while another is blocked on the comm.
+enum fishplate_status fishplate_recv_comm_close(const struct fishplate_recv_comm *comm);
+
+// Ends the handle, which no other thread may be using. The last comm of a connection closes it. Its requests
+// keep their buffers until they are consumed, or the domain has ended.
+enum fishplate_status fishplate_send_comm_destroy(struct fishplate_send_comm *comm);
+
+// As `fishplate_send_comm_destroy`. No other thread may be using the handle.
+enum fishplate_status fishplate_recv_comm_destroy(struct fishplate_recv_comm *comm);
+
+// Starts connecting to the listener that `handle` came from, which is copied. It goes on by itself, and needs no
+// call at the listener. The caller ends `connecting` with `fishplate_connecting_wait`. Any thread may call it.
+enum fishplate_status fishplate_connect(const struct fishplate_domain *domain,
+                                        const struct fishplate_listen_handle *handle,
+                                        struct fishplate_connecting **connecting);
+
+// As `fishplate_connect`, to the listener at `host:port`. Only looking a host's name up can block. The text is
+// copied. Any thread may call it.
+enum fishplate_status fishplate_connect_to(const struct fishplate_domain *domain,
+                                           const char *address,
+                                           struct fishplate_connecting **connecting);
+
+// Sets `ready` to whether `fishplate_connecting_wait` would return at once, after one round of progress if need
+// be. It consumes nothing. One thread at a time may call it.
+enum fishplate_status fishplate_connecting_test(const struct fishplate_connecting *connecting, bool *ready);
+
+// Makes the connect end as `FISHPLATE_TIMED_OUT` in `seconds` from now, unless it is done first. It must still
+// be waited for. One thread at a time may call it.
+enum fishplate_status fishplate_connecting_set_deadline(const struct fishplate_connecting *connecting, double seconds);
+
+// Makes the connect end as `FISHPLATE_CANCELLED`, unless it is done first. It must still be waited for. Any
+// thread may call it, even during that wait.
+enum fishplate_status fishplate_connecting_cancel(const struct fishplate_connecting *connecting);
+
+// Blocks until the listener's domain has answered, and ends `connecting` whether it worked or not. The caller
+// ends `comm` with `fishplate_send_comm_destroy`. Any one thread may call it.
+enum fishplate_status fishplate_connecting_wait(struct fishplate_connecting *connecting,
+                                                struct fishplate_send_comm **comm);
+
+// Makes a domain, which the caller ends with `fishplate_domain_destroy`. Nothing listens yet. `settings` is
+// copied, and may be null. Any thread may call it.
+enum fishplate_status fishplate_domain_create(const struct fishplate_settings *settings,
+                                              struct fishplate_domain **domain);
+
+// Ends the handle, which no other thread may be using. The domain lasts until all that was made on it has ended
+// too. Then its remaining requests are cancelled, their callbacks run, and its buffers are freed, in that order.
+enum fishplate_status fishplate_domain_destroy(struct fishplate_domain *domain);
+
+// Polls each rail once, steps the collectives and runs the callbacks that are due, for the group's whole domain.
+// It never blocks. Any thread may call it.
+enum fishplate_status fishplate_progress(const struct fishplate_group *g);
+
+// As `fishplate_progress`. Any thread may call it.
+enum fishplate_status fishplate_domain_progress(const struct fishplate_domain *domain);
+
+// The descriptor for an event loop to watch for input. It is the domain's: do not read or close it. Any thread
+// may call it.
+//
+// Go round `fishplate_domain_progress`, `fishplate_domain_arm` and, if that allows, a sleep on the descriptor
+// for at most `fishplate_domain_next_deadline`.
+enum fishplate_status fishplate_domain_descriptor(const struct fishplate_domain *domain, int *descriptor);
+
+// Sees to it that the descriptor becomes readable when there is next work, or sets `may_sleep` to false if there
+// is some now. A request may end during this call, so test requests after it, or give them callbacks. Any thread
+// may call it, but a domain serves one event loop.
+enum fishplate_status fishplate_domain_arm(const struct fishplate_domain *domain, bool *may_sleep);
+
+// How long the event loop may sleep, as `poll` and `epoll_wait` take it: milliseconds, rounded up, or -1 for no
+// limit. Any thread may call it.
+enum fishplate_status fishplate_domain_next_deadline(const struct fishplate_domain *domain, int *timeout_ms);
+
+// Leaves the group and ends the handle, which no other thread may be using. It does not wait for the other
+// ranks. Pending requests are cancelled and give their buffers back, and their callbacks run, which must not use
+// `g`. Then the `fishplate_alloc` buffers are freed, so no request from outside the group may be using them.
 enum fishplate_status fishplate_leave(struct fishplate_group *g);
 
-// This process's rank, or `UINT32_MAX` if `g` is null.
+// Cancels all that the group has under way and all that follows. Ranks that depend on this one get an error
+// that names it. The caller must still leave. Any thread may call it, even while another is blocked in the group.
+enum fishplate_status fishplate_abort(const struct fishplate_group *g);
+
+// This process's rank, or `UINT32_MAX` if `g` is null or stale. Any thread may call it.
 uint32_t fishplate_rank(const struct fishplate_group *g);
 
-// The number of ranks, or 0 if `g` is null.
+// The number of ranks, or 0 if `g` is null or stale. Any thread may call it.
 uint32_t fishplate_size(const struct fishplate_group *g);
 
+// The domain that the group runs on, or null if `g` is null or stale. The group's requests are that domain's.
+// The handle is the group's, and ends with `fishplate_leave`. Any thread may call it.
+struct fishplate_domain *fishplate_group_domain(const struct fishplate_group *g);
+
+// Writes what carries the data to `rank`, such as `shm` or `tcp (io_uring)`, into the caller's `name`. That is
+// empty while the two are not connected, which they are from first use. Any thread may call it.
+enum fishplate_status fishplate_rail_to(const struct fishplate_group *g, uint32_t rank, char *name, size_t capacity);
+
+// Writes an id for one group into the caller's `id`. This process need not be a rank, but must live until the
+// group has formed. `settings` is copied, and may be null. Any thread may call it.
+enum fishplate_status fishplate_unique_id_create(const struct fishplate_settings *settings,
+                                                 struct fishplate_unique_id *id);
+
+// Joins the group that the launcher's environment describes, on a domain of its own. Returns once all ranks
+// have come. The caller ends `g` with `fishplate_leave`. Any thread may call it.
+enum fishplate_status fishplate_join(struct fishplate_group **g);
+
+// As `fishplate_join`, on a domain that other groups and comms may share. A null `domain` stands for a fresh one
+// and a null `rendezvous` for the environment's. `rendezvous` is copied. Any thread may call it.
+enum fishplate_status fishplate_join_on(const struct fishplate_domain *domain,
+                                        const struct fishplate_rendezvous *rendezvous,
+                                        struct fishplate_group **g);
+
+// Starts a `fishplate_join_on`, which goes on by itself on a thread that may run the domain's callbacks. The
+// caller ends `joining` with `fishplate_joining_wait`. Any thread may call it.
+enum fishplate_status fishplate_start_join(const struct fishplate_domain *domain,
+                                           const struct fishplate_rendezvous *rendezvous,
+                                           struct fishplate_joining **joining);
+
+// Sets `ready` to whether `fishplate_joining_wait` would return at once. It consumes nothing. Any thread may
+// call it.
+enum fishplate_status fishplate_joining_test(const struct fishplate_joining *joining, bool *ready);
+
+// Makes the join end as `FISHPLATE_CANCELLED`, unless it is done first. It must still be waited for. Any thread
+// may call it, even during that wait.
+enum fishplate_status fishplate_joining_cancel(const struct fishplate_joining *joining);
+
+// Blocks until the join has ended, and ends `joining` whether it worked or not. The caller ends `g` with
+// `fishplate_leave`. Any one thread may call it.
+enum fishplate_status fishplate_joining_wait(struct fishplate_joining *joining, struct fishplate_group **g);
+
+// Listens for peers that are given the listener's handle, on every interface that the rails allow. The caller
+// ends `listener` with `fishplate_listen_comm_destroy`. Any thread may call it.
+enum fishplate_status fishplate_listen(const struct fishplate_domain *domain, struct fishplate_listen_comm **listener);
+
+// As `fishplate_listen`, at `host:port`, and also for peers that know the domain's secret and job. Port 0 takes
+// a free one. The text is copied. Any thread may call it.
+enum fishplate_status fishplate_listen_at(const struct fishplate_domain *domain,
+                                          const char *address,
+                                          struct fishplate_listen_comm **listener);
+
+// Writes what a peer passes to `fishplate_connect` into the caller's `handle`. Any thread may call it.
+enum fishplate_status fishplate_listen_comm_handle(const struct fishplate_listen_comm *listener,
+                                                   struct fishplate_listen_handle *handle);
+
+// The TCP port that it listens on, or 0 if it has none. Any thread may call it.
+enum fishplate_status fishplate_listen_comm_port(const struct fishplate_listen_comm *listener, uint16_t *port);
+
+// Blocks until a peer has connected, or the listener is closed. The caller ends `comm` with
+// `fishplate_recv_comm_destroy`, before or after the listener. Any thread may call it.
+enum fishplate_status fishplate_accept(const struct fishplate_listen_comm *listener, struct fishplate_recv_comm **comm);
+
+// As `fishplate_accept`, but sets `comm` to null if no peer is there after one round of progress. Any thread may
+// call it.
+enum fishplate_status fishplate_try_accept(const struct fishplate_listen_comm *listener,
+                                           struct fishplate_recv_comm **comm);
+
+// As `fishplate_recv_comm_recv`, from whichever of the listener's peers sends first. Any thread may call it.
+enum fishplate_status fishplate_listen_comm_recv(const struct fishplate_listen_comm *listener,
+                                                 void *out,
+                                                 size_t capacity,
+                                                 uint64_t tag,
+                                                 struct fishplate_received *received,
+                                                 fishplate_request *request);
+
+// Stops listening, turns away peers that were not accepted, and cancels the listener's own receives. The caller
+// must still destroy it. Any thread may call it, even while another is blocked on the listener.
+enum fishplate_status fishplate_listen_comm_close(const struct fishplate_listen_comm *listener);
+
+// Closes the listener and ends the handle, which no other thread may be using. Its requests keep their buffers
+// until they are consumed, or the domain has ended.
+enum fishplate_status fishplate_listen_comm_destroy(struct fishplate_listen_comm *listener);
+
 // Allocates zeroed, page-aligned memory that ranks on this host use in place. It is not collective, and any
-// part of the buffer may be passed.
+// part of the buffer may be passed. It lasts until `fishplate_free` or `fishplate_leave`. Any thread may call it.
 enum fishplate_status fishplate_alloc(const struct fishplate_group *g, size_t bytes, void **buffer);
 
-// Frees a buffer from `fishplate_alloc` that no request is using. A null `buffer` is ignored.
+// Frees a buffer from `fishplate_alloc` that no request is using. A null `buffer` is ignored. Any thread may
+// call it.
 enum fishplate_status fishplate_free(const struct fishplate_group *g, void *buffer);
 
-// Sends `bytes` to a rank, which may be this one. `in` must stay unchanged until the send has ended, which may
-// wait for the matching receive. A null `request` makes the call block.
+// As `fishplate_alloc`, for all the domain's groups and comms. The buffer lasts until `fishplate_domain_free`,
+// or as long as the domain. Any thread may call it.
+enum fishplate_status fishplate_domain_alloc(const struct fishplate_domain *domain, size_t bytes, void **buffer);
+
+// Frees a buffer from `fishplate_domain_alloc` that no request is using. A null `buffer` is ignored. Any thread
+// may call it.
+enum fishplate_status fishplate_domain_free(const struct fishplate_domain *domain, void *buffer);
+
+// Registers writable memory with the domain's RDMA device, if it has one. No transfer needs this; it moves the
+// cost out of the first. The memory stays the caller's, and must stay mapped until the caller has passed
+// `registration` to `fishplate_deregister`. `buffer` may be null if `bytes` is 0. Any thread may call it.
+enum fishplate_status fishplate_domain_register(const struct fishplate_domain *domain,
+                                                void *buffer,
+                                                size_t bytes,
+                                                struct fishplate_registration **registration);
+
+// Ends a registration and its handle. Any thread may call it.
+enum fishplate_status fishplate_deregister(struct fishplate_registration *registration);
+
+// Sends `bytes` to a rank, which may be this one. `in` may be null if `bytes` is 0, and must stay unchanged until
+// the send has ended, which may wait for the matching receive. A null `request` makes the call block. Any thread
+// may call it.
 enum fishplate_status fishplate_send(const struct fishplate_group *g,
                                      const void *in,
                                      size_t bytes,
@@ -167,8 +453,9 @@ enum fishplate_status fishplate_send(const struct fishplate_group *g,
                                      fishplate_request *request);
 
 // Receives the next message with `tag` from a rank, or from `FISHPLATE_ANY_RANK`. A longer message fills `out`
-// and gives `FISHPLATE_TRUNCATED`. `received` may be null. It is filled when the request is consumed, and like
-// `out` must stay valid until then. A null `request` makes the call block.
+// and gives `FISHPLATE_TRUNCATED`. `out` may be null if `capacity` is 0. `received` may be null. It is filled
+// when the request is consumed, even if truncated, and like `out` is lent until then. A null `request` makes the
+// call block. Any thread may call it.
 enum fishplate_status fishplate_recv(const struct fishplate_group *g,
                                      void *out,
                                      size_t capacity,
@@ -177,21 +464,47 @@ enum fishplate_status fishplate_recv(const struct fishplate_group *g,
                                      struct fishplate_received *received,
                                      fishplate_request *request);
 
-// Polls each rail once, steps the collectives and runs the callbacks that are due. It never blocks.
-enum fishplate_status fishplate_progress(const struct fishplate_group *g);
-
 // Sets `done`, after one round of progress if need be. If it is true, the request is consumed and the status
-// is the operation's.
+// is the operation's. An unknown request is done, with `FISHPLATE_INVALID_ARGUMENT`. Any thread may call it.
 enum fishplate_status fishplate_test(const struct fishplate_group *g, fishplate_request request, bool *done);
 
-// Blocks until the request ends, consumes it, and returns the operation's status.
+// Blocks until the request ends, consumes it, and returns the operation's status. Any thread may call it.
 enum fishplate_status fishplate_wait(const struct fishplate_group *g, fishplate_request request);
 
-// Makes the request end as `FISHPLATE_CANCELLED`, unless it is done first. Any thread may call it. The request
-// must still be consumed, and keeps its buffers until then.
+// Makes the request end as `FISHPLATE_CANCELLED`, unless it is done first. It must still be consumed, and keeps
+// its buffers until then. Any thread may call it, even while another waits for the request.
 enum fishplate_status fishplate_cancel(const struct fishplate_group *g, fishplate_request request);
 
-// The text of this thread's last error, or an empty string. It is valid until this thread's next failure.
+// As `fishplate_test`, for a request of any of the domain's groups and comms. Any thread may call it.
+enum fishplate_status fishplate_domain_test(const struct fishplate_domain *domain,
+                                            fishplate_request request,
+                                            bool *done);
+
+// As `fishplate_wait`, for a request of any of the domain's groups and comms. Any thread may call it.
+enum fishplate_status fishplate_domain_wait(const struct fishplate_domain *domain, fishplate_request request);
+
+// As `fishplate_cancel`, for a request of any of the domain's groups and comms. Any thread may call it.
+enum fishplate_status fishplate_domain_cancel(const struct fishplate_domain *domain, fishplate_request request);
+
+// Makes the request end as `FISHPLATE_TIMED_OUT` in `seconds` from now, unless it is done first or has an
+// earlier deadline. It must still be consumed. Any thread may call it.
+enum fishplate_status fishplate_domain_set_deadline(const struct fishplate_domain *domain,
+                                                    fishplate_request request,
+                                                    double seconds);
+
+// Has `callback` consume the request, which can then still be cancelled or given a deadline. It allocates
+// nothing. `context` stays the caller's, and may be null. Any thread may call it.
+//
+// The callback runs exactly once, after a receive's `received` has been filled, and never within this call. It
+// runs on a thread that makes progress, tests or waits on the domain, or that ends the group or the domain. It
+// may start other requests, but must not throw, nor end a handle that its thread is in a call on.
+enum fishplate_status fishplate_domain_on_complete(const struct fishplate_domain *domain,
+                                                   fishplate_request request,
+                                                   fishplate_callback callback,
+                                                   void *context);
+
+// The text of this thread's last error, or an empty string. The library owns it, and it is valid
+// until this thread's next failure.
 const char *fishplate_last_error(void);
 
 #ifdef __cplusplus

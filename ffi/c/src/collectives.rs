@@ -8,38 +8,41 @@ use fishplate::raw::Collective;
 
 use crate::element::{data_type, fishplate_op, fishplate_type, reduction};
 use crate::group::fishplate_group;
+use crate::handle::presumed_live;
 use crate::request::fishplate_request;
-use crate::status::{boundary, fishplate_status, required};
+use crate::status::{boundary, fishplate_status};
 
 /// # Safety
-/// The caller of the exported function keeps the collective's buffers.
+/// The caller of the exported function keeps the collective's buffers, and has not left the group.
 #[inline(always)]
 unsafe fn run_or_start(
     g: Option<&fishplate_group>,
     collective: &Collective,
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> Result<()> {
-    let group = &required(g, "g")?.group;
     // SAFETY: passed on from the caller.
     unsafe {
+        let group = &presumed_live(g)?.group;
         let Some(request) = request else { return group.run_raw(collective) };
         request.write(group.start_raw(collective).0);
     }
     Ok(())
 }
 
-/// Ends once every rank has entered the barrier. A null `request` makes the call block.
+/// Ends once every rank has entered the barrier. A null `request` makes the call block. Any thread may call
+/// it, but all ranks must start their collectives in the same order.
 #[unsafe(no_mangle)]
-pub extern "C" fn fishplate_barrier(
+pub unsafe extern "C" fn fishplate_barrier(
     g: Option<&fishplate_group>,
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
-    // SAFETY: it has no buffers.
+    // SAFETY: it has no buffers, and the caller has not left.
     boundary(|| unsafe { run_or_start(g, &Collective::barrier(), request) })
 }
 
 /// Sets `out` on every rank to `op` over all ranks' `in`, element by element. `in` may be `out`, but must not
-/// overlap it otherwise. Both are lent until the collective has ended. A null `request` makes the call block.
+/// overlap it otherwise. Both are lent until the collective has ended, and may be null if `count` is 0.
+/// `request` and threads are as in `fishplate_barrier`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fishplate_allreduce(
     g: Option<&fishplate_group>,
@@ -53,7 +56,7 @@ pub unsafe extern "C" fn fishplate_allreduce(
     boundary(|| {
         let (data_type, op) = (data_type(r#type)?, reduction(op)?);
         let collective = Collective::allreduce(r#in.cast(), out.cast(), count, data_type, op)?;
-        // SAFETY: the caller keeps the buffers.
+        // SAFETY: the caller keeps the buffers, and has not left.
         unsafe { run_or_start(g, &collective, request) }
     })
 }

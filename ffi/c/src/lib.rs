@@ -1,11 +1,22 @@
-//! The C API. It only translates: `include/fishplate.h` is generated from these files.
+//! The C API. It only translates: `include/fishplate.h` is generated from these files, and the rules that all
+//! functions share are in `cbindgen.toml`, which heads it.
 
 #![expect(non_camel_case_types, reason = "these are the names that C sees")]
 #![expect(clippy::missing_safety_doc, reason = "each comment says what C callers must keep valid")]
 
+mod argument;
 mod collectives;
+mod comm;
+mod connect;
+mod domain;
 mod element;
+mod event_loop;
 mod group;
+mod handle;
+mod join;
+mod listen;
+mod memory;
 mod messages;
 mod request;
+mod settings;
 mod status;

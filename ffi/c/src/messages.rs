@@ -3,26 +3,18 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use fishplate::raw::Span;
-use fishplate::{Error, Result};
-
+use crate::argument::span;
 use crate::group::fishplate_group;
-use crate::request::{fishplate_received, fishplate_request, run_or_start};
-use crate::status::{boundary, fishplate_status, required};
+use crate::handle::presumed_live;
+use crate::request::{fishplate_received, fishplate_request, receive, run_or_start};
+use crate::status::{boundary, fishplate_status};
 
 /// As `from`, receives from whichever rank sends first.
 pub const FISHPLATE_ANY_RANK: u32 = 0xffff_ffff;
 
-#[inline(always)]
-pub(crate) fn span(at: *const c_void, len: usize) -> Result<Span> {
-    if (at.is_null() && len > 0) || len > isize::MAX as usize {
-        return Err(Error::invalid(format_args!("there is no buffer of {len} bytes at {at:p}")));
-    }
-    Ok(Span { at: at.cast_mut().cast(), len })
-}
-
-/// Sends `bytes` to a rank, which may be this one. `in` must stay unchanged until the send has ended, which may
-/// wait for the matching receive. A null `request` makes the call block.
+/// Sends `bytes` to a rank, which may be this one. `in` may be null if `bytes` is 0, and must stay unchanged until
+/// the send has ended, which may wait for the matching receive. A null `request` makes the call block. Any thread
+/// may call it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fishplate_send(
     g: Option<&fishplate_group>,
@@ -33,7 +25,8 @@ pub unsafe extern "C" fn fishplate_send(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        let (group, data) = (&required(g, "g")?.group, span(r#in, bytes)?);
+        // SAFETY: the caller has not left.
+        let (group, data) = (&unsafe { presumed_live(g) }?.group, span(r#in, bytes)?);
         group.check_rank(to)?;
         // SAFETY: the caller keeps the buffer.
         run_or_start(group.engine(), request, |driver| unsafe {
@@ -43,8 +36,9 @@ pub unsafe extern "C" fn fishplate_send(
 }
 
 /// Receives the next message with `tag` from a rank, or from `FISHPLATE_ANY_RANK`. A longer message fills `out`
-/// and gives `FISHPLATE_TRUNCATED`. `received` may be null. It is filled when the request is consumed, and like
-/// `out` must stay valid until then. A null `request` makes the call block.
+/// and gives `FISHPLATE_TRUNCATED`. `out` may be null if `capacity` is 0. `received` may be null. It is filled
+/// when the request is consumed, even if truncated, and like `out` is lent until then. A null `request` makes the
+/// call block. Any thread may call it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fishplate_recv(
     g: Option<&fishplate_group>,
@@ -56,16 +50,13 @@ pub unsafe extern "C" fn fishplate_recv(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        let (group, buffer) = (&required(g, "g")?.group, span(out, capacity)?);
+        // SAFETY: the caller has not left.
+        let (group, buffer) = (&unsafe { presumed_live(g) }?.group, span(out, capacity)?);
         let from = (from != FISHPLATE_ANY_RANK).then_some(from);
         from.map_or(Ok(()), |rank| group.check_rank(rank))?;
-        run_or_start(group.engine(), request, |driver| {
-            // SAFETY: the caller keeps the buffer.
-            let id = unsafe { group.recv_raw(driver, buffer, from, tag) };
-            if !received.is_null() {
-                driver.set_cookie(id, received.expose_provenance());
-            }
-            id
+        // SAFETY: the caller keeps the buffer.
+        receive(group.engine(), received, request, |driver| unsafe {
+            group.recv_raw(driver, buffer, from, tag)
         })
     })
 }

@@ -1,14 +1,18 @@
-//! Driving the engine, and ending requests.
+//! Starting and ending requests.
 
+use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use fishplate::raw::{Completion, Driver, RequestId};
 use fishplate::{Engine, Error, Result};
 
+use crate::argument::{deadline_in, required};
+use crate::domain::{engine_of, fishplate_domain};
 use crate::group::fishplate_group;
-use crate::status::{boundary, fishplate_status, required};
+use crate::handle::{live, presumed_live};
+use crate::status::{boundary, fishplate_status};
 
-/// An operation under way. A wait, or a test that sets `done`, consumes it.
+/// An operation under way on one domain. It is never 0. A wait, a test that sets `done`, or a callback consumes it.
 pub type fishplate_request = u64;
 
 /// What a receive got.
@@ -16,9 +20,13 @@ pub type fishplate_request = u64;
 pub struct fishplate_received {
     /// How many bytes were written.
     pub bytes: usize,
-    /// The sender's rank.
+    /// The sender: its rank in a group, or at a listener the `fishplate_recv_comm_id` of its comm.
     pub from: u32,
 }
+
+/// Told how a request ended. Unless `status` is `FISHPLATE_OK`, `fishplate_last_error` has the details.
+pub type fishplate_callback =
+    Option<unsafe extern "C" fn(context: *mut c_void, status: fishplate_status)>;
 
 /// Runs an operation to its end or, given a place for its request, only starts it.
 #[inline(always)]
@@ -36,6 +44,23 @@ pub(crate) fn run_or_start(
     }
 }
 
+/// As `run_or_start`, and has `conclude` fill `received` unless that is null.
+#[inline(always)]
+pub(crate) fn receive(
+    engine: &Engine,
+    received: *mut fishplate_received,
+    request: Option<&mut MaybeUninit<fishplate_request>>,
+    start: impl FnOnce(&mut Driver) -> RequestId,
+) -> Result<()> {
+    run_or_start(engine, request, |driver| {
+        let id = start(driver);
+        if !received.is_null() {
+            driver.set_cookie(id, received.expose_provenance());
+        }
+        id
+    })
+}
+
 /// A request's cookie is where its `fishplate_received` goes, if anywhere.
 #[inline(always)]
 fn conclude(Completion { result, cookie }: Completion) -> Result<()> {
@@ -50,56 +75,122 @@ fn conclude(Completion { result, cookie }: Completion) -> Result<()> {
     result.map(drop)
 }
 
-/// Polls each rail once, steps the collectives and runs the callbacks that are due. It never blocks.
-#[unsafe(no_mangle)]
-pub extern "C" fn fishplate_progress(g: Option<&fishplate_group>) -> fishplate_status {
-    boundary(|| {
-        required(g, "g")?.group.engine().progress();
-        Ok(())
-    })
+#[inline(always)]
+fn test(
+    engine: &Engine,
+    request: fishplate_request,
+    done: Option<&mut MaybeUninit<bool>>,
+) -> Result<()> {
+    let done = required(done, "done")?;
+    let completion = engine.test(RequestId(request));
+    done.write(completion.is_some());
+    completion.map_or(Ok(()), conclude)
+}
+
+/// Applies a `change` that returns whether there is such a request.
+fn alter(
+    engine: &Engine,
+    request: fishplate_request,
+    change: impl FnOnce(&mut Driver, RequestId) -> bool,
+) -> Result<()> {
+    if engine.drive(|driver| change(driver, RequestId(request))) {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!("request {request:#x} is unknown, or has been consumed")))
 }
 
 /// Sets `done`, after one round of progress if need be. If it is true, the request is consumed and the status
-/// is the operation's.
+/// is the operation's. An unknown request is done, with `FISHPLATE_INVALID_ARGUMENT`. Any thread may call it.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_test(
     g: Option<&fishplate_group>,
     request: fishplate_request,
     done: Option<&mut MaybeUninit<bool>>,
 ) -> fishplate_status {
-    boundary(|| {
-        let (g, done) = (required(g, "g")?, required(done, "done")?);
-        let completion = g.group.engine().test(RequestId(request));
-        done.write(completion.is_some());
-        completion.map_or(Ok(()), conclude)
-    })
+    boundary(|| test(live(g)?.group.engine(), request, done))
 }
 
-/// Blocks until the request ends, consumes it, and returns the operation's status.
+/// Blocks until the request ends, consumes it, and returns the operation's status. Any thread may call it.
 #[unsafe(no_mangle)]
-pub extern "C" fn fishplate_wait(
+pub unsafe extern "C" fn fishplate_wait(
     g: Option<&fishplate_group>,
     request: fishplate_request,
 ) -> fishplate_status {
-    boundary(|| conclude(required(g, "g")?.group.engine().wait(RequestId(request))))
+    // SAFETY: the caller has not left.
+    boundary(|| conclude(unsafe { presumed_live(g) }?.group.engine().wait(RequestId(request))))
 }
 
-/// Makes the request end as `FISHPLATE_CANCELLED`, unless it is done first. Any thread may call it. The request
-/// must still be consumed, and keeps its buffers until then.
+/// Makes the request end as `FISHPLATE_CANCELLED`, unless it is done first. It must still be consumed, and keeps
+/// its buffers until then. Any thread may call it, even while another waits for the request.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_cancel(
     g: Option<&fishplate_group>,
     request: fishplate_request,
 ) -> fishplate_status {
+    boundary(|| alter(live(g)?.group.engine(), request, Driver::cancel))
+}
+
+/// As `fishplate_test`, for a request of any of the domain's groups and comms. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_domain_test(
+    domain: Option<&fishplate_domain>,
+    request: fishplate_request,
+    done: Option<&mut MaybeUninit<bool>>,
+) -> fishplate_status {
+    boundary(|| test(engine_of(domain)?, request, done))
+}
+
+/// As `fishplate_wait`, for a request of any of the domain's groups and comms. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_domain_wait(
+    domain: Option<&fishplate_domain>,
+    request: fishplate_request,
+) -> fishplate_status {
+    boundary(|| conclude(engine_of(domain)?.wait(RequestId(request))))
+}
+
+/// As `fishplate_cancel`, for a request of any of the domain's groups and comms. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_domain_cancel(
+    domain: Option<&fishplate_domain>,
+    request: fishplate_request,
+) -> fishplate_status {
+    boundary(|| alter(engine_of(domain)?, request, Driver::cancel))
+}
+
+/// Makes the request end as `FISHPLATE_TIMED_OUT` in `seconds` from now, unless it is done first or has an
+/// earlier deadline. It must still be consumed. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_domain_set_deadline(
+    domain: Option<&fishplate_domain>,
+    request: fishplate_request,
+    seconds: f64,
+) -> fishplate_status {
     boundary(|| {
-        let exists =
-            required(g, "g")?.group.engine().drive(|driver| driver.cancel(RequestId(request)));
-        if exists {
-            Ok(())
-        } else {
-            Err(Error::invalid(format_args!(
-                "request {request:#x} is unknown, or has been consumed"
-            )))
-        }
+        let deadline = deadline_in(seconds)?;
+        alter(engine_of(domain)?, request, |driver, id| driver.set_deadline(id, deadline))
+    })
+}
+
+/// Has `callback` consume the request, which can then still be cancelled or given a deadline. It allocates
+/// nothing. `context` stays the caller's, and may be null. Any thread may call it.
+///
+/// The callback runs exactly once, after a receive's `received` has been filled, and never within this call. It
+/// runs on a thread that makes progress, tests or waits on the domain, or that ends the group or the domain. It
+/// may start other requests, but must not throw, nor end a handle that its thread is in a call on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_domain_on_complete(
+    domain: Option<&fishplate_domain>,
+    request: fishplate_request,
+    callback: fishplate_callback,
+    context: *mut c_void,
+) -> fishplate_status {
+    boundary(|| {
+        let (callback, context) = (required(callback, "callback")?, context.expose_provenance());
+        engine_of(domain)?.on_complete(RequestId(request), move |completion| {
+            let status = boundary(|| conclude(completion));
+            // SAFETY: the caller keeps both usable, from any thread, until this has run.
+            unsafe { callback(std::ptr::with_exposed_provenance_mut(context), status) };
+        })
     })
 }

@@ -42,7 +42,8 @@ thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
-/// The text of this thread's last error, or an empty string. It is valid until this thread's next failure.
+/// The text of this thread's last error, or an empty string. The library owns it, and it is valid
+/// until this thread's next failure.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_last_error() -> *const c_char {
     LAST_ERROR.try_with(|text| text.borrow().as_ptr()).unwrap_or(c"".as_ptr())
@@ -85,15 +86,4 @@ pub(crate) fn boundary(body: impl FnOnce() -> Result<()>) -> fishplate_status {
             FISHPLATE_INTERNAL
         }
     }
-}
-
-/// A pointer argument that must not be null.
-#[inline(always)]
-pub(crate) fn required<T>(argument: Option<T>, name: &str) -> Result<T> {
-    argument.ok_or_else(|| null(name))
-}
-
-#[cold]
-fn null(name: &str) -> Error {
-    Error::invalid(format_args!("`{name}` is null"))
 }

@@ -1,0 +1,66 @@
+//! Checks and conversions of plain C arguments.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::time::{Duration, Instant};
+
+use fishplate::raw::Span;
+use fishplate::{Error, Result};
+
+/// A pointer argument that must not be null.
+#[inline(always)]
+pub(crate) fn required<T>(argument: Option<T>, name: &str) -> Result<T> {
+    argument.ok_or_else(|| null(name))
+}
+
+#[cold]
+fn null(name: &str) -> Error {
+    Error::invalid(format_args!("`{name}` is null"))
+}
+
+#[inline(always)]
+pub(crate) fn span(at: *const c_void, len: usize) -> Result<Span> {
+    if (at.is_null() && len > 0) || len > isize::MAX as usize {
+        return Err(Error::invalid(format_args!("there is no buffer of {len} bytes at {at:p}")));
+    }
+    Ok(Span { at: at.cast_mut().cast(), len })
+}
+
+/// # Safety
+/// `at` must be null, or a string that ends in a zero and outlives the result.
+pub(crate) unsafe fn text<'a>(at: *const c_char, name: &str) -> Result<Option<&'a str>> {
+    // SAFETY: passed on from the caller.
+    let text = (!at.is_null()).then(|| unsafe { CStr::from_ptr(at) }.to_str());
+    text.transpose().map_err(|cause| Error::invalid(format_args!("`{name}`: {cause}")))
+}
+
+/// Copies `text` and a zero to the parameter `name`.
+///
+/// # Safety
+/// `name` must be null, or have room for `capacity` bytes.
+pub(crate) unsafe fn write_name(text: &str, name: *mut c_char, capacity: usize) -> Result<()> {
+    if name.is_null() {
+        return Err(null("name"));
+    }
+    if text.len() >= capacity {
+        let needed = text.len() + 1;
+        return Err(Error::invalid(format_args!("`name` needs {needed} bytes and has {capacity}")));
+    }
+    // SAFETY: the text and its zero fit.
+    unsafe {
+        name.copy_from_nonoverlapping(text.as_ptr().cast(), text.len());
+        name.add(text.len()).write(0);
+    }
+    Ok(())
+}
+
+pub(crate) fn duration(seconds: f64, name: &str) -> Result<Duration> {
+    if seconds.is_nan() || seconds < 0.0 {
+        return Err(Error::invalid(format_args!("`{name}` is {seconds}, and must be 0 or more")));
+    }
+    // More than a century could overflow the clock.
+    Ok(Duration::from_secs_f64(seconds.abs().min(u32::MAX.into())))
+}
+
+pub(crate) fn deadline_in(seconds: f64) -> Result<Instant> {
+    Ok(Instant::now() + duration(seconds, "seconds")?)
+}

@@ -1,0 +1,81 @@
+//! Domains, and what keeps one alive.
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use fishplate::{Domain, Engine, Error, Result, Settings};
+
+use crate::handle::{Handle, Slot, end, handle, live};
+use crate::memory::Buffers;
+use crate::settings::{fishplate_settings, translate};
+use crate::status::{boundary, fishplate_status};
+
+/// A process's rails, connections and memory, and the engine that makes its requests advance.
+pub struct fishplate_domain(Slot<DomainState>);
+handle!(fishplate_domain(DomainState), "domain");
+
+pub(crate) struct DomainState {
+    pub home: Arc<Home>,
+    /// The handle ends with its group.
+    pub is_borrowed: bool,
+}
+
+/// Held by everything that was made on a domain.
+pub(crate) struct Home {
+    /// Dropped first, which stops the last requests that could touch the buffers.
+    pub domain: Domain,
+    pub buffers: Buffers,
+}
+
+impl Home {
+    pub fn new(settings: Settings) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { domain: Domain::new(settings)?, buffers: Buffers::default() }))
+    }
+
+    pub fn keep<T>(self: &Arc<Self>, value: T) -> OnDomain<T> {
+        OnDomain { value, home: self.clone() }
+    }
+}
+
+/// A value that is dropped before its domain's buffers can be.
+pub(crate) struct OnDomain<T> {
+    pub value: T,
+    pub home: Arc<Home>,
+}
+
+#[inline(always)]
+pub(crate) fn engine_of(domain: Option<&fishplate_domain>) -> Result<&Engine> {
+    Ok(live(domain)?.home.domain.engine())
+}
+
+/// Makes a domain, which the caller ends with `fishplate_domain_destroy`. Nothing listens yet. `settings` is
+/// copied, and may be null. Any thread may call it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_domain_create(
+    settings: Option<&fishplate_settings>,
+    domain: Option<&mut MaybeUninit<*mut fishplate_domain>>,
+) -> fishplate_status {
+    boundary(|| {
+        fishplate_domain::create_in(domain, || {
+            // SAFETY: the caller's texts end in zeros.
+            let home = Home::new(unsafe { translate(settings) }?)?;
+            Ok(DomainState { home, is_borrowed: false })
+        })
+    })
+}
+
+/// Ends the handle, which no other thread may be using. The domain lasts until all that was made on it has ended
+/// too. Then its remaining requests are cancelled, their callbacks run, and its buffers are freed, in that order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_domain_destroy(
+    domain: *mut fishplate_domain,
+) -> fishplate_status {
+    boundary(|| {
+        // SAFETY: the pointer is null or a handle.
+        if live(unsafe { domain.as_ref() })?.is_borrowed {
+            return Err(Error::invalid("`domain` belongs to a group, and ends when that is left"));
+        }
+        // SAFETY: no other thread is using it.
+        unsafe { end(domain) }.map(drop)
+    })
+}

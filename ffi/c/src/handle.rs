@@ -1,0 +1,144 @@
+//! What C's opaque pointers point to. The memory is never freed, so a stale pointer can be recognised.
+
+use std::cell::UnsafeCell;
+use std::collections::VecDeque;
+use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use fishplate::{Error, Result};
+
+use crate::argument::required;
+
+/// How many handles of a type must end after one before its address is given out again.
+const QUARANTINE: usize = 1024;
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) struct Slot<T> {
+    state: UnsafeCell<MaybeUninit<T>>,
+    is_live: AtomicBool,
+    /// Keeps `end` out during a `pinned`.
+    pin: Mutex<()>,
+}
+
+// SAFETY: the state is shared while it is live, and moved in or out only while no other thread uses it.
+unsafe impl<T: Send + Sync> Sync for Slot<T> {}
+
+impl<T> Default for Slot<T> {
+    fn default() -> Self {
+        let state = UnsafeCell::new(MaybeUninit::uninit());
+        Self { state, is_live: AtomicBool::new(false), pin: Mutex::new(()) }
+    }
+}
+
+/// Binds an opaque C type to the Rust value behind it. Implement it with `handle!`.
+pub(crate) trait Handle: Sized + 'static {
+    type State;
+    /// What the header calls such a parameter.
+    const NAME: &str;
+
+    fn vacant() -> Self;
+    fn slot(&self) -> &Slot<Self::State>;
+    /// The handles that have ended, oldest first.
+    fn ended() -> &'static Mutex<VecDeque<&'static Self>>;
+
+    fn create(state: Self::State) -> &'static Self {
+        let mut ended = lock(Self::ended());
+        let reused = if ended.len() > QUARANTINE { ended.pop_front() } else { None };
+        let handle = reused.unwrap_or_else(|| Box::leak(Box::new(Self::vacant())));
+        // SAFETY: the slot is not live, so nothing reads it, and only we have taken it from the list.
+        unsafe { (*handle.slot().state.get()).write(state) };
+        handle.slot().is_live.store(true, Release);
+        handle
+    }
+
+    /// Creates a handle in an output parameter, which is checked before `make` runs.
+    fn create_in(
+        output: Option<&mut MaybeUninit<*mut Self>>,
+        make: impl FnOnce() -> Result<Self::State>,
+    ) -> Result<()> {
+        required(output, Self::NAME)?.write(Self::create(make()?).as_ptr());
+        Ok(())
+    }
+
+    fn as_ptr(&self) -> *mut Self {
+        std::ptr::from_ref(self).cast_mut()
+    }
+}
+
+macro_rules! handle {
+    ($name:ident($state:ty), $parameter:literal) => {
+        impl $crate::handle::Handle for $name {
+            type State = $state;
+            const NAME: &str = $parameter;
+
+            fn vacant() -> Self {
+                Self(Default::default())
+            }
+
+            #[inline(always)]
+            fn slot(&self) -> &$crate::handle::Slot<$state> {
+                &self.0
+            }
+
+            fn ended() -> &'static std::sync::Mutex<std::collections::VecDeque<&'static Self>> {
+                static ENDED: std::sync::Mutex<std::collections::VecDeque<&$name>> =
+                    std::sync::Mutex::new(std::collections::VecDeque::new());
+                &ENDED
+            }
+        }
+    };
+}
+pub(crate) use handle;
+
+/// The state of a handle that is neither null nor stale. The header forbids ending one during another call on it.
+#[inline(always)]
+pub(crate) fn live<H: Handle>(handle: Option<&H>) -> Result<&H::State> {
+    if !required(handle, H::NAME)?.slot().is_live.load(Acquire) {
+        return Err(stale(H::NAME));
+    }
+    // SAFETY: it is live.
+    unsafe { presumed_live(handle) }
+}
+
+/// As `live`, for the paths on which even one more branch counts.
+///
+/// # Safety
+/// The handle must not have ended.
+#[inline(always)]
+pub(crate) unsafe fn presumed_live<H: Handle>(handle: Option<&H>) -> Result<&H::State> {
+    let slot = required(handle, H::NAME)?.slot();
+    // SAFETY: `create` has written the state, and `end` has not taken it.
+    Ok(unsafe { (*slot.state.get()).assume_init_ref() })
+}
+
+/// As `live`, for a short action that may race with the handle's end.
+pub(crate) fn pinned<H: Handle>(handle: Option<&H>, action: impl FnOnce(&H::State)) -> Result<()> {
+    let _pin = lock(&required(handle, H::NAME)?.slot().pin);
+    live(handle).map(action)
+}
+
+/// Makes a handle stale, and yields its state.
+///
+/// # Safety
+/// It must be null or come from `create`, and no reference from `live` may be used afterwards.
+pub(crate) unsafe fn end<H: Handle>(handle: *mut H) -> Result<H::State> {
+    // SAFETY: handles are never freed.
+    let handle: &'static H = required(unsafe { handle.as_ref() }, H::NAME)?;
+    let pin = lock(&handle.slot().pin);
+    // SAFETY: the slot stops being live before the pin lets anyone else in, so the state is moved out once.
+    let state = unsafe { std::ptr::read(live(Some(handle))?) };
+    handle.slot().is_live.store(false, Release);
+    drop(pin);
+    lock(H::ended()).push_back(handle);
+    Ok(state)
+}
+
+#[cold]
+fn stale(name: &str) -> Error {
+    Error::invalid(format_args!("`{name}` is stale: it has been destroyed, left or consumed"))
+}

@@ -1,0 +1,116 @@
+//! Compiles the C programs in `programs/` against the header and the shared library, and runs them as real
+//! processes, on the default rails and on TCP alone.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+struct Built {
+    library_folder: PathBuf,
+    launcher: PathBuf,
+}
+
+/// Cargo builds neither a `cdylib` nor another package's program for a test, so ask it for both.
+static BUILT: LazyLock<Built> = LazyLock::new(|| {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "-p", "fishplate-c", "-p", "fishplate-tools", "--message-format=json"]);
+    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+    cargo.args((!cfg!(feature = "verbs")).then_some("--no-default-features"));
+    // Cargo sets these for this test, and build scripts that watch them would all run again.
+    let is_about_test =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| is_about_test(&name.to_string_lossy()))
+    {
+        cargo.env_remove(name);
+    }
+    let messages = output_of(&mut cargo);
+    let artifact = |key: &str, name: &str| {
+        let paths = messages.split(key).skip(1).filter_map(|rest| rest.split('"').next());
+        paths.map(PathBuf::from).find(|path| path.ends_with(name)).expect(name)
+    };
+    Built {
+        library_folder: artifact(r#""filenames":[""#, "libfishplate.so").parent().unwrap().into(),
+        launcher: artifact(r#""executable":""#, "fishplate"),
+    }
+});
+
+fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{command:?}: {}\n{stderr}\n{stdout}", output.status);
+    stdout.into_owned()
+}
+
+fn compile(name: &str) -> PathBuf {
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("c-api-{name}"));
+    output_of(
+        Command::new("cc")
+            .args(["-std=c11", "-D_GNU_SOURCE", "-g", "-pthread", "-Wall", "-Wextra", "-Werror"])
+            .arg("-I")
+            .arg(package.join("include"))
+            .arg(package.join(format!("tests/programs/{name}.c")))
+            .arg("-L")
+            .arg(&BUILT.library_folder)
+            .args(["-lfishplate", "-o"])
+            .arg(&program),
+    );
+    program
+}
+
+fn run(name: &str, rank_counts: &[u32]) {
+    let program = compile(name);
+    for ranks in rank_counts {
+        for rails in ["", "tcp:lo"] {
+            output_of(
+                Command::new(&BUILT.launcher)
+                    .args(["run", "-n", &ranks.to_string(), "--"])
+                    .arg(&program)
+                    .env("LD_LIBRARY_PATH", &BUILT.library_folder)
+                    .env("FISHPLATE_RAILS", rails)
+                    .env("FISHPLATE_TIMEOUT", "60"),
+            );
+        }
+    }
+}
+
+#[test]
+fn ranks_exchange_messages_and_reduce() {
+    run("group", &[1, 2, 3]);
+}
+
+#[test]
+fn bad_arguments_are_errors_that_leave_the_group_usable() {
+    run("arguments", &[2]);
+}
+
+#[test]
+fn requests_end_once_by_callback_deadline_cancel_or_abort() {
+    run("requests", &[2]);
+}
+
+#[test]
+fn an_allreduce_runs_from_the_programs_own_epoll_loop() {
+    run("event_loop", &[2, 3]);
+}
+
+#[test]
+fn groups_form_by_id_and_at_a_root() {
+    run("join", &[3]);
+}
+
+#[test]
+fn comms_work_without_a_group() {
+    run("comms", &[3]);
+}
+
+#[test]
+fn things_can_end_in_any_order_with_requests_pending() {
+    run("teardown", &[2]);
+}
+
+#[test]
+fn sending_to_a_killed_peer_is_an_error_and_raises_no_signal() {
+    run("killed_peer", &[1]);
+}
