@@ -147,15 +147,28 @@ fn race(layout: &Layout, contenders: &[Contender<'_>]) -> Vec<Vec<f64>> {
 fn main() {
     let ucx = Ucx::load();
     println!("Registration cache, nanoseconds per hit: median batch (best batch)");
+    println!(
+        "leased:  the owner vouches for the memory, as for `alloc` and `register`; no system call"
+    );
+    println!(
+        "watched: any other heap memory; each hit asks the kernel whether an unmap is under way"
+    );
+    println!(
+        "UCX does the same in both rows: it patches libc to hear of unmaps, with no system call"
+    );
     println!("{:<28} {:>16} {:>16} {:>16}", "", "fishplate", "UCX", "UCX/fishplate");
-    for (count, confirm_every_hit) in [(10, false), (100_000, false), (10, true)] {
-        let config =
-            Config { bytes_max: usize::MAX, regions_max: count, confirm_every_hit, watch: true };
+    for (is_leased, count) in [(true, 10), (true, 100_000), (false, 10), (false, 100_000)] {
+        let label = format!("{}, {count} regions", if is_leased { "leased" } else { "watched" });
+        let config = Config { bytes_max: usize::MAX, regions_max: count, watch: true };
         let cache = Cache::with_config(Keys, config);
-        if let Err(reason) = cache.watching() {
-            return println!("skipped: {reason}");
+        if !is_leased && let Err(reason) = cache.watching() {
+            println!("{label:<28} skipped: {reason}");
+            continue;
         }
         let layout = Layout::new(count);
+        // SAFETY: the layout is never unmapped.
+        let _lease =
+            is_leased.then(|| unsafe { cache.vouch(layout.base..layout.region(count).address) });
         let regions: Vec<_> = (0..count).map(|index| layout.region(index)).collect();
         let mut contenders = vec![fishplate(&cache)];
         contenders.extend(ucx.as_ref().map(Ucx::contender));
@@ -170,8 +183,7 @@ fn main() {
 
         let figures: Vec<_> =
             times.iter().map(|times| (times[times.len() / 2], times[0])).collect();
-        let setting = if confirm_every_hit { ", all confirmed" } else { "" };
-        print!("{:<28}", format!("{count} regions{setting}"));
+        print!("{label:<28}");
         for (median, best) in &figures {
             print!(" {:>16}", format!("{median:.1} ({best:.1})"));
         }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use crate::lease::Lessor;
 use crate::miss::State;
 use crate::regions::Directory;
-use crate::slot::{Basis, CONFIRM_FOREVER, Slot};
+use crate::slot::Basis;
 use crate::watch::Cursor;
 use crate::{Access, Config, Error, Handle, Lease, Registrar, Stats, WatchError};
 use crate::{covers, fork, lock, whole_pages};
@@ -52,7 +52,8 @@ impl<R: Registrar> Cache<R> {
     /// Returns a registration that covers `len` bytes at `address` with at least `access`.
     ///
     /// The bytes must keep their pages from the start of this call until the handle is last used.
-    /// A hit, and dropping its handle, allocate nothing and take no lock.
+    /// A hit, and dropping its handle, allocate nothing and take no lock. A hit makes one system
+    /// call, or none under a [`Lease`].
     ///
     /// # Errors
     /// If the range is empty or wraps around, or if the registrar refuses it. Memory that cannot
@@ -71,7 +72,8 @@ impl<R: Registrar> Cache<R> {
     }
 
     /// Lets the cache keep registrations within `bytes` without watching them, until the lease is
-    /// dropped. This works for any kind of memory, and where userfaultfd is forbidden.
+    /// dropped. This works for any kind of memory, and where userfaultfd is forbidden. It also
+    /// spares each hit a system call.
     ///
     /// Nothing is registered yet. To cover a buffer with one registration, [`get`](Self::get) all
     /// of it once. Leases may overlap.
@@ -130,27 +132,14 @@ impl<R: Registrar> Cache<R> {
         }
         let handle = self.directory.guess(bytes.start, rights)?.acquire_if(|slot| {
             let region = slot.region();
+            // An unmap that was applied meanwhile has changed the slot's state, which fails the
+            // compare-and-swap that follows.
             covers(&region.pages, &bytes)
                 && region.access == rights
-                && (region.basis == Basis::Vouched || self.is_still_mapped(slot))
+                && (region.basis == Basis::Vouched || self.cursor.is_current())
         })?;
         self.directory.mark_used(handle.slot());
         Some(handle)
-    }
-
-    /// False if an unmap may not have been applied yet. One that has been applied has changed the
-    /// slot's state, so the caller's compare-and-swap fails.
-    #[inline]
-    fn is_still_mapped(&self, slot: &Slot<R>) -> bool {
-        match slot.confirmations_due.load(Relaxed) {
-            0 => self.cursor.is_current(),
-            due => {
-                if due != CONFIRM_FOREVER {
-                    slot.confirmations_due.store(due - 1, Relaxed);
-                }
-                self.cursor.confirm_current()
-            }
-        }
     }
 
     #[inline(never)]

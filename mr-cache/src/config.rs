@@ -24,11 +24,6 @@ pub struct Config {
     /// Whether to watch private anonymous memory so that it can be cached; true by default.
     /// Without it no thread is started, and only ranges that were vouched for are cached.
     pub watch: bool,
-
-    /// Whether every hit on watched memory asks the kernel if an unmap is under way; false by
-    /// default. It costs one system call a hit and closes the gap described under
-    /// [Limits](crate#limits).
-    pub confirm_every_hit: bool,
 }
 
 impl Default for Config {
@@ -37,7 +32,6 @@ impl Default for Config {
             bytes_max: usize::try_from(lockable_bytes() / 2).unwrap_or(usize::MAX),
             regions_max: mappings_max() / 4,
             watch: true,
-            confirm_every_hit: false,
         }
     }
 }

@@ -41,8 +41,8 @@ pub enum WatchError {
     /// The system call is refused, typically by a container's seccomp profile.
     #[error("the userfaultfd system call is forbidden here; allow it in the seccomp profile")]
     Forbidden,
-    /// The kernel is older than 5.11 or was built without the feature.
-    #[error("this kernel has no userfaultfd with write-protect mode and UFFD_USER_MODE_ONLY")]
+    /// The kernel is older than 5.15 or was built without the feature.
+    #[error("this kernel is older than 5.15, or has no userfaultfd with write-protect mode")]
     Unsupported,
     /// Something else that watching needs has failed.
     #[error("cannot {action}: {}", io::Error::from_raw_os_error(*.errno))]

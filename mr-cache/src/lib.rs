@@ -44,11 +44,11 @@
 //!
 //! # What is kept
 //!
-//! | Memory | Kept until |
-//! |---|---|
-//! | private and anonymous: heap, stacks, `MAP_PRIVATE \| MAP_ANONYMOUS` | it is unmapped, moved or discarded |
-//! | any kind, under a [`Lease`] from [`Cache::vouch`] | the lease is dropped |
-//! | anything else, or where [`Cache::watching`] fails | its last [`Handle`] is dropped |
+//! | Memory | Kept until | System calls in a hit |
+//! |---|---|---|
+//! | any kind, under a [`Lease`] from [`Cache::vouch`] | the lease is dropped | none |
+//! | private and anonymous: heap, stacks, `MAP_PRIVATE \| MAP_ANONYMOUS` | it is unmapped, moved or discarded | one |
+//! | anything else, or where [`Cache::watching`] fails | its last [`Handle`] is dropped | never a hit |
 //!
 //! Any part of a region is a hit for the region's rights or fewer. Overlapping requests merge into
 //! one region as long as no page gains a right that nobody asked for on it. When the budget in
@@ -57,13 +57,17 @@
 //!
 //! # How it hears of changes
 //!
-//! The mapping around each region is registered with userfaultfd (Linux 5.11), so the kernel
+//! The mapping around each region is registered with userfaultfd (Linux 5.15), so the kernel
 //! reports `munmap`, `MAP_FIXED`, `mremap`, `brk` and `madvise`, through libc or not. One thread,
 //! shared by all caches and stopped with the last, copies these events to a log. It marks the log
-//! before it reads, and the kernel holds the unmapping thread until then. That thread also
-//! completes an AIO poll as it queues its event, which shows in memory before the reader wakes.
-//! A hit compares both marks with what its cache has applied. If they differ, it waits until the
-//! kernel has no change under way and applies the log.
+//! before it reads, and the kernel holds the unmapping thread until then.
+//!
+//! The log alone is not enough. The kernel frees an address just before it queues the event, so
+//! another thread can map that address and look it up while `munmap` has not yet returned. But
+//! from before the change until its event has been read, the kernel refuses userfaultfd requests
+//! with `EAGAIN`. So every hit on watched memory makes an empty request, then checks that its cache
+//! has applied the whole log. If either fails, it waits until no change is under way, applies the
+//! log, and looks again. `benches/compare` times both kinds of hit.
 //!
 //! A forked child starts over with an empty cache. It leaks the registrations that it inherited,
 //! since they are its parent's. It may use this crate only if no other thread was inside it at the
@@ -71,12 +75,6 @@
 //!
 //! # Limits
 //!
-//! - **A third thread can outrun the event.** The kernel frees an address just before it queues
-//!   the event. If another thread maps that address and looks it up in between, while `munmap`
-//!   has not yet returned, only a system call can tell. Misses always make that call. So do the
-//!   first 256 hits on each new region, once the cache has lost any region to an unmap, and all
-//!   hits where AIO is unavailable. Other hits make none, and are open to this race unless
-//!   [`Config::confirm_every_hit`] is set. Leased memory is not affected.
 //! - The kernel reports neither `shmat` with `SHM_REMAP` nor `MADV_GUARD_INSTALL`. Call
 //!   [`Cache::evict_unused`] after using either on memory that was registered.
 //! - Unmapping or discarding any part of a watched mapping waits for the reader thread to wake.

@@ -2,22 +2,16 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use crate::config::locked_memory_limit;
 use crate::lease::Coverage;
 use crate::regions::{Directory, Regions};
-use crate::slot::{Basis, CONFIRM_FOREVER, Region, Slot};
+use crate::slot::{Basis, Region, Slot};
 use crate::watch::{Cursor, EVERYTHING, Subscription};
 use crate::{Access, Config, Error, Handle, Registrar, Stats, covers};
 
 /// Bounds the search for a region to evict, for callers that hold very many handles.
 const BUSY_REGIONS_SKIPPED_MAX: usize = 1024;
-
-/// Once a program has freed a cached buffer it will do so again, and a buffer that is freed after
-/// few uses is the likeliest to race with the next owner of its address. So from then on, a new
-/// region's first hits ask the kernel. The bound keeps long-lived buffers free of system calls.
-const CONFIRMATIONS_AFTER_UNMAP: u32 = 256;
 
 pub(crate) struct State<R: Registrar> {
     config: Config,
@@ -25,8 +19,6 @@ pub(crate) struct State<R: Registrar> {
     regions: Regions<R>,
     leases: Coverage,
     pub(crate) subscription: Subscription,
-    /// How many hits on each new region are confirmed with the kernel.
-    confirmations: u32,
     counters: Stats,
 }
 
@@ -36,7 +28,6 @@ impl<R: Registrar> State<R> {
             regions: Regions::new(Arc::clone(&directory)),
             leases: Coverage::default(),
             subscription: Subscription::new(cursor, config.watch),
-            confirmations: if config.confirm_every_hit { CONFIRM_FOREVER } else { 0 },
             counters: Stats::default(),
             config,
             directory,
@@ -80,11 +71,8 @@ impl<R: Registrar> State<R> {
     /// no watched region can be trusted for now.
     pub(crate) fn catch_up(&mut self) -> bool {
         self.subscription.catch_up(|gone| {
-            let lost = self.regions.remove_if(&gone, |region| region.basis == Basis::Watched);
-            self.counters.invalidations += lost;
-            if lost > 0 {
-                self.confirmations = self.confirmations.max(CONFIRMATIONS_AFTER_UNMAP);
-            }
+            self.counters.invalidations +=
+                self.regions.remove_if(&gone, |region| region.basis == Basis::Watched);
         })
     }
 
@@ -178,7 +166,6 @@ impl<R: Registrar> State<R> {
             self.counters.evictions += 1;
         }
         let handle = self.register(new)?;
-        handle.slot().confirmations_due.store(self.confirmations, Relaxed);
         self.regions.insert(&handle);
         Ok(Some(handle))
     }

@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use crate::{Access, Registrar, fork, lock};
@@ -24,9 +24,6 @@ const USE: u64 = CACHED << 1;
 const HANDLES_MAX: u64 = HANDLES / 2;
 
 const SLOTS_PER_CHUNK: usize = 64;
-
-/// A value of [`Slot::confirmations_due`] that is never counted down.
-pub(crate) const CONFIRM_FOREVER: u32 = u32::MAX;
 
 /// Why a region may stay cached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,8 +47,6 @@ pub(crate) struct Slot<R: Registrar> {
     start: AtomicUsize,
     end: AtomicUsize,
     pub(crate) last_used: AtomicU64,
-    /// How many more hits must be confirmed with the kernel.
-    pub(crate) confirmations_due: AtomicU32,
     access: AtomicU8,
     basis: AtomicU8,
     /// Initialised while the slot is cached or has handles.
@@ -71,7 +66,6 @@ impl<R: Registrar> Slot<R> {
             start: AtomicUsize::new(0),
             end: AtomicUsize::new(0),
             last_used: AtomicU64::new(0),
-            confirmations_due: AtomicU32::new(0),
             access: AtomicU8::new(0),
             basis: AtomicU8::new(0),
             occupant: UnsafeCell::new(MaybeUninit::uninit()),

@@ -4,7 +4,6 @@
 //! the event. The reader only appends it to the [`log`]; each cache applies the log itself,
 //! through its [`Subscription`], before it trusts a watched region again.
 
-mod bell;
 mod log;
 mod mappings;
 mod reader;
@@ -84,14 +83,14 @@ impl Watcher {
     }
 
     /// Waits until every unmap that has taken effect is in the log, and returns the log's end.
-    /// Returns nothing if events keep coming or the reader has failed.
+    /// Returns nothing if events keep coming or the descriptor has failed.
     fn settle(&self) -> Option<Position> {
         let Source { userfaultfd, log, .. } = &**self.source;
         let first = log.position().events();
         for attempt in 0u64.. {
             // In this order: an unmap that is no longer under way has been read, and the reader
             // marks the log before it reads.
-            let quiet = !userfaultfd.is_change_under_way();
+            let quiet = userfaultfd.is_quiet().ok()?;
             let position = log.position();
             if quiet && position.is_complete() {
                 return Some(position);

@@ -4,7 +4,7 @@
 //! until the descriptor is closed, this one does not allocate, free, log or lock.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -12,14 +12,12 @@ use std::thread::{self, JoinHandle};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
-use super::bell::Bell;
 use super::log::Log;
 use super::userfaultfd::Userfaultfd;
 use crate::WatchError;
 
 /// Where events come from and where they go. The log is freed after the descriptor is closed.
 pub(super) struct Source {
-    pub(super) bell: Bell,
     pub(super) userfaultfd: Userfaultfd,
     pub(super) log: Log,
 }
@@ -41,8 +39,7 @@ impl Reader {
         let userfaultfd = Userfaultfd::open()?;
         let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|error| WatchError::system("create an eventfd", error))?;
-        let bell = Bell::new(userfaultfd.as_fd(), wake.as_fd());
-        let source = Arc::new(Source { bell, userfaultfd, log: Log::new() });
+        let source = Arc::new(Source { userfaultfd, log: Log::new() });
         let control = Arc::new(Control { wake, started: false.into(), stopping: false.into() });
 
         let (thread_source, thread_control) = (Arc::clone(&source), Arc::clone(&control));
@@ -73,20 +70,18 @@ impl Drop for Reader {
     }
 }
 
-fn run(Source { bell, userfaultfd, log }: &Source, control: &Control) {
+fn run(Source { userfaultfd, log }: &Source, control: &Control) {
     while !control.stopping.load(Acquire) {
         let mut descriptors =
             [PollFd::new(userfaultfd, PollFlags::IN), PollFd::new(&control.wake, PollFlags::IN)];
         // Whatever ended the wait, looking for events is harmless.
         let _ = poll(&mut descriptors, None);
-        let _ = rustix::io::read(&control.wake, &mut [0; 8]);
 
         log.begin();
         if userfaultfd.drain(|gone| log.push(gone)).is_err() {
             // Someone closed our descriptor, and the watches ended with it.
             return log.fail();
         }
-        bell.rearm(userfaultfd.as_fd(), control.wake.as_fd());
         log.complete();
     }
 }

@@ -22,24 +22,16 @@ pub(crate) struct Cursor {
 }
 
 impl Cursor {
-    /// Whether every event that the kernel has queued is applied. Makes no system call.
+    /// Whether every unmap that has taken effect is applied. The kernel frees an address before it
+    /// queues the event, so nothing short of a system call can tell.
     #[inline]
     pub(crate) fn is_current(&self) -> bool {
-        // In this order: the reader marks the log before it silences the bell.
-        self.source().is_some_and(|source| source.bell.is_silent() && self.is_at_end(source))
-    }
-
-    /// Like [`Self::is_current`], but also sees an unmap whose event is not queued yet.
-    #[cold]
-    pub(crate) fn confirm_current(&self) -> bool {
+        // In this order: an unmap that is no longer under way has been read, and the reader marks
+        // the log before it reads.
         self.source().is_some_and(|source| {
-            !source.userfaultfd.is_change_under_way() && self.is_at_end(source)
+            source.userfaultfd.is_quiet() == Ok(true)
+                && source.log.position() == Position(self.applied.load(Acquire))
         })
-    }
-
-    #[inline]
-    fn is_at_end(&self, source: &Source) -> bool {
-        source.log.position() == Position(self.applied.load(Acquire))
     }
 
     #[inline]

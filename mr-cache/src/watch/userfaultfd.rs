@@ -3,23 +3,23 @@
 //! Ranges are registered in write-protect mode and never protected. That yields the events about
 //! their mappings and not a single page fault.
 
-use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use linux_raw_sys::general as abi;
 use rustix::io::Errno;
+use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 use rustix::mm::{UserfaultfdFlags, userfaultfd};
 
 use crate::WatchError;
 
-const API: libc::Ioctl = libc::_IOWR::<abi::uffdio_api>(abi::UFFDIO, abi::_UFFDIO_API);
-const REGISTER: libc::Ioctl =
-    libc::_IOWR::<abi::uffdio_register>(abi::UFFDIO, abi::_UFFDIO_REGISTER);
-const UNREGISTER: libc::Ioctl =
-    libc::_IOR::<abi::uffdio_range>(abi::UFFDIO, abi::_UFFDIO_UNREGISTER);
-const WRITEPROTECT: libc::Ioctl =
-    libc::_IOWR::<abi::uffdio_writeprotect>(abi::UFFDIO, abi::_UFFDIO_WRITEPROTECT);
+const GROUP: u8 = abi::UFFDIO as u8;
+const API: Opcode = opcode::read_write::<abi::uffdio_api>(GROUP, abi::_UFFDIO_API as u8);
+const REGISTER: Opcode =
+    opcode::read_write::<abi::uffdio_register>(GROUP, abi::_UFFDIO_REGISTER as u8);
+const UNREGISTER: Opcode = opcode::read::<abi::uffdio_range>(GROUP, abi::_UFFDIO_UNREGISTER as u8);
+const WRITEPROTECT: Opcode =
+    opcode::read_write::<abi::uffdio_writeprotect>(GROUP, abi::_UFFDIO_WRITEPROTECT as u8);
 const API_VERSION: u64 = 0xAA;
 const REGISTER_MODE_WP: u64 = 2;
 
@@ -41,36 +41,47 @@ impl Userfaultfd {
             | abi::UFFD_FEATURE_EVENT_REMAP;
         let mut api = abi::uffdio_api { api: API_VERSION, features: events.into(), ioctls: 0 };
         // SAFETY: the request takes this structure.
-        let agreed = unsafe { this.ioctl(API, &mut api) }.is_ok();
+        let agreed = unsafe { this.ioctl::<API, _>(&mut api) }.is_ok();
         // The kernel answers with every feature that it has.
-        if !agreed || api.features & u64::from(abi::UFFD_FEATURE_PAGEFAULT_FLAG_WP) == 0 {
+        let has = |feature: u32| api.features & u64::from(feature) != 0;
+        // Before Linux 5.15, the first of two unmaps to finish made `is_quiet` true. A kernel with
+        // this feature of 5.18 is past that whatever it calls itself.
+        let counts_changes =
+            has(abi::UFFD_FEATURE_EXACT_ADDRESS) || kernel_version() >= Some((5, 15));
+        if !(agreed && has(abi::UFFD_FEATURE_PAGEFAULT_FLAG_WP) && counts_changes) {
             return Err(WatchError::Unsupported);
         }
         Ok(this)
     }
 
-    pub(super) fn register(&self, pages: &Range<usize>) -> io::Result<()> {
+    pub(super) fn register(&self, pages: &Range<usize>) -> Result<(), Errno> {
         let mut request =
             abi::uffdio_register { range: to_abi(pages), mode: REGISTER_MODE_WP, ioctls: 0 };
         // SAFETY: the request takes this structure.
-        unsafe { self.ioctl(REGISTER, &mut request) }
+        unsafe { self.ioctl::<REGISTER, _>(&mut request) }
     }
 
     /// Fails only if the mapping has just changed, which the caller learns from the events.
     pub(super) fn unregister(&self, pages: &Range<usize>) {
         // SAFETY: the request takes this structure.
-        let _ = unsafe { self.ioctl(UNREGISTER, &mut to_abi(pages)) };
+        let _ = unsafe { self.ioctl::<UNREGISTER, _>(&mut to_abi(pages)) };
     }
 
-    /// True from before a watched mapping changes until after its event has been read.
+    /// False from before a watched mapping changes until after its event has been read.
     ///
     /// For that time the kernel refuses requests with `EAGAIN`, before it would reject this one
-    /// for its empty range.
-    pub(super) fn is_change_under_way(&self) -> bool {
+    /// for its empty range. The other requests that it refuses so have longer arguments to copy,
+    /// and a bad pointer in place of a bad range costs a fault.
+    #[inline]
+    pub(super) fn is_quiet(&self) -> Result<bool, Errno> {
         let mut request = abi::uffdio_writeprotect { range: to_abi(&(0..0)), mode: 0 };
         // SAFETY: the request takes this structure.
-        let outcome = unsafe { self.ioctl(WRITEPROTECT, &mut request) };
-        outcome.is_err_and(|error| error.raw_os_error() == Some(libc::EAGAIN))
+        match unsafe { self.ioctl::<WRITEPROTECT, _>(&mut request) } {
+            Ok(()) | Err(Errno::INVAL) => Ok(true),
+            Err(Errno::AGAIN) => Ok(false),
+            // Such as from a seccomp filter: the kernel has not looked.
+            Err(errno) => Err(errno),
+        }
     }
 
     /// Reads all queued events, which lets their threads run on. Does not allocate.
@@ -101,13 +112,11 @@ impl Userfaultfd {
     }
 
     /// # Safety
-    /// `T` must be the structure that `request` takes.
-    unsafe fn ioctl<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
+    /// `T` must be the structure that `REQUEST` takes.
+    #[inline]
+    unsafe fn ioctl<const REQUEST: Opcode, T>(&self, argument: &mut T) -> Result<(), Errno> {
         // SAFETY: the kernel touches only `argument`, whose type the caller answers for.
-        match unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        unsafe { ioctl(&self.0, Updater::<REQUEST, T>::new(argument)) }
     }
 }
 
@@ -117,6 +126,13 @@ impl AsFd for Userfaultfd {
     }
 }
 
+fn kernel_version() -> Option<(u32, u32)> {
+    let system = rustix::system::uname();
+    let mut numbers = system.release().to_str().ok()?.split(['.', '-']).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+#[inline]
 fn to_abi(pages: &Range<usize>) -> abi::uffdio_range {
     abi::uffdio_range { start: pages.start as u64, len: pages.len() as u64 }
 }

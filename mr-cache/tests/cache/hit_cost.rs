@@ -8,7 +8,11 @@ use fishplate_mr_cache::{Access, Cache};
 
 use crate::support::*;
 
-crate::tests![a_hit_does_not_allocate, a_hit_makes_no_system_call, the_reader_does_not_allocate];
+crate::tests![
+    a_hit_does_not_allocate,
+    a_leased_hit_makes_no_system_call,
+    the_reader_does_not_allocate
+];
 
 /// Counts allocations and frees on all threads.
 struct Counting;
@@ -58,16 +62,16 @@ fn a_hit_does_not_allocate() -> Outcome {
     Ok(())
 }
 
-fn a_hit_makes_no_system_call() -> Outcome {
+fn a_leased_hit_makes_no_system_call() -> Outcome {
     in_child(|| {
-        require_aio()?;
         let (cache, pages) = (watching_cache()?, Pages::new(100));
         // SAFETY: the pages outlive the lease.
-        let lease = unsafe { cache.vouch(pages.at(0..50)) };
+        let lease = unsafe { cache.vouch(pages.all()) };
         use_every_page(&cache, &pages);
-        // The region that replaces a lost one has its first hits confirmed, but not all.
-        pages.advise(99..100, libc::MADV_DONTNEED);
-        (0..100).for_each(|_| use_every_page(&cache, &pages));
+        // Not even while news of other memory waits to be applied.
+        let watched = Pages::new(1);
+        use_every_page(&cache, &watched);
+        drop(watched);
 
         Filter::OnlyExit.install()?;
         use_every_page(&cache, &pages);

@@ -28,7 +28,7 @@ crate::tests![
     other_kinds_of_memory_are_not_kept,
     kinds_are_told_apart_without_procmap_query,
     memory_that_another_library_watches_is_not_kept,
-    munmap_without_aio,
+    a_hit_that_cannot_be_confirmed_is_a_miss,
 ];
 
 /// Caches pages 0..4 and 8..9, lets `change` take page 2 away, and expects only the first region
@@ -266,9 +266,12 @@ fn memory_that_another_library_watches_is_not_kept() -> Outcome {
     Ok(())
 }
 
-fn munmap_without_aio() -> Outcome {
+fn a_hit_that_cannot_be_confirmed_is_a_miss() -> Outcome {
     in_child(|| {
-        Filter::Forbid(libc::SYS_io_setup).install()?;
-        munmap()
+        let (cache, pages) = (watching_cache()?, Pages::new(1));
+        assert!(is_kept(&cache, pages.all()));
+        Filter::Forbid(libc::SYS_ioctl).install()?;
+        assert!(!is_kept(&cache, pages.all()));
+        Ok(())
     })
 }

@@ -14,8 +14,8 @@ crate::tests![
     hits_are_all_counted,
     the_unmapper_reuses_the_address,
     a_third_thread_reuses_the_address_before_the_event_is_read,
-    a_third_thread_races_with_munmap_and_every_hit_is_confirmed,
-    a_third_thread_races_with_munmap_of_short_lived_buffers,
+    reuse_of_an_address_races_with_munmap,
+    reuse_races_with_two_changes_at_once,
     hits_race_with_eviction,
     a_slow_registration_does_not_hold_up_hits_or_unmaps,
 ];
@@ -51,7 +51,6 @@ fn is_in_state(thread: &AtomicI32, state: &str) -> bool {
 
 /// A child stops the reader with ptrace, which leaves the unmapper waiting with its event queued.
 fn a_third_thread_reuses_the_address_before_the_event_is_read() -> Outcome {
-    require_aio()?;
     let (cache, pages) = (watching_cache()?, Pages::new(1));
     let before = serial(&cache, pages.all());
 
@@ -117,13 +116,13 @@ fn a_third_thread_reuses_the_address_before_the_event_is_read() -> Outcome {
 }
 
 /// Maps the address the moment that it is free, which is often before the event is queued.
-fn race_with_munmap(cache: &Cache<Mock>, pages: &Pages, hits_per_buffer: usize) {
+fn race_with_munmap(cache: &Cache<Mock>, pages: &Pages, uses_per_buffer: usize) {
     let (unmap, orders) = mpsc::sync_channel(1);
     thread::scope(|scope| {
         scope.spawn(move || orders.iter().for_each(|()| pages.unmap(0..1)));
-        for _ in 0..300 {
-            let before = serial(cache, pages.all());
-            (0..hits_per_buffer).for_each(|_| assert_eq!(serial(cache, pages.all()), before));
+        for round in 0..300 {
+            (0..uses_per_buffer).for_each(|_| _ = serial(cache, pages.all()));
+            let made_before = cache.registrar().made();
             unmap.send(()).unwrap();
             for attempt in 0.. {
                 match pages.try_refill(0..1) {
@@ -132,23 +131,29 @@ fn race_with_munmap(cache: &Cache<Mock>, pages: &Pages, hits_per_buffer: usize) 
                     false => {}
                 }
             }
-            assert_ne!(serial(cache, pages.all()), before);
+            assert!(serial(cache, pages.all()) >= made_before, "a stale hit in round {round}");
         }
         drop(unmap);
     });
 }
 
-fn a_third_thread_races_with_munmap_and_every_hit_is_confirmed() -> Outcome {
-    let cache = watching_cache_with(Config { confirm_every_hit: true, ..unlimited() })?;
+fn reuse_of_an_address_races_with_munmap() -> Outcome {
+    let cache = watching_cache()?;
     race_with_munmap(&cache, &Pages::new(1), 300);
+    assert!(cache.stats().hits > 0);
     Ok(())
 }
 
-fn a_third_thread_races_with_munmap_of_short_lived_buffers() -> Outcome {
-    let (cache, pages) = (watching_cache()?, Pages::new(1));
-    serial(&cache, pages.all());
-    pages.replace(0..1);
-    race_with_munmap(&cache, &pages, 10);
+/// The end of one change must not hide an unmap that is still under way.
+fn reuse_races_with_two_changes_at_once() -> Outcome {
+    let (cache, pages, other) = (watching_cache()?, Pages::new(1), Pages::new(1));
+    serial(&cache, other.all());
+    thread::scope(|scope| {
+        let racer = scope.spawn(|| race_with_munmap(&cache, &pages, 2));
+        while !racer.is_finished() {
+            other.advise(0..1, libc::MADV_DONTNEED);
+        }
+    });
     Ok(())
 }
 
@@ -191,7 +196,6 @@ fn a_slow_registration_does_not_hold_up_hits_or_unmaps() -> Outcome {
         }
     }
 
-    require_aio()?;
     let (_watcher, pages) = (watching_cache()?, Pages::new(2));
     let stalling = Stalling { armed: false.into(), gate: Barrier::new(2) };
     let cache = Cache::with_config(stalling, unlimited());

@@ -60,13 +60,3 @@ pub fn serial(cache: &Cache<Mock>, bytes: std::ops::Range<usize>) -> usize {
 pub fn is_kept(cache: &Cache<Mock>, bytes: std::ops::Range<usize>) -> bool {
     serial(cache, bytes.clone()) == serial(cache, bytes)
 }
-
-pub fn require_aio() -> Outcome {
-    let mut context = 0usize;
-    // SAFETY: the kernel writes one word, and the context is destroyed unused.
-    let works = unsafe {
-        libc::syscall(libc::SYS_io_setup, 1usize, &raw mut context) == 0
-            && libc::syscall(libc::SYS_io_destroy, context) == 0
-    };
-    require(works, "AIO")
-}
