@@ -1,6 +1,9 @@
 //! The `fishplate` command.
 
+mod bench;
 mod launch;
+mod pair;
+mod sweep;
 
 use std::process::ExitCode;
 
@@ -22,6 +25,27 @@ enum Command {
     /// the job.
     Run(launch::Job),
 
+    /// Measure the latency of messages between two processes
+    ///
+    /// Without HOST this is the server, which serves one client and follows its parameters. The
+    /// columns are perftest's, and a latency is half a round trip.
+    #[command(after_help = pair::LATENCY_EXAMPLES)]
+    SendLat(pair::Options),
+
+    /// Measure the bandwidth of messages from one process to another
+    ///
+    /// Without HOST this is the server, which serves one client and follows its parameters. The
+    /// columns are perftest's, and a MiB is 2^20 bytes.
+    #[command(after_help = pair::BANDWIDTH_EXAMPLES)]
+    SendBw(pair::BandwidthOptions),
+
+    /// Measure and check allreduce over a range of sizes
+    ///
+    /// Start it as every rank of a job, or with --local. The flags and the table are those of
+    /// nccl-tests, and a GB is 10^9 bytes. A wrong result makes the exit status 1.
+    #[command(after_help = sweep::examples::<sweep::Allreduce>())]
+    Allreduce(sweep::Options),
+
     #[command(name = launch::SUPERVISOR_SUBCOMMAND, hide = true)]
     Supervise(launch::Assignment),
 }
@@ -29,6 +53,9 @@ enum Command {
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Run(job) => launch::run(&job),
+        Command::SendLat(options) => pair::send_latency(&options),
+        Command::SendBw(options) => pair::send_bandwidth(&options),
+        Command::Allreduce(options) => sweep::run::<sweep::Allreduce>(&options),
         Command::Supervise(assignment) => launch::supervise(&assignment),
     }
 }

@@ -42,6 +42,8 @@ impl RankCount {
     /// Beyond any host's cores, but short of letting a typing error fill the process table.
     const MAX: usize = 4096;
 
+    pub const PAIR: Self = Self(2);
+
     pub fn get(self) -> usize {
         self.0
     }
@@ -51,7 +53,7 @@ impl FromStr for RankCount {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.parse() {
+        match text.trim().parse() {
             Ok(count @ 1..=Self::MAX) => Ok(Self(count)),
             _ => Err(format!("one host runs from 1 to {} ranks", Self::MAX)),
         }

@@ -21,7 +21,8 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
 
 use failure::Failure;
-pub use job::Job;
+pub use failure::say;
+pub use job::{Job, RankCount};
 use rustix::process::{Pid, Signal};
 use signals::{Inbox, Origin};
 pub use supervisor::{Assignment, supervise};

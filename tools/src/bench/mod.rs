@@ -1,0 +1,92 @@
+//! What the benchmark commands have in common.
+
+pub mod amount;
+mod memory;
+mod report;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use fishplate::{RailChoice, Settings};
+pub use memory::{BufferKind, Memory, check_fits_in_memory};
+pub use report::Report;
+
+use crate::launch::{self, Job, RankCount};
+
+/// Marks the processes that `--local` has started, which get the same arguments otherwise.
+const LOCAL_RANK_FLAG: &str = "started-by-local";
+
+/// The options of every benchmark.
+#[derive(Args)]
+pub struct CommonOptions {
+    /// The rails that may carry data, such as tcp or shm,verbs:mlx5_0 [default: FISHPLATE_RAILS,
+    /// or else the best]
+    #[arg(long, value_name = "LIST", value_parser = RailChoice::parse_list)]
+    // The full path keeps clap from taking this for a repeated option.
+    rails: Option<std::vec::Vec<RailChoice>>,
+
+    /// Where the buffers come from
+    #[arg(long, value_name = "KIND", value_enum, ignore_case = true, default_value_t)]
+    pub buffers: BufferKind,
+
+    /// Print one JSON object instead of the table
+    #[arg(long)]
+    pub json: bool,
+
+    #[arg(long = LOCAL_RANK_FLAG, hide = true, requires = "local")]
+    pub is_local_rank: bool,
+}
+
+impl CommonOptions {
+    pub fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings::from_env()?;
+        if let Some(rails) = &self.rails {
+            settings.rails.clone_from(rails);
+        }
+        Ok(settings)
+    }
+
+    /// Runs this process's command line as `ranks` ranks. What they would all refuse, the outcome
+    /// of `checked` included, is reported once instead.
+    pub fn run_locally(&self, ranks: RankCount, checked: Result<()>, report: Report) -> ExitCode {
+        match checked.and_then(|()| self.settings()).and_then(|_| own_command_as_rank()) {
+            Ok(command) => launch::run(&Job { ranks, bind: Default::default(), command }),
+            Err(error) => report.conclude(Err(error)),
+        }
+    }
+}
+
+fn own_command_as_rank() -> Result<Vec<OsString>> {
+    ensure!(
+        launcher_variable("FISHPLATE_RANK").is_none(),
+        "--local starts processes of its own, but FISHPLATE_RANK says that a launcher has started \
+         this one; use one or the other"
+    );
+    let mut command: Vec<_> = std::env::args_os().collect();
+    command[0] = std::env::current_exe().context("cannot find this program's file")?.into();
+    command.insert(2, format!("--{LOCAL_RANK_FLAG}").into());
+    Ok(command)
+}
+
+/// As in the library, a blank variable counts as unset.
+pub fn launcher_variable(name: &str) -> Option<String> {
+    let text = std::env::var_os(name)?;
+    Some(text.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// Whether a launcher has started this process as a rank other than 0, which prints no report.
+pub fn is_follower() -> bool {
+    launcher_variable("FISHPLATE_RANK").is_some_and(|rank| rank.parse().is_ok_and(|n: u32| n > 0))
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// Test data: every bit of the result depends on every bit of `seed`.
+pub fn scramble(seed: u64) -> u64 {
+    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+    (0..3).fold(seed.wrapping_add(ODD), |bits, _| (bits ^ (bits >> 31)).wrapping_mul(ODD)) >> 8
+}

@@ -1,0 +1,154 @@
+//! The command line of the collective benchmarks.
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use fishplate::{DataType, Op};
+
+use super::Collective;
+use crate::bench::{CommonOptions, amount};
+use crate::launch::RankCount;
+
+const DEFAULT_BYTES: usize = 32 << 20;
+const BYTES_MAX: u64 = 1 << 40;
+const ITERATIONS_MAX: usize = 100_000_000;
+const SIZES_MAX: usize = 10_000;
+const OPS: [Op; 5] = [Op::Sum, Op::Prod, Op::Min, Op::Max, Op::Avg];
+
+pub fn examples<C: Collective>() -> String {
+    let command = C::COMMAND;
+    format!(
+        "Examples:
+  fishplate {command} --local 2 -b 8 -e 64M -f 4
+  fishplate {command} --local 4 -b 1M -e 1M -d all -o all --buffers alloc
+  fishplate run -n 8 -- fishplate {command} -b 1K -e 1M -f 2 --rails tcp --json"
+    )
+}
+
+#[derive(Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Options {
+    /// Start N ranks on this host, instead of being one rank under a launcher
+    #[arg(long, value_name = "N")]
+    pub local: Option<RankCount>,
+
+    /// The first size, such as 8, 64K or 1MiB [default: 32M, or -e if that is less]
+    #[arg(short = 'b', long = "minbytes", value_name = "SIZE", allow_hyphen_values = true)]
+    #[arg(value_parser = amount::size::<BYTES_MAX>)]
+    first_bytes: Option<usize>,
+
+    /// The greatest size [default: 32M, or -b if that is more]
+    #[arg(short = 'e', long = "maxbytes", value_name = "SIZE", allow_hyphen_values = true)]
+    #[arg(value_parser = amount::size::<BYTES_MAX>)]
+    last_bytes: Option<usize>,
+
+    /// What to add to get the next size
+    #[arg(short = 'i', long = "stepbytes", value_name = "SIZE", allow_hyphen_values = true)]
+    #[arg(value_parser = amount::size::<BYTES_MAX>, default_value = "1M")]
+    step_bytes: usize,
+
+    /// What to multiply by to get the next size; 1 leaves that to -i
+    #[arg(short = 'f', long = "stepfactor", value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = amount::count::<1, { 1 << 20 }>)]
+    step_factor: usize,
+
+    /// Timed calls for each figure
+    #[arg(short = 'n', long = "iters", value_name = "N", default_value_t = 20)]
+    #[arg(value_parser = amount::count::<1, ITERATIONS_MAX>)]
+    pub iterations: usize,
+
+    /// Untimed calls before them
+    #[arg(short = 'w', long = "warmup_iters", alias = "warmup-iters", value_name = "N")]
+    #[arg(value_parser = amount::count::<0, ITERATIONS_MAX>, default_value_t = 1)]
+    pub warm_up_iterations: usize,
+
+    /// Checked calls after them
+    #[arg(short = 'c', long = "check", value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = amount::count::<0, ITERATIONS_MAX>)]
+    pub checked_iterations: usize,
+
+    /// int8, uint8 and so on to uint64, half, bfloat16, float, double, or all
+    #[arg(short = 'd', long = "datatype", value_name = "TYPE", default_value = "float")]
+    #[arg(value_parser = parse_types)]
+    data_types: Box<[DataType]>,
+
+    /// sum, prod, min, max, avg, or all
+    #[arg(short = 'o', long = "op", value_name = "OP", default_value = "sum")]
+    #[arg(value_parser = parse_ops)]
+    ops: Box<[Op]>,
+
+    #[command(flatten)]
+    pub common: CommonOptions,
+}
+
+impl Options {
+    /// In bytes, rising.
+    pub fn sizes(&self) -> Result<Vec<usize>> {
+        let first =
+            self.first_bytes.unwrap_or(self.last_bytes.unwrap_or(usize::MAX).min(DEFAULT_BYTES));
+        let last = self.last_bytes.unwrap_or(first.max(DEFAULT_BYTES));
+        ensure!(first <= last, "-b ({first} bytes) is greater than -e ({last} bytes)");
+        let next = |&bytes: &usize| match self.step_factor {
+            1 => bytes.checked_add(self.step_bytes),
+            factor => bytes.checked_mul(factor),
+        };
+        let all = std::iter::successors(Some(first), next).take_while(|&bytes| bytes <= last);
+        let sizes: Vec<_> = all.take(SIZES_MAX + 1).collect();
+        ensure!(sizes.len() <= SIZES_MAX, "that is over {SIZES_MAX} sizes; raise -i, or use -f");
+        ensure!(
+            self.data_types().any(|data_type| sizes.last() >= Some(&data_type.bytes())),
+            "no size holds one element of the type; raise -b or -e"
+        );
+        Ok(sizes)
+    }
+
+    pub fn data_types(&self) -> impl Iterator<Item = DataType> {
+        self.data_types.iter().copied()
+    }
+
+    pub fn ops(&self) -> impl Iterator<Item = Op> {
+        self.ops.iter().copied()
+    }
+}
+
+/// The name that nccl-tests uses.
+pub fn type_name(data_type: DataType) -> &'static str {
+    match data_type {
+        DataType::I8 => "int8",
+        DataType::U8 => "uint8",
+        DataType::I16 => "int16",
+        DataType::U16 => "uint16",
+        DataType::I32 => "int32",
+        DataType::U32 => "uint32",
+        DataType::I64 => "int64",
+        DataType::U64 => "uint64",
+        DataType::F16 => "half",
+        DataType::Bf16 => "bfloat16",
+        DataType::F32 => "float",
+        DataType::F64 => "double",
+    }
+}
+
+fn parse_types(text: &str) -> Result<Box<[DataType]>, String> {
+    one_or_all(text, &DataType::ALL, |data_type| type_name(data_type).to_owned())
+}
+
+fn parse_ops(text: &str) -> Result<Box<[Op]>, String> {
+    one_or_all(text, &OPS, |op| op.to_string())
+}
+
+/// A choice goes by `name`, and also by what the library calls it.
+fn one_or_all<T: Copy + ToString>(
+    text: &str,
+    all: &[T],
+    name: fn(T) -> String,
+) -> Result<Box<[T]>, String> {
+    let text = text.trim().to_lowercase();
+    match all.iter().find(|&&choice| name(choice) == text || choice.to_string() == text) {
+        Some(&choice) => Ok([choice].into()),
+        None if text == "all" => Ok(all.into()),
+        None => {
+            let names: Vec<_> = all.iter().copied().map(name).collect();
+            Err(format!("expected {}, or all", names.join(", ")))
+        }
+    }
+}

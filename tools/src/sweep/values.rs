@@ -1,0 +1,105 @@
+//! Inputs whose reduction any rank can work out exactly, without the library.
+//!
+//! They are small whole numbers, so no order of reduction rounds and results compare as equal.
+
+use fishplate::{Element, Op, bf16, f16};
+
+use crate::bench::scramble;
+
+/// Values repeat after this many elements. It is prime, so no chunk or slice is a multiple of it.
+const PERIOD: usize = 4093;
+/// In a product, all but this many ranks give 1, which keeps it within every type.
+const FACTORS: u64 = 4;
+
+pub trait Number: Element + PartialEq {
+    /// Wraps or rounds, as the library promises to.
+    fn from_whole(whole: i64) -> Self;
+    fn average(sum: i64, ranks: u32) -> Self;
+
+    /// Some other value.
+    fn spoiled(self) -> Self {
+        Self::from_whole((self == Self::from_whole(0)).into())
+    }
+}
+
+macro_rules! integers {
+    ($($integer:ty),*) => {$(
+        impl Number for $integer {
+            fn from_whole(whole: i64) -> Self {
+                whole as Self
+            }
+
+            fn average(sum: i64, ranks: u32) -> Self {
+                (i128::from(sum as Self) / i128::from(ranks)) as Self
+            }
+        }
+    )*};
+}
+
+macro_rules! floats {
+    ($($float:ty: $accumulator:ty => $round:expr),*) => {$(
+        impl Number for $float {
+            fn from_whole(whole: i64) -> Self {
+                $round(whole as $accumulator)
+            }
+
+            fn average(sum: i64, ranks: u32) -> Self {
+                $round(sum as $accumulator / ranks as $accumulator)
+            }
+        }
+    )*};
+}
+
+integers!(i8, u8, i16, u16, i32, u32, i64, u64);
+floats!(f16: f32 => f16::from_f32, bf16: f32 => bf16::from_f32);
+floats!(f32: f32 => f32::from, f64: f64 => f64::from);
+
+/// Every rank's input to one call.
+pub struct Values {
+    pub ranks: u32,
+    pub op: Op,
+    /// Differs from call to call, so that a result left over from an earlier one is wrong.
+    pub seed: u64,
+}
+
+impl Values {
+    /// Endless.
+    pub fn input<T: Number>(&self, rank: u32) -> impl Iterator<Item = T> {
+        repeating(move |index| T::from_whole(self.whole(rank, index)))
+    }
+
+    /// Endless.
+    pub fn reduced<T: Number>(&self) -> impl Iterator<Item = T> {
+        repeating(|index| {
+            let combine = |a: i64, b: i64| match self.op {
+                Op::Sum | Op::Avg => a + b,
+                Op::Prod => a * b,
+                Op::Min => a.min(b),
+                Op::Max => a.max(b),
+                Op::BitAnd => a & b,
+                Op::BitOr => a | b,
+                Op::BitXor => a ^ b,
+            };
+            let others = (1..self.ranks).map(|rank| self.whole(rank, index));
+            match (self.op, others.fold(self.whole(0, index), combine)) {
+                (Op::Avg, sum) => T::average(sum, self.ranks),
+                (_, result) => T::from_whole(result),
+            }
+        })
+    }
+
+    fn whole(&self, rank: u32, index: u64) -> i64 {
+        let rank = u64::from(rank);
+        let bits = scramble((self.seed << 32) ^ (rank << 16) ^ index) as i64;
+        match self.op {
+            Op::Prod if (rank + index) % u64::from(self.ranks) >= FACTORS => 1,
+            Op::Prod => 1 + bits % 3,
+            _ => 1 + bits % 63,
+        }
+    }
+}
+
+fn repeating<T: Copy>(value_at: impl Fn(u64) -> T) -> impl Iterator<Item = T> {
+    let period: Vec<T> = (0..PERIOD as u64).map(value_at).collect();
+    (0..PERIOD).cycle().map(move |index| period[index])
+}
