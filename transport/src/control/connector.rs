@@ -1,6 +1,7 @@
 //! Accepts and dials, and sees to it that two domains end up with exactly one connection.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::iter::repeat;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -45,9 +46,8 @@ enum Goal {
 /// Something that we want to connect to.
 struct Dial {
     goal: Goal,
-    credential: Credential,
     /// What is left to try. The first is being tried.
-    endpoints: VecDeque<Endpoint>,
+    endpoints: VecDeque<(Endpoint, Credential)>,
     failures: Vec<String>,
     /// `None` while a handshake with the dial's key is under way.
     start_at: Option<Instant>,
@@ -104,19 +104,15 @@ impl Connector {
                     tracing::error!("a listener will not answer: {cause}");
                 }
             }
-            Command::Dial { peer, address, credential } => {
-                self.want(
-                    Goal::Link { peer, id: address.id },
-                    credential,
-                    address.endpoints(&self.local.address),
-                );
+            Command::Dial { peer, addresses } => {
+                let endpoints = addresses.iter().rev().flat_map(|(address, credential)| {
+                    address.endpoints(&self.local.address).into_iter().zip(repeat(*credential))
+                });
+                self.want(Goal::Link { peer, id: addresses[0].0.id }, endpoints.collect());
             }
             Command::Introduce { request, sockets, credential } => {
-                self.want(
-                    Goal::Introduction(request),
-                    credential,
-                    sockets.into_iter().map(Endpoint::Tcp).collect(),
-                );
+                let endpoints = sockets.into_iter().map(Endpoint::Tcp).zip(repeat(credential));
+                self.want(Goal::Introduction(request), endpoints.collect());
             }
         }
         true
@@ -129,14 +125,8 @@ impl Connector {
         Ok(())
     }
 
-    fn want(&mut self, goal: Goal, credential: Credential, endpoints: Vec<Endpoint>) {
-        let dial = Dial {
-            goal,
-            credential,
-            endpoints: endpoints.into(),
-            failures: Vec::new(),
-            start_at: Some(Instant::now()),
-        };
+    fn want(&mut self, goal: Goal, endpoints: VecDeque<(Endpoint, Credential)>) {
+        let dial = Dial { goal, endpoints, failures: Vec::new(), start_at: Some(Instant::now()) };
         let key = self.fresh_key();
         self.dials.insert(key, dial);
     }
@@ -250,7 +240,7 @@ impl Connector {
             Goal::Introduction(_) => Role::Enquirer,
         };
         let dial = self.dials.get_mut(&key).expect("the caller found it");
-        let endpoint =
+        let (endpoint, credential) =
             *dial.endpoints.front().ok_or_else(|| broken("it listens on no rail that we have"))?;
         let socket = match doorway::dial(endpoint) {
             Ok(socket) => socket,
@@ -260,12 +250,8 @@ impl Connector {
             }
             Err(cause) => return Err(broken(cause)),
         };
-        let handshake = Handshake::new(
-            socket,
-            matches!(endpoint, Endpoint::Local(_)),
-            role,
-            Some(dial.credential),
-        )?;
+        let handshake =
+            Handshake::new(socket, matches!(endpoint, Endpoint::Local(_)), role, Some(credential))?;
         self.poller.add(&handshake.socket, key)?;
         self.poller.watch_output(&handshake.socket, key, true);
         let patience = if dial.endpoints.len() > 1 { CONNECT_TIME } else { self.timeout };
@@ -350,12 +336,12 @@ impl Connector {
     }
 
     fn handle_introduction(&mut self, key: u64, handshake: &Handshake) {
-        let Some(Dial { goal: Goal::Introduction(request), credential, endpoints, .. }) =
+        let Some(Dial { goal: Goal::Introduction(request), endpoints, .. }) =
             self.dials.remove(&key)
         else {
             return;
         };
-        let Some(&Endpoint::Tcp(socket)) = endpoints.front() else { return };
+        let Some(&(Endpoint::Tcp(socket), credential)) = endpoints.front() else { return };
         self.local.drive(|driver| match handshake.theirs.address.at(socket) {
             Ok(address) => {
                 let peer = driver.peer_at(&address, &credential);
@@ -375,7 +361,7 @@ impl Connector {
         dial.failures.push(
             dial.endpoints
                 .pop_front()
-                .map_or(cause.to_string(), |endpoint| format!("{endpoint}: {cause}")),
+                .map_or(cause.to_string(), |(endpoint, _)| format!("{endpoint}: {cause}")),
         );
         if cause.kind() == ErrorKind::Unreachable && !dial.endpoints.is_empty() {
             self.dials.insert(key, Dial { start_at: Some(Instant::now()), ..dial });

@@ -38,8 +38,8 @@ pub(crate) enum Command {
     },
     Dial {
         peer: PeerId,
-        address: Address,
-        credential: Credential,
+        /// All of one domain, oldest first.
+        addresses: Vec<(Address, Credential)>,
     },
     /// Find out which domain and listener are at one of `sockets`, and go on with the connect `request`.
     Introduce {

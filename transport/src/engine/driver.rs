@@ -21,8 +21,9 @@ pub struct Driver {
     control: Mailbox,
     own_id: u64,
     peers_by_id: FxHashMap<u64, PeerId>,
-    /// How to reach the peers that have not been dialled yet.
-    directory: FxHashMap<u32, (Address, Credential)>,
+    /// How to reach the peers that have not been dialled yet. Each group and listener has a port of its own,
+    /// which closes with it, so all are kept.
+    directory: FxHashMap<u32, Vec<(Address, Credential)>>,
     round: u64,
     /// Who sleeps on the poller. Whoever takes its events or changes what they wait for must ring them.
     sleepers: Vec<Arc<Bell>>,
@@ -250,7 +251,7 @@ impl Driver {
     pub(crate) fn peer_at(&mut self, address: &Address, credential: &Credential) -> PeerId {
         let peer = self.peer_named(address.id, || address.to_string());
         if !self.protocol.is_settled(peer) {
-            self.directory.insert(peer.0, (*address, *credential));
+            self.directory.entry(peer.0).or_default().push((*address, *credential));
         }
         peer
     }
@@ -294,14 +295,12 @@ impl Driver {
     fn dial_and_fail(&mut self) {
         while let Some(peer) = self.protocol.to_dial.pop() {
             match self.directory.remove(&peer.0) {
-                Some((address, _)) if address.id == self.own_id => {
+                Some(addresses) if addresses[0].0.id == self.own_id => {
                     if let Err(cause) = self.connect_to_self(peer) {
                         self.protocol.to_fail.push((peer, cause));
                     }
                 }
-                Some((address, credential)) => {
-                    self.control.send(Command::Dial { peer, address, credential })
-                }
+                Some(addresses) => self.control.send(Command::Dial { peer, addresses }),
                 None => {}
             }
         }
