@@ -2,7 +2,6 @@
 //! functions share are in `cbindgen.toml`, which heads it.
 
 #![expect(non_camel_case_types, reason = "these are the names that C sees")]
-#![expect(clippy::missing_safety_doc, reason = "each comment says what C callers must keep valid")]
 
 mod argument;
 mod collectives;

@@ -17,29 +17,30 @@ static void two_groups_share_a_domain_that_they_outlive(void) {
     fishplate_settings settings = on_loopback();
     fishplate_domain *domain;
     OK(fishplate_domain_create(&settings, &domain));
-    fishplate_unique_id first_id = fresh_id(), second_id = fresh_id();
-    fishplate_rendezvous forwards = {.id = &first_id, .rank = rank, .size = size};
-    fishplate_rendezvous backwards = {.id = &second_id, .rank = size - 1 - rank, .size = size};
+    fishplate_unique_id newer_id = fresh_id(), older_id = fresh_id();
+    fishplate_rendezvous forwards = {.id = &newer_id, .rank = rank, .size = size};
+    fishplate_rendezvous backwards = {.id = &older_id, .rank = size - 1 - rank, .size = size};
 
-    fishplate_group *first, *second;
+    fishplate_group *newer, *older;
     fishplate_joining *joining;
     OK(fishplate_start_join(domain, &backwards, &joining));
-    OK(fishplate_join_on(domain, &forwards, &first));
     for (bool ready = false; !ready; usleep(1000)) OK(fishplate_joining_test(joining, &ready));
     INVALID(fishplate_joining_wait(joining, NULL));
-    OK(fishplate_joining_wait(joining, &second));
-    INVALID(fishplate_joining_wait(joining, &second));
+    OK(fishplate_joining_wait(joining, &older));
+    INVALID(fishplate_joining_wait(joining, &older));
     INVALID(fishplate_joining_cancel(joining));
-    CHECK(fishplate_rank(first) == rank && fishplate_rank(second) == size - 1 - rank);
+    OK(fishplate_join_on(domain, &forwards, &newer));
+    CHECK(fishplate_rank(newer) == rank && fishplate_rank(older) == size - 1 - rank);
 
     void *buffer;
-    OK(fishplate_alloc(first, 8, &buffer));
-    INVALID(fishplate_free(second, buffer));
+    OK(fishplate_alloc(newer, 8, &buffer));
+    INVALID(fishplate_free(older, buffer));
     OK(fishplate_domain_destroy(domain));
-    check_usable(first);
-    OK(fishplate_leave(first));
-    check_usable(second);
-    OK(fishplate_leave(second));
+    /* Ranks connect on first use, which comes here after the newer group's ports have closed. */
+    OK(fishplate_leave(newer));
+    OK(fishplate_barrier(world, NULL));
+    check_usable(older);
+    OK(fishplate_leave(older));
 }
 
 static void settings_in_code_beat_the_environment(void) {
