@@ -44,6 +44,11 @@ impl Job {
         }
     }
 
+    /// Whether this process is a rank, and not the one that runs the tests.
+    pub fn is_inside() -> bool {
+        std::env::var_os(JOB_NUMBER).is_some()
+    }
+
     pub fn time_limit(self, time_limit: Duration) -> Self {
         Self { time_limit, ..self }
     }

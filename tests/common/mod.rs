@@ -17,8 +17,10 @@ mod job;
 mod noticeboard;
 mod rail;
 mod rank;
+pub mod reference;
 pub mod scenarios;
 pub mod seccomp;
+pub mod usage;
 
 pub use job::{Job, reserve_port};
 pub use noticeboard::sleep_until;

@@ -20,7 +20,7 @@ impl Rail {
         match self {
             Self::Chosen => "",
             Self::Shm => "shm",
-            Self::Tcp | Self::TcpWithoutUring => "tcp",
+            Self::Tcp | Self::TcpWithoutUring => "tcp:lo",
             Self::Verbs => "verbs",
         }
     }

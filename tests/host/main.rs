@@ -2,6 +2,11 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod confinement;
+mod extremes;
+mod harness;
+mod mismatch;
+mod namespaces;
 
 mod shm {
     crate::rail_tests!(Rail::Shm);

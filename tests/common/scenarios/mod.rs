@@ -1,6 +1,15 @@
 //! What every rail must pass. A scenario is a function of the rail, and [`rail_tests`] makes tests of them all.
 
+pub mod allreduce;
+pub mod collectives;
+pub mod comms;
+pub mod completion;
+pub mod event_loop;
+pub mod flow;
+pub mod frugality;
+pub mod joining;
 pub mod messages;
+pub mod threads;
 
 /// Makes a test of every scenario, in a module for each file: `rail_tests!(Rail::Verbs, #[ignore = "…"])`.
 ///
@@ -9,8 +18,83 @@ pub mod messages;
 macro_rules! rail_tests {
     ($rail:expr $(, #[$attribute:meta])?) => {
         $crate::rail_tests! { @files $rail, [$(#[$attribute])?],
+            allreduce: [
+                one_rank_matches_the_reference,
+                two_ranks_match_the_reference,
+                three_ranks_match_the_reference,
+                five_ranks_match_the_reference,
+                eight_ranks_match_the_reference,
+                several_run_at_once,
+            ]
+            collectives: [
+                a_barrier_holds_ranks_back,
+                a_cancelled_allreduce_fails_on_every_rank,
+                abort_frees_a_blocked_rank,
+                different_counts_are_a_mismatch,
+                an_absent_rank_is_named_at_the_deadline,
+                an_aborted_allreduce_hands_its_buffer_back,
+                a_killed_rank_is_named,
+                messages_to_a_killed_rank_fail,
+                a_rank_killed_before_first_use_is_named,
+            ]
+            comms: [
+                a_handle_connects,
+                a_listener_takes_many_peers,
+                strangers_are_refused_with_the_reason,
+                both_sides_dial_at_once,
+                closing_cancels_a_pending_receive,
+                closing_mid_transfer_frees_the_buffer,
+                a_closed_listener_takes_nobody,
+            ]
+            completion: [
+                callbacks_run_exactly_once,
+                leaving_runs_the_remaining_callbacks,
+                deadlines_end_unanswered_requests,
+                both_sides_agree_after_cancellation,
+                dropping_a_request_cancels_it,
+                a_forgotten_request_does_no_harm,
+                a_callback_may_start_a_request,
+            ]
+            event_loop: [
+                allreduce_needs_only_the_descriptor,
+                deadlines_and_cancellations_wake_the_loop,
+            ]
+            flow: [
+                a_fast_sender_cannot_fill_a_slow_receiver,
+                a_receive_completes_behind_unmatched_messages,
+                a_completed_send_arrives_while_its_sender_computes,
+                messages_outlive_their_sender,
+                random_traffic_keeps_every_byte,
+            ]
+            frugality: [
+                messages_allocate_nothing,
+                callbacks_allocate_nothing,
+                collectives_allocate_nothing,
+                waiting_takes_little_processor_time,
+            ]
+            joining: [
+                a_unique_id_forms_a_group,
+                a_started_join_goes_on_by_itself,
+                a_cancelled_join_can_be_tried_again,
+                a_rank_cannot_be_claimed_twice,
+                a_missing_rank_is_named,
+            ]
             messages: [
                 every_size_arrives_whole,
+                expected_and_unexpected_messages_arrive,
+                any_alignment_works,
+                a_rank_sends_to_itself,
+                every_tag_bit_counts,
+                one_tag_keeps_its_order,
+                any_source_names_the_sender,
+                truncation_spares_memory_and_connection,
+                bad_arguments_leave_the_group_usable,
+                alloc_gives_zeroes_or_an_error,
+            ]
+            threads: [
+                a_receive_outlives_the_thread_that_posted_it,
+                threads_share_a_group,
+                groups_share_a_domain,
             ]
         }
     };
