@@ -70,7 +70,7 @@ impl Userfaultfd {
     /// False from before a watched mapping changes until after its event has been read.
     ///
     /// For that time the kernel refuses requests with `EAGAIN`, before it would reject this one
-    /// for its empty range. The other requests that it refuses so have longer arguments to copy,
+    /// for its empty range. The other requests that it refuses so are no cheaper,
     /// and a bad pointer in place of a bad range costs a fault.
     #[inline]
     pub(super) fn is_quiet(&self) -> Result<bool, Errno> {
