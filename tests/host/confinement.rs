@@ -115,11 +115,8 @@ fn tcp_works_under_a_small_memlock_limit() {
     Job::new(Rail::Chosen, 2).env("FISHPLATE_RAILS", "tcp:lo").wrapped_in(&command).run(|rank| {
         let probe = vec![0u8; 128 * KIB];
         // SAFETY: locking changes no byte.
-        assert_ne!(
-            unsafe { libc::mlock(probe.as_ptr().cast(), probe.len()) },
-            0,
-            "no limit applies"
-        );
+        let status = unsafe { libc::mlock(probe.as_ptr().cast(), probe.len()) };
+        assert_ne!(status, 0, "no limit applies");
         let group = rank.join();
         // Some kernels count io_uring's own rings against the limit, so either mechanism is right.
         assert!(group.rail_to(rank.next()).unwrap().starts_with("tcp"));
