@@ -34,6 +34,8 @@ pub(super) struct Link {
     spares_taken: u32,
     /// Tokens of frames that were copied, to come back once they are posted.
     copied: Vec<Token>,
+    /// What has arrived while the handshake was ending, and waits in its slots.
+    early: Option<Vec<ibv_wc>>,
     port: Port,
     /// The two ends, for messages.
     name: String,
@@ -86,6 +88,7 @@ impl Link {
             credits: Credits::new(geometry.credits),
             spares_taken: 0,
             copied: Vec::with_capacity(geometry.receives() as usize),
+            early: Some(Vec::new()),
             port,
             name: device.name.clone(),
             peer,
@@ -242,18 +245,23 @@ impl Link {
         if self.muted {
             return;
         }
-        if id.is_receive() {
-            if let Err(offence) = self.handle_arrival(completion, sink) {
-                self.muted = true;
-                self.fail(offence);
-            }
-        } else {
+        if !id.is_receive() {
             self.answered = true;
             self.outbox.handle_completion(id.sequence());
             while let Some(token) = self.outbox.next_returned() {
                 sink.handle_sent(token);
             }
+        } else if let Some(early) = &mut self.early {
+            early.push(*completion);
+        } else if let Err(offence) = self.handle_arrival(completion, sink) {
+            self.muted = true;
+            self.fail(offence);
         }
+    }
+
+    /// From now on arrivals are reported. Returns those that have waited for this.
+    pub fn take_early(&mut self) -> Vec<ibv_wc> {
+        self.early.take().unwrap_or_default()
     }
 
     #[inline]

@@ -47,6 +47,8 @@ pub(crate) struct Verbs {
     table: Table,
     /// The links that have something for `flush`. It has room for all.
     listed: Vec<LinkId>,
+    /// Links that were attached since the last poll.
+    attached: Vec<LinkId>,
     /// Whether a link may have a failure that has not been reported.
     failing: bool,
     /// Whether the port must be read again before the next link is made.
@@ -67,6 +69,7 @@ impl Verbs {
         Self {
             table: Table::default(),
             listed: Vec::new(),
+            attached: Vec::new(),
             failing: false,
             port_changed: false,
             counters: VerbsCounters::default(),
@@ -121,7 +124,8 @@ impl Verbs {
         link.failure.clone().map(Err).or(link.answered.then_some(Ok(())))
     }
 
-    /// Puts the link into service: from now on its failure is reported, as is the end of `socket`.
+    /// Puts the link into service. Only from now on are its arrivals reported, earlier ones first,
+    /// and so are its failure and the end of `socket`.
     pub fn attach(&mut self, id: LinkId, socket: OwnedFd) -> Result<Limits> {
         let link = self.table.get_mut(id).ok_or_else(closed)?;
         if let Some(failure) = &link.failure {
@@ -129,6 +133,7 @@ impl Verbs {
         }
         self.poller.add(&socket, rail_key(RailKind::Verbs, id.0))?;
         link.socket = Some(socket);
+        self.attached.push(id);
         Ok(link.limits)
     }
 
@@ -162,14 +167,22 @@ impl Verbs {
     #[inline]
     fn poll_queues(&mut self, sink: &mut impl Sink) -> Polled {
         let mut credit_due = false;
-        let polled = self.table.poll(|id, link, completion| {
+        let mut handle = |id, link: &mut Link, completion: &_| {
             link.handle_completion(completion, sink);
             self.failing |= link.failure.is_some();
             if link.owes_credit() {
                 credit_due = true;
                 list(&mut self.listed, id, link);
             }
-        });
+        };
+        let any_attached = !self.attached.is_empty();
+        while let Some(id) = self.attached.pop() {
+            if let Some(link) = self.table.get_mut(id) {
+                link.take_early().iter().for_each(|completion| handle(id, link, completion));
+            }
+        }
+        let mut polled = self.table.poll(handle);
+        polled.any |= any_attached;
         if credit_due {
             self.flush_listed(sink);
         }
@@ -346,6 +359,7 @@ impl Rail for Verbs {
 
     fn close(&mut self, id: LinkId) {
         self.listed.retain(|&listed| listed != id);
+        self.attached.retain(|&attached| attached != id);
         if let Some(socket) = self.table.remove(id).and_then(|link| link.socket) {
             self.poller.remove(socket);
         }
