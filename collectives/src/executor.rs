@@ -4,7 +4,7 @@
 //! a lane of its own, so that the wire stays busy while one is being reduced.
 
 use fishplate_transport::raw::{ChannelId, Driver, Label, RequestId, Source, Span};
-use fishplate_transport::{Error, ErrorKind};
+use fishplate_transport::{Domain, Error, ErrorKind};
 
 use crate::algorithm::{Algorithm, CHUNK_BYTES, Layout, Part, Place, Step};
 use crate::collective::Collective;
@@ -26,6 +26,8 @@ struct Lane {
     steps: Vec<Step>,
     next_step: usize,
     under_way: Vec<Transfer>,
+    /// Dropped before the scratch that it covers.
+    registration: Option<Box<dyn Send + Sync>>,
     /// `Place::Partial`, then `Place::Incoming`.
     scratch: Vec<u8>,
 }
@@ -45,9 +47,18 @@ impl Executor {
             steps: Vec::with_capacity(Algorithm::steps_max(layout.size)),
             next_step: 0,
             under_way: Vec::with_capacity(16),
+            registration: None,
             scratch: vec![0; 2 * CHUNK_BYTES],
         };
         Self { layout, algorithm: Algorithm::Tree, lanes: std::array::from_fn(lane) }
+    }
+
+    /// Spares the first collectives a registration, and all of them the cache's system call.
+    pub fn register_scratch(&mut self, domain: &Domain) {
+        for lane in &mut self.lanes {
+            // SAFETY: the scratch never moves, and outlives the registration.
+            lane.registration = unsafe { domain.preregister(Span::of_mut(&mut lane.scratch)) };
+        }
     }
 
     pub fn begin(&mut self, collective: &Collective, sequence: u64) {

@@ -250,6 +250,21 @@ impl Domain {
         self.open_doorway(ip, 0)
     }
 
+    /// Puts `span` in the RDMA device's cache, if it fits. Unlike a registered span, it is evicted
+    /// when locked memory runs short.
+    ///
+    /// # Safety
+    /// As for [`register_span`](Self::register_span).
+    pub unsafe fn preregister(&self, span: Span) -> Option<Box<dyn Send + Sync>> {
+        // SAFETY: passed on from the caller.
+        let lease = unsafe { self.vouch(span) };
+        #[cfg(feature = "verbs")]
+        if let Some(device) = &self.parts.device {
+            let _ = device.register(span, true);
+        }
+        lease
+    }
+
     /// Memory for `users` processes of this host, this one included.
     pub fn alloc_joint(&self, bytes: usize, users: u32) -> Result<JointMemory> {
         self.parts.heap.alloc_joint(bytes, users)

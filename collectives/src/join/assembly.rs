@@ -70,13 +70,16 @@ pub(super) fn assemble(
         })
     };
     let [context, collective_context] = contexts.ids;
-    let executor = Executor::new(Layout { rank, size: cards.len() as u32, is_crowded });
+    let is_one_host = cards.iter().all(|card| card.address.shares_memory_with(&own.address));
+    let mut executor = Executor::new(Layout { rank, size: cards.len() as u32, is_crowded });
+    if !is_one_host && cards.len() > 1 {
+        executor.register_scratch(domain);
+    }
     let channels = open_channels(|card| card.collective_context);
     let runner = TaskHandle::new(
         engine,
         Runner::new(Method::Messages(executor), rank, collective_context, channels.clone()),
     );
-    let is_one_host = cards.iter().all(|card| card.address.shares_memory_with(&own.address));
     let group = Group {
         runner,
         domain: domain.clone(),
