@@ -50,7 +50,7 @@ impl Executor {
             registration: None,
             scratch: vec![0; 2 * CHUNK_BYTES],
         };
-        Self { layout, algorithm: Algorithm::Tree, lanes: std::array::from_fn(lane) }
+        Self { layout, algorithm: Algorithm::Ring, lanes: std::array::from_fn(lane) }
     }
 
     /// Spares the first collectives a registration, and all of them the cache's system call.

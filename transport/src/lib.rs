@@ -24,6 +24,7 @@
 
 mod address;
 mod buffer;
+mod cache_lines;
 mod comm;
 mod control;
 mod domain;
@@ -55,6 +56,7 @@ use trust::Credential;
 /// What groups and language bindings are built from. Programs do not need it, and it changes freely.
 pub mod raw {
     pub use crate::address::{Address, resolve};
+    pub use crate::cache_lines::{LINE, PREFETCH_BYTES_MAX};
     pub use crate::control::{Doorway, without_signals};
     pub use crate::engine::{Driver, Task, TaskHandle};
     pub use crate::protocol::{ChannelId, Completion, ContextId, Label, RequestId, Route, Source};

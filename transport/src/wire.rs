@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 const _: () = assert!(cfg!(target_endian = "little") && size_of::<usize>() == 8);
 
 pub(crate) const HEADER_BYTES: usize = 32;
-/// The longest payload of a frame other than `Eager` and `Data`. Rails deliver those in one piece.
+/// The longest payload of a frame other than `EAGER`, `HEAD` and `DATA`. Rails deliver those in one piece.
 pub(crate) const BODY_BYTES_MAX: usize = 32;
 
 /// The start of every frame. `len` bytes of payload follow.
@@ -76,6 +76,8 @@ impl Kind {
     pub const OPENED: Self = Self(12);
     /// The other end of the channel `port` is gone. `tag` holds its farewell.
     pub const CLOSE: Self = Self(13);
+    /// The first bytes of the send `note`, just announced. Unless it matched at once, they are dropped.
+    pub const HEAD: Self = Self(14);
 }
 
 /// How a peer reaches our memory without frames. Its meaning is the rail's, and all zeros mean none.

@@ -88,7 +88,7 @@ pub(crate) enum Step {
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) enum Algorithm {
     Doubling,
-    Tree,
+    Tree { radix: u32 },
     Ring,
 }
 
@@ -97,11 +97,13 @@ impl Algorithm {
     pub fn choose(layout: Layout, collective: &Collective) -> Self {
         let bytes = collective.input.len;
         match layout.size {
-            1 => Self::Tree,
+            1 => Self::Tree { radix: 2 },
             // Between two ranks, the ring saves no bytes. It only halves the arithmetic.
-            2 if bytes <= CHUNK_BYTES => Self::Doubling,
+            2 if bytes <= 2 * CHUNK_BYTES => Self::Doubling,
             // When ranks take turns on the cores, the number of messages counts and not their depth.
-            3.. if layout.is_crowded && bytes <= 4 * CHUNK_BYTES => Self::Tree,
+            3.. if layout.is_crowded && bytes <= CHUNK_BYTES / 8 => Self::Tree { radix: 8 },
+            // A wide tree would leave most of the copying to its root.
+            3.. if layout.is_crowded && bytes <= 16 * CHUNK_BYTES => Self::Tree { radix: 2 },
             size if bytes <= (8 << 10) * size.ilog2() as usize => Self::Doubling,
             _ => Self::Ring,
         }
@@ -117,7 +119,7 @@ impl Algorithm {
     pub fn plan(self, layout: Layout, segment: Range<usize>, steps: &mut Vec<Step>) {
         match self {
             Self::Doubling => doubling::plan(layout, &segment, steps),
-            Self::Tree => tree::plan(layout, &segment, steps),
+            Self::Tree { radix } => tree::plan(layout, radix, &segment, steps),
             Self::Ring => ring::plan(layout, &segment, steps),
         }
     }

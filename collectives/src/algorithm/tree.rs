@@ -1,21 +1,20 @@
 //! Allreduce up a tree and down again: the fewest messages.
 //!
-//! 2 (n - 1) messages of S in all, in 2 log(n) levels to the base `RADIX`, for any n. Scratch: 2 S.
+//! 2 (n - 1) messages of S in all, in 2 log(n) levels to the base `radix`, for any n. Scratch: 2 S.
 
 use std::ops::Range;
 
 use super::{Layout, Place, Step};
 
-const RADIX: u32 = 8;
-
 pub(super) fn plan(
     Layout { rank, size, .. }: Layout,
+    radix: u32,
     segment: &Range<usize>,
     steps: &mut Vec<Step>,
 ) {
     let part = |place: Place| place.part(segment);
     let children_of =
-        |rank: u32| (rank * RADIX + 1).min(size)..(rank * RADIX + 1 + RADIX).min(size);
+        |rank: u32| (rank * radix + 1).min(size)..(rank * radix + 1 + radix).min(size);
     let sent_by = |rank: u32| Place::contribution(!children_of(rank).is_empty());
     let children = children_of(rank);
     for child in children.clone() {
@@ -30,7 +29,7 @@ pub(super) fn plan(
         });
     }
     if rank > 0 {
-        let parent = (rank - 1) / RADIX;
+        let parent = (rank - 1) / radix;
         steps.extend([Step::Send { to: parent, part: part(sent_by(rank)) }, Step::Wait]);
         steps.extend([Step::Receive { from: parent, part: part(Place::Output) }, Step::Wait]);
     } else if size == 1 {

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use fishplate_transport::raw::{ChannelId, Driver, HeapView, JointMemory, Span};
+use fishplate_transport::raw::{ChannelId, Driver, HeapView, JointMemory, LINE, Span};
 
 use crate::collective::Signature;
 
-pub(super) const LINE: usize = 64;
 /// What a slot holds besides its first line.
 pub(super) const PAYLOAD_BYTES: usize = 256 << 10;
 /// Neighbouring lines are fetched in pairs.
@@ -59,6 +58,11 @@ impl Board {
         self.bases.len()
     }
 
+    /// Each rank starts at its neighbour, so that not all read from the same one.
+    pub fn others(&self) -> impl Iterator<Item = usize> {
+        (self.rank + 1..self.size()).chain(0..self.rank)
+    }
+
     #[inline(always)]
     fn slot(&self, rank: usize, round: u64) -> Slot {
         Slot(self.bases[rank].at.wrapping_add(round as usize % 2 * SLOT_BYTES))
@@ -98,11 +102,17 @@ impl Board {
     pub fn await_round(
         &mut self,
         signature: Signature,
+        awaited_bytes: usize,
         mut looks: u32,
     ) -> Result<bool, (usize, Signature)> {
         while self.arrived < self.size() {
             if self.arrived != self.rank {
-                while !self.has_posted(self.arrived) {
+                // If the payload is on its way when the stamp shows, both trips overlap.
+                let slot = self.posted(self.arrived);
+                while {
+                    slot.payload().part(0, awaited_bytes).prefetch();
+                    slot.stamp().load(Acquire) != self.round
+                } {
                     looks -= 1;
                     if looks == 0 {
                         return Ok(false);

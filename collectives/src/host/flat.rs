@@ -2,10 +2,10 @@
 //!
 //! A rank writes S and reads n S. Up to 48 bytes travel in the cache line of the stamp.
 
-use fishplate_transport::raw::Span;
+use fishplate_transport::raw::{PREFETCH_BYTES_MAX, Span};
 
-use super::Reducer;
 use super::board::{Board, NOTE_BYTES, Slot};
+use super::{Reducer, reduce};
 use crate::collective::Collective;
 
 #[inline(always)]
@@ -14,9 +14,18 @@ fn place(slot: Slot, collective: &Collective) -> Span {
 }
 
 #[inline(always)]
+pub(super) fn prefetched_bytes(collective: &Collective) -> usize {
+    if collective.input.len <= NOTE_BYTES {
+        0
+    } else {
+        collective.input.len.min(PREFETCH_BYTES_MAX)
+    }
+}
+
+#[inline(always)]
 pub(super) fn draft(board: &Board, collective: &Collective) {
     // SAFETY: see the parent module.
-    unsafe { place(board.draft(), collective).fill_from(collective.input) };
+    unsafe { place(board.draft(), collective).overwrite_from(collective.input) };
 }
 
 #[inline(always)]
@@ -27,8 +36,6 @@ pub(super) fn finish(board: &Board, reducer: &mut Reducer, collective: &Collecti
         let operand =
             |rank| if rank == board.rank { input } else { place(board.posted(rank), collective) };
         // SAFETY: see the parent module. The output is the input, or apart from it.
-        unsafe {
-            Reducer::reduce(&mut reducer.operands, collective, operand, &[output.at], input.len)
-        };
+        unsafe { reduce(&mut reducer.operands, collective, operand, output) };
     }
 }

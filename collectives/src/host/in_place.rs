@@ -7,16 +7,18 @@
 
 use std::ops::Range;
 
-use fishplate_transport::raw::{Driver, Span, whole_pages};
+use fishplate_transport::raw::{Driver, LINE, Span, whole_pages};
 use fishplate_transport::{Error, ErrorKind};
 
-use super::Reducer;
-use super::board::{Board, LINE, Slot};
+use super::board::{Board, Slot};
+use super::{Reducer, reduce};
 use crate::collective::Collective;
 use crate::fault::Fault;
 
 /// How much one step reduces, so that progress returns in good time.
 const PIECE_BYTES: usize = 4 << 20;
+/// A result is copied to the other outputs while it is still in the first-level cache.
+const BLOCK_BYTES: usize = 16 << 10;
 
 /// Where a rank's input and output are in its heap, or zeros.
 type Offer = [u64; 2];
@@ -96,33 +98,30 @@ pub(super) fn reduce_piece(
     done: usize,
 ) -> Option<usize> {
     let middle = middle(reducer, collective);
-    let Reducer { operands, targets, buffers } = reducer;
+    let Reducer { operands, buffers } = reducer;
     let share_bytes = middle.len().div_ceil(board.size()).next_multiple_of(LINE);
     let share = |buffer: Span| {
         buffer.part(middle.start, middle.len()).part(board.rank * share_bytes, share_bytes)
     };
-    let piece = |buffer: Span| share(buffer).part(done, PIECE_BYTES);
-    targets.iter_mut().zip(&*buffers).for_each(|(target, (_, output))| *target = piece(*output).at);
-    let bytes = piece(collective.input).len;
-    // SAFETY: every rank lent its buffers, and only we use this share of them.
-    unsafe { Reducer::reduce(operands, collective, |rank| piece(buffers[rank].0), targets, bytes) };
+    let bytes = share(collective.input).part(done, PIECE_BYTES).len;
+    for offset in (done..done + bytes).step_by(BLOCK_BYTES) {
+        let block = |buffer: Span| share(buffer).part(offset, BLOCK_BYTES);
+        let result = block(collective.output);
+        // SAFETY: every rank lent its buffers, and only we use this share of them.
+        unsafe {
+            reduce(operands, collective, |rank| block(buffers[rank].0), result);
+            board.others().for_each(|rank| block(buffers[rank].1).overwrite_from(result));
+        }
+    }
     if done + bytes < share(collective.input).len {
         return Some(done + bytes);
     }
     for (_, end) in
         ends(board, &middle, collective).into_iter().filter(|(rank, _)| *rank == board.rank)
     {
-        let target = board.draft().payload().at;
+        let target = board.draft().payload().part(0, end.len());
         // SAFETY: as above. An end is shorter than two pages, so it fits in the draft.
-        unsafe {
-            Reducer::reduce(
-                operands,
-                collective,
-                |rank| buffers[rank].0.after(end.start),
-                &[target],
-                end.len(),
-            )
-        };
+        unsafe { reduce(operands, collective, |rank| buffers[rank].0.after(end.start), target) };
     }
     None
 }

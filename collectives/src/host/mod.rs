@@ -21,7 +21,7 @@ use crate::fault::{Fault, Progress};
 use crate::reduce::{Form, Operand};
 
 /// Up to here, one round in which all read everything beats two in which each reads its share.
-const FLAT_BYTES_MAX: usize = 16 << 10;
+const FLAT_BYTES_MAX: usize = 32 << 10;
 
 pub(crate) struct OnHost {
     board: Board,
@@ -42,10 +42,9 @@ enum State {
     InPlaceEnding,
 }
 
-/// Room for one operand and one target from each rank.
+/// Room for one operand from each rank.
 struct Reducer {
     operands: Box<[Operand]>,
-    targets: Box<[*mut u8]>,
     /// Each rank's input and output, while a collective runs in place.
     buffers: Box<[(Span, Span)]>,
 }
@@ -53,26 +52,22 @@ struct Reducer {
 // SAFETY: the pointers are only used within the call that sets them.
 unsafe impl Send for Reducer {}
 
-impl Reducer {
-    /// Reduces `bytes` from each rank's `operand` into `targets`.
-    ///
-    /// # Safety
-    /// As for `Kernel::reduce`.
-    #[inline(always)]
-    unsafe fn reduce(
-        operands: &mut [Operand],
-        collective: &Collective,
-        operand: impl Fn(usize) -> Span,
-        targets: &[*mut u8],
-        bytes: usize,
-    ) {
-        operands.iter_mut().enumerate().for_each(|(rank, place)| place.at = operand(rank).at);
-        let count = bytes >> collective.element_bytes().trailing_zeros();
-        // SAFETY: passed on from the caller.
-        unsafe {
-            collective.kernel.reduce(operands, targets, Form::Element, operands.len() as u32, count)
-        };
-    }
+/// Reduces each rank's `operand` into all of `target`.
+///
+/// # Safety
+/// As for `Kernel::reduce`.
+#[inline(always)]
+unsafe fn reduce(
+    operands: &mut [Operand],
+    collective: &Collective,
+    operand: impl Fn(usize) -> Span,
+    target: Span,
+) {
+    operands.iter_mut().enumerate().for_each(|(rank, place)| place.at = operand(rank).at);
+    let (ranks, count) =
+        (operands.len() as u32, target.len >> collective.element_bytes().trailing_zeros());
+    // SAFETY: passed on from the caller.
+    unsafe { collective.kernel.reduce(operands, &[target.at], Form::Element, ranks, count) };
 }
 
 impl OnHost {
@@ -80,7 +75,6 @@ impl OnHost {
         let size = members.len();
         let reducer = Reducer {
             operands: vec![Operand { at: std::ptr::null(), form: Form::Element }; size].into(),
-            targets: vec![std::ptr::null_mut(); size].into(),
             buffers: vec![(Span::EMPTY, Span::EMPTY); size].into(),
         };
         Self { board: Board::new(rank as usize, members), reducer, state: State::Flat }
@@ -109,7 +103,10 @@ impl OnHost {
         collective: &Collective,
         looks: u32,
     ) -> Result<Progress, Fault> {
-        match (self.board.await_round(collective.signature, looks), self.state) {
+        match (
+            self.board.await_round(collective.signature, flat::prefetched_bytes(collective), looks),
+            self.state,
+        ) {
             (Ok(false), _) => Ok(Progress::Blocked),
             (Ok(true), State::Flat) => {
                 flat::finish(&self.board, &mut self.reducer, collective);

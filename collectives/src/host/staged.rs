@@ -4,10 +4,10 @@
 //! result for the chunk before, so there is one round for each chunk and one more. A rank copies about S in
 //! and S out, and reduces S / n from n operands.
 
-use fishplate_transport::raw::Span;
+use fishplate_transport::raw::{LINE, Span};
 
-use super::Reducer;
-use super::board::{Board, LINE, PAYLOAD_BYTES};
+use super::board::{Board, PAYLOAD_BYTES};
+use super::{Reducer, reduce};
 use crate::collective::Collective;
 
 /// The bytes of one rank's slice of a chunk.
@@ -22,16 +22,12 @@ fn slice(board: &Board, buffer: Span, bytes: usize, chunk: usize, rank: usize) -
     buffer.part((chunk * board.size() + rank) * bytes, bytes)
 }
 
-fn others(board: &Board) -> impl Iterator<Item = usize> {
-    (board.rank + 1..board.size()).chain(0..board.rank)
-}
-
 pub(super) fn draft(board: &Board, collective: &Collective, chunk: usize) {
     let bytes = slice_bytes(board, collective);
-    for rank in others(board) {
+    for rank in board.others() {
         // SAFETY: see the parent module.
         unsafe {
-            slice(board, board.draft().payload(), bytes, 0, rank).fill_from(slice(
+            slice(board, board.draft().payload(), bytes, 0, rank).overwrite_from(slice(
                 board,
                 collective.input,
                 bytes,
@@ -51,7 +47,7 @@ pub(super) fn finish_round(
 ) -> bool {
     let bytes = slice_bytes(board, collective);
     let posted = |by: usize, rank: usize| slice(board, board.posted(by).payload(), bytes, 0, rank);
-    for rank in others(board).filter(|_| chunk > 0) {
+    for rank in board.others().filter(|_| chunk > 0) {
         // SAFETY: see the parent module.
         unsafe {
             slice(board, collective.output, bytes, chunk - 1, rank).fill_from(posted(rank, rank))
@@ -63,9 +59,11 @@ pub(super) fn finish_round(
     let [input, output] = [collective.input, collective.output]
         .map(|buffer| slice(board, buffer, bytes, chunk, board.rank));
     let operand = |rank| if rank == board.rank { input } else { posted(rank, board.rank) };
-    let targets = [output.at, slice(board, board.draft().payload(), bytes, 0, board.rank).at];
     // SAFETY: see the parent module. The output is the input, or apart from it.
-    unsafe { Reducer::reduce(&mut reducer.operands, collective, operand, &targets, input.len) };
+    unsafe {
+        reduce(&mut reducer.operands, collective, operand, output);
+        slice(board, board.draft().payload(), bytes, 0, board.rank).overwrite_from(output);
+    }
     draft(board, collective, chunk + 1);
     false
 }

@@ -35,13 +35,10 @@ pub(crate) fn run_or_start(
     request: Option<&mut MaybeUninit<fishplate_request>>,
     start: impl FnOnce(&mut Driver) -> RequestId,
 ) -> Result<()> {
-    match request {
-        None => conclude(engine.run(start)),
-        Some(request) => {
-            request.write(engine.drive(start).0);
-            Ok(())
-        }
-    }
+    let id = engine.drive(start);
+    let Some(request) = request else { return conclude(engine.wait(id)) };
+    request.write(id.0);
+    Ok(())
 }
 
 /// As `run_or_start`, and has `conclude` fill `received` unless that is null.

@@ -235,7 +235,9 @@ impl Connector {
                 self.dials.remove(&key);
                 return Ok(());
             }
-            Goal::Link { peer, .. } if self.is_accepting_from(peer) => return Ok(self.put_off(key)),
+            Goal::Link { peer, .. } if self.is_accepting_from(peer) => {
+                return self.put_off_dial(key);
+            }
             Goal::Link { peer, id } => Role::Dialler { peer, id },
             Goal::Introduction(_) => Role::Enquirer,
         };
@@ -244,7 +246,7 @@ impl Connector {
             *dial.endpoints.front().ok_or_else(|| broken("it listens on no rail that we have"))?;
         let socket = match doorway::dial(endpoint) {
             Ok(socket) => socket,
-            Err(Errno::AGAIN) => return Ok(self.put_off(key)),
+            Err(Errno::AGAIN) => return self.put_off_dial(key),
             Err(cause @ (Errno::MFILE | Errno::NFILE)) => {
                 return Err(Error::system("make a socket", cause));
             }
@@ -257,6 +259,11 @@ impl Connector {
         let patience = if dial.endpoints.len() > 1 { CONNECT_TIME } else { self.timeout };
         dial.start_at = None;
         self.handshakes.insert(key, (handshake, deadline_after(patience)));
+        Ok(())
+    }
+
+    fn put_off_dial(&mut self, key: u64) -> Result<()> {
+        self.put_off(key);
         Ok(())
     }
 
@@ -370,7 +377,7 @@ impl Connector {
         let message = format!("cannot connect to {}", dial.failures.join("; nor to "));
         self.local.drive(|driver| match (goal, cause.kind()) {
             (Goal::Introduction(request), kind) => {
-                drop(driver.protocol.stop(request, Error::new(kind, message)))
+                driver.protocol.stop(request, Error::new(kind, message));
             }
             (Goal::Link { peer, .. }, _) if driver.protocol.is_settled(peer) => {}
             (Goal::Link { peer, .. }, kind) => {

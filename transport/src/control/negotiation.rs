@@ -146,6 +146,7 @@ impl Half {
                     ring,
                     heap,
                     has_membarrier: greeting.has_membarrier != 0,
+                    is_second: pair.own.id < pair.theirs.id,
                 };
                 (rails.shm.attach(peer, &ours, Some(other))?, shm::LIMITS)
             }

@@ -51,6 +51,19 @@ impl Driver {
     #[inline(always)]
     pub unsafe fn send(&mut self, to: ChannelId, label: Label, data: Span) -> RequestId {
         // SAFETY: passed on from the caller.
+        unsafe {
+            if self.protocol.send_at_once(&mut self.rails, to, label, data) {
+                return self.protocol.done_request();
+            }
+            self.start_send(to, label, data)
+        }
+    }
+
+    /// # Safety
+    /// As for `send`.
+    #[inline(never)]
+    unsafe fn start_send(&mut self, to: ChannelId, label: Label, data: Span) -> RequestId {
+        // SAFETY: passed on from the caller.
         let (id, is_done) = unsafe { self.protocol.start_send(&mut self.rails, to, label, data) };
         if !is_done {
             self.continue_send(to, data.len);
@@ -58,6 +71,7 @@ impl Driver {
         id
     }
 
+    #[inline(never)]
     fn continue_send(&mut self, to: ChannelId, bytes: usize) {
         /// A message this long is worth a system call of its own.
         const BURST_BYTES_MAX: usize = 4 << 10;
@@ -80,7 +94,7 @@ impl Driver {
     pub unsafe fn recv(&mut self, from: Source, tag: u64, buffer: Span) -> RequestId {
         // SAFETY: passed on from the caller.
         let (id, has_more) = unsafe { self.protocol.start_receive(from, tag, buffer) };
-        if has_more {
+        if has_more && self.protocol.has_chores() {
             self.flush();
         }
         id
@@ -259,6 +273,11 @@ impl Driver {
     /// Starts on the rails whatever can go now. Returns whether anything did.
     #[inline(always)]
     pub(crate) fn flush(&mut self) -> bool {
+        (self.protocol.has_chores() || self.rails.may_gather()) && self.flush_now()
+    }
+
+    #[inline(never)]
+    fn flush_now(&mut self) -> bool {
         self.protocol.transmit(&mut self.rails)
             | self.rails.flush(&mut self.protocol)
             | self.settle()

@@ -5,6 +5,7 @@
 //! by setting a flag. Any other thread takes the mutex, ends the favour and waits for that flag to clear.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, compiler_fence};
@@ -22,6 +23,7 @@ pub(crate) struct BiasedLock<T> {
     /// A seat never changes hands, so a former favourite's late store cannot clear another's flag.
     seats: [Seat; SEATS],
     streak: Mutex<Streak>,
+    held_mutex: UnsafeCell<Option<MutexGuard<'static, Streak>>>,
     value: UnsafeCell<T>,
 }
 
@@ -37,19 +39,33 @@ struct Streak {
     length: u32,
 }
 
-// SAFETY: only the holder of the one `Guard` reaches the value.
+// SAFETY: only the holder of the one `Guard` reaches the cells.
 unsafe impl<T: Send> Sync for BiasedLock<T> {}
+// SAFETY: `held_mutex` is empty unless a `Guard` borrows the lock.
+unsafe impl<T: Send> Send for BiasedLock<T> {}
 
 pub(crate) struct Guard<'a, T> {
     lock: &'a BiasedLock<T>,
-    seat: &'a Seat,
-    _mutex: Option<MutexGuard<'a, Streak>>,
+    /// The favourite's seat. Without one, the lock keeps the mutex's guard for us, so that this fits in
+    /// two registers.
+    seat: Option<&'a Seat>,
+    stays_on_its_thread: PhantomData<MutexGuard<'a, Streak>>,
 }
 
+/// A number other than 0 that no other live thread has.
 #[inline(always)]
 fn this_thread() -> usize {
-    // SAFETY: it has no preconditions.
-    unsafe { libc::pthread_self() as usize }
+    let thread: usize;
+    // SAFETY: both only read the thread pointer.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, pure, readonly, preserves_flags));
+        #[cfg(not(target_arch = "x86_64"))]
+        {
+            thread = libc::pthread_self() as usize;
+        }
+    }
+    thread
 }
 
 impl<T> BiasedLock<T> {
@@ -58,6 +74,7 @@ impl<T> BiasedLock<T> {
             favourite: AtomicU8::new(0),
             seats: std::array::from_fn(|_| Seat::default()),
             streak: Mutex::default(),
+            held_mutex: UnsafeCell::new(None),
             value: UnsafeCell::new(value),
         }
     }
@@ -73,7 +90,7 @@ impl<T> BiasedLock<T> {
             // Pairs with `fence::all_threads` in `exclude`: either we see the favour end, or it sees us.
             compiler_fence(SeqCst);
             if self.favourite.load(Acquire) == favourite {
-                return Guard { lock: self, seat, _mutex: None };
+                return Guard { lock: self, seat: Some(seat), stays_on_its_thread: PhantomData };
             }
             seat.inside.store(false, Release);
         }
@@ -81,6 +98,7 @@ impl<T> BiasedLock<T> {
     }
 
     #[cold]
+    #[inline(never)]
     fn lock_and_count(&self) -> Guard<'_, T> {
         let (thread, mut streak) = (this_thread(), self.exclude());
         let length = if streak.thread == thread { streak.length.saturating_add(1) } else { 1 };
@@ -93,7 +111,7 @@ impl<T> BiasedLock<T> {
                 self.favourite.store(seat as u8, Relaxed);
             }
         }
-        Guard { lock: self, seat: &self.seats[0], _mutex: Some(streak) }
+        self.hold(streak)
     }
 
     /// Takes the lock for a thread that should never become the favourite.
@@ -101,12 +119,30 @@ impl<T> BiasedLock<T> {
         let mut streak = self.exclude();
         // A driver whose streak had already earned it the favour gets that back with its next call.
         streak.length = streak.length.min(STREAK_FOR_FAVOUR - 1);
-        Guard { lock: self, seat: &self.seats[0], _mutex: Some(streak) }
+        self.hold(streak)
     }
 
     /// Whether the favourite was inside a moment ago.
     pub fn seems_held(&self) -> bool {
         self.seats[usize::from(self.favourite.load(Relaxed))].inside.load(Relaxed)
+    }
+
+    fn hold<'a>(&'a self, mutex: MutexGuard<'a, Streak>) -> Guard<'a, T> {
+        // SAFETY: the mutex gives us the cell, and the `Guard` empties it before its borrow ends.
+        unsafe {
+            *self.held_mutex.get() =
+                Some(std::mem::transmute::<MutexGuard<'a, _>, MutexGuard<'static, _>>(mutex))
+        };
+        Guard { lock: self, seat: None, stays_on_its_thread: PhantomData }
+    }
+
+    /// # Safety
+    /// The caller must be the guard that `hold` made.
+    #[cold]
+    #[inline(never)]
+    unsafe fn release_mutex(&self) {
+        // SAFETY: the mutex is held until its guard has left the cell.
+        drop(unsafe { (*self.held_mutex.get()).take() });
     }
 
     fn exclude(&self) -> MutexGuard<'_, Streak> {
@@ -144,7 +180,11 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.seat.inside.store(false, Release);
+        match self.seat {
+            Some(seat) => seat.inside.store(false, Release),
+            // SAFETY: a guard without a seat came from `hold`.
+            None => unsafe { self.lock.release_mutex() },
+        }
     }
 }
 

@@ -109,22 +109,22 @@ impl Engine {
     /// Starts a request and waits for it.
     #[inline(always)]
     pub fn run(&self, start: impl FnOnce(&mut Driver) -> RequestId) -> Completion {
-        let (id, completion) = self.drive(|driver| {
-            let id = start(driver);
-            (id, driver.take(id))
-        });
-        completion.unwrap_or_else(|| self.finish(id))
+        self.wait(self.drive(start))
     }
 
     /// Waits for a request, and consumes it.
     #[inline(always)]
     pub fn wait(&self, id: RequestId) -> Completion {
-        let completion = self.shared.enter().driver.take(id);
-        completion.unwrap_or_else(|| self.finish(id))
+        loop {
+            if let Some(completion) = self.shared.enter().driver.take(id) {
+                return completion;
+            }
+            self.await_end(id);
+        }
     }
 
-    #[inline(always)]
-    fn finish(&self, id: RequestId) -> Completion {
+    #[inline(never)]
+    fn await_end(&self, id: RequestId) {
         // A callback may panic. The caller's buffer must be free before that unwinds past its owner.
         struct Unfinished<'a>(&'a Engine, RequestId);
         impl Drop for Unfinished<'_> {
@@ -133,9 +133,8 @@ impl Engine {
             }
         }
         let unfinished = Unfinished(self, id);
-        let completion = self.keep_waiting(|driver| driver.take(id));
+        self.keep_waiting(|driver| (!driver.protocol.is_pending(id)).then_some(()));
         std::mem::forget(unfinished);
-        completion
     }
 
     /// Cancels a request and waits until its buffer is free.

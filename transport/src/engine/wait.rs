@@ -46,7 +46,7 @@ impl Engine {
         found.unwrap_or_else(|| self.keep_waiting(check))
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn keep_waiting<T>(&self, mut check: impl FnMut(&mut Driver) -> Option<T>) -> T {
         let is_crowded = self.is_crowded();
         let (mut quiet_since, mut waiting) = (None, None);

@@ -126,7 +126,7 @@ impl Arrivals {
         let arrival = self.list.remove(index as usize);
         match &arrival.body {
             Body::Announced(announcement) => {
-                drop(self.by_send.remove(&(arrival.peer.0, announcement.send)))
+                self.by_send.remove(&(arrival.peer.0, announcement.send));
             }
             Body::Stored(Stored { filled: 0, .. }) => {}
             Body::Stored(stored) => {

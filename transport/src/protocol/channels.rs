@@ -47,12 +47,21 @@ pub(super) struct Channel {
     pub local: Port,
     pub remote: Port,
     pub is_rank: bool,
+    /// There is no error, and the peer has been dialled.
+    pub is_ready: bool,
     /// Why nothing more can be sent, or will arrive.
     pub error: Option<Error>,
     farewell: Option<u64>,
     is_closed_here: bool,
     /// The connect that waits for `remote`.
     opening: Option<RequestId>,
+}
+
+impl Channel {
+    fn set_error(&mut self, error: Error) -> Option<Error> {
+        self.is_ready = false;
+        self.error.replace(error)
+    }
 }
 
 #[derive(Default)]
@@ -99,6 +108,7 @@ impl Channels {
             local,
             remote,
             is_rank,
+            is_ready: false,
             error: None,
             farewell: None,
             is_closed_here: false,
@@ -149,6 +159,12 @@ impl Protocol {
     #[inline(always)]
     pub fn peer_of(&self, id: ChannelId) -> PeerId {
         self.channels[id].peer
+    }
+
+    /// Has the peer of a channel without an error dialled.
+    pub(super) fn prepare_channel(&mut self, id: ChannelId) {
+        self.channel(id).is_ready = true;
+        self.need_link(self.channels[id].peer);
     }
 
     pub fn source_of(&self, id: ChannelId) -> u32 {
@@ -234,7 +250,7 @@ impl Protocol {
         if std::mem::replace(&mut channel.is_closed_here, true) {
             return false;
         }
-        let must_tell = channel.error.replace(closed_here()).is_none() && channel.opening.is_none();
+        let must_tell = channel.set_error(closed_here()).is_none() && channel.opening.is_none();
         let (peer, remote) = (channel.peer, channel.remote);
         if must_tell {
             self.queue_urgent(peer, close_frame(remote, farewell));
@@ -298,7 +314,8 @@ impl Protocol {
         };
         let error = Error::new(ErrorKind::Closed, format_args!("{} {what}", self.name_of(id)));
         let channel = self.channel(id);
-        (channel.error, channel.farewell) = (Some(error.clone()), Some(farewell));
+        channel.set_error(error.clone());
+        channel.farewell = Some(farewell);
         // The peer declines what we have announced, and transfers under way run to their end.
         for index in self.requests.indices() {
             let slot = &self.requests[index];
@@ -382,7 +399,7 @@ impl Protocol {
         {
             context.error.get_or_insert_with(|| error.clone());
         }
-        self.channel(id).error = Some(error);
+        self.channel(id).set_error(error);
     }
 
     pub(super) fn fail_channels_of(&mut self, peer: PeerId) {

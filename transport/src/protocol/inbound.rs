@@ -13,18 +13,19 @@ impl Sink for Protocol {
     #[inline(always)]
     fn handle_frame(&mut self, id: PeerId, header: &Header, payload: Span) {
         let peer = self.peer(id);
+        // The rare paths get copies of the header, so that the usual one can keep it in registers.
         if header.sequence != peer.expected_sequence {
-            return self.reject(id, header);
+            return self.reject(id, &{ *header });
         }
         peer.expected_sequence = header.sequence.wrapping_add(1);
         (peer.acknowledged, peer.credit_returned) = (header.acknowledged, header.credit);
         let handled = if header.kind == Kind::EAGER {
             self.handle_eager(id, header, payload)
         } else {
-            self.handle_other(id, header, payload)
+            self.handle_other(id, &{ *header }, payload)
         };
         if handled.is_none() {
-            self.reject(id, header);
+            self.reject(id, &{ *header });
         }
     }
 
@@ -80,11 +81,13 @@ impl Sink for Protocol {
 }
 
 impl Protocol {
+    #[inline(never)]
     fn handle_other(&mut self, peer: PeerId, header: &Header, payload: Span) -> Option<()> {
         match header.kind {
             Kind::ANNOUNCE => self.handle_announcement(peer, header, body(payload)?)?,
             Kind::ADVERTISE => self.handle_advert(peer, header.note, body(payload)?, false)?,
             Kind::ADVERTISE_PART => self.handle_advert(peer, header.note, body(payload)?, true)?,
+            Kind::HEAD => self.handle_head(peer, header, payload),
             Kind::DATA => self.handle_data(peer, header, payload)?,
             Kind::RECEIPT => self.handle_receipt(peer, header.note)?,
             Kind::REVOKE => {
@@ -101,6 +104,21 @@ impl Protocol {
             _ => return None,
         }
         Some(())
+    }
+
+    /// Keeps the bytes if their receive has not been answered yet, and wants more than these.
+    fn handle_head(&mut self, peer: PeerId, header: &Header, start: Span) {
+        let left = header.len as usize;
+        if let Some(id) = self.peer(peer).last_matched.take()
+            && let Some(slot) = self.requests.get(id).filter(|slot| slot.stage == Stage::Matched)
+            && slot.transfer.partner == header.note
+            && !slot.transfer.remote.is_some()
+            && left < slot.target().len
+        {
+            slot.transfer.head = left;
+            self.peer(peer).inflow = Inflow::Request { index: id.index(), offset: 0, left };
+            self.handle_bytes(peer, start);
+        }
     }
 
     fn handle_data(&mut self, peer: PeerId, header: &Header, start: Span) -> Option<()> {
@@ -131,6 +149,7 @@ impl Protocol {
     }
 
     #[cold]
+    #[inline(never)]
     fn reject(&mut self, peer: PeerId, what: &dyn std::fmt::Debug) {
         self.peer(peer).inflow = Inflow::Nowhere;
         self.handle_failure(

@@ -42,7 +42,8 @@ pub(crate) struct Protocol {
     requests: Requests,
     posted: Queues,
     posted_for_any: u32,
-    posted_ever: u64,
+    /// Counts the receives from any source.
+    order: u64,
     arrivals: Arrivals,
     channels: Channels,
     peers: Vec<Peer>,
@@ -69,7 +70,7 @@ impl Protocol {
             requests: Requests::new(),
             posted,
             posted_for_any: 0,
-            posted_ever: 0,
+            order: 0,
             arrivals: Arrivals::new(),
             channels: Channels::default(),
             peers: Vec::new(),
@@ -148,6 +149,12 @@ impl Protocol {
         !self.busy.is_empty()
     }
 
+    /// Whether there is something to transmit, to dial or to fail.
+    #[inline(always)]
+    pub fn has_chores(&self) -> bool {
+        self.busy.len() | self.to_dial.len() | self.to_fail.len() != 0
+    }
+
     /// A request for a task to finish.
     pub fn begin_operation(&mut self) -> RequestId {
         self.requests.open(Stage::Operation, ChannelId::NONE, NO_PEER).0
@@ -168,8 +175,10 @@ impl Protocol {
         if slot.transfer.holds > 0 {
             return;
         }
-        // It came too late to be stopped.
-        slot.error = None;
+        if !slot.transfer.is_declined {
+            // It came too late to be stopped.
+            slot.error = None;
+        }
         slot.transfer.exposure = None;
         if slot.stage == Stage::Sending {
             self.requests.finish(index)
@@ -195,6 +204,14 @@ impl Protocol {
             }
             _ => Some(Completion { result: Err(unknown_request(id)), cookie: 0 }),
         }
+    }
+
+    /// Whether `take` would yield nothing.
+    #[inline(always)]
+    pub fn is_pending(&mut self, id: RequestId) -> bool {
+        self.requests
+            .get(id)
+            .is_some_and(|slot| slot.stage != Stage::Done && !slot.flags.has_callback)
     }
 
     #[inline(always)]

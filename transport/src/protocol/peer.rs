@@ -63,8 +63,6 @@ pub(super) struct Peer {
     /// The peer's unmatched announcements, and how many it may have.
     pub announcements_held: u32,
     pub announcements_allowed: u32,
-    /// Receives that wait for this peer alone.
-    pub posted: u32,
 
     pub urgent: VecDeque<Urgent>,
     /// Sends in their order. One that has ended meanwhile is skipped.
@@ -72,6 +70,8 @@ pub(super) struct Peer {
     /// Matched transfers with bytes for us to move.
     pub bulk: VecDeque<RequestId>,
     pub inflow: Inflow,
+    /// The receive that the peer's last announcement matched as it came.
+    pub last_matched: Option<RequestId>,
     pub is_busy: bool,
     pub is_owed_credit: bool,
     /// The round of progress in which a frame to it was last flushed at once.

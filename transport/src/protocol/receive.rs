@@ -23,7 +23,7 @@ pub enum Source {
 }
 
 impl Protocol {
-    /// Starts a receive. Returns too whether that left something to transmit or to dial.
+    /// Starts a receive. Returns too whether that may have left something to transmit or to dial.
     ///
     /// # Safety
     /// `buffer` must stay writable until the request is done.
@@ -34,72 +34,80 @@ impl Protocol {
         tag: u64,
         buffer: Span,
     ) -> (RequestId, bool) {
-        let (channel, peer, port, limited, mut is_plain) = match from {
-            Source::Channel(id) => {
-                let channel = &self.channels[id];
-                (id, channel.peer, channel.local, channel.is_rank, channel.error.is_none())
-            }
-            Source::Any(context) => (
-                ChannelId::NONE,
-                NO_PEER,
-                Port { context: context.0, source: Key::ANY_SOURCE },
-                false,
-                false,
-            ),
+        let Source::Channel(channel_id) = from else {
+            return (self.start_unusual_receive(from, tag, buffer), true);
         };
-        let key = Key { port, tag };
-        let (id, slot) = self.requests.open(Stage::Posted, channel, peer);
-        self.posted_ever += 1;
-        (slot.key, slot.span, slot.order, slot.flags.limited) =
-            (key, buffer, self.posted_ever, limited);
-        if !self.arrivals.is_empty()
-            && let Some(arrival) = self.arrivals.oldest(key)
-        {
-            self.take_arrival(id.index(), arrival);
-            return (id, self.is_busy());
+        let channel = &self.channels[channel_id];
+        if !channel.is_ready || !self.arrivals.is_empty() {
+            return (self.start_unusual_receive(from, tag, buffer), true);
         }
+        let (key, peer, limited) =
+            (Key { port: channel.local, tag }, channel.peer, channel.is_rank);
+        let id = self.open_receive(channel_id, peer, key, buffer, limited);
         self.posted.push(key, id.index());
-        match self.peers.get_mut(peer.0 as usize) {
-            Some(peer) => {
-                peer.posted += 1;
-                is_plain &= peer.link.is_some();
-            }
-            None => self.posted_for_any += 1,
-        }
-        if is_plain && self.saturated.is_empty() {
-            return (id, false);
-        }
-        self.review_posted(id.index(), from);
-        (id, true)
+        (id, false)
     }
 
-    /// Deals with whatever would keep a message from ever reaching a receive that was just posted.
-    fn review_posted(&mut self, index: u32, from: Source) {
-        let error = match from {
-            Source::Channel(channel) => self.channels[channel].error.clone(),
+    #[inline(always)]
+    fn open_receive(
+        &mut self,
+        channel: ChannelId,
+        peer: PeerId,
+        key: Key,
+        buffer: Span,
+        limited: bool,
+    ) -> RequestId {
+        let (id, slot) = self.requests.open(Stage::Posted, channel, peer);
+        (slot.key, slot.span, slot.order, slot.flags.limited) = (key, buffer, self.order, limited);
+        id
+    }
+
+    /// A receive whose message may be here already, or may need something done before it can come.
+    #[inline(never)]
+    fn start_unusual_receive(&mut self, from: Source, tag: u64, buffer: Span) -> RequestId {
+        let (channel, peer, port) = match from {
+            Source::Channel(id) => (id, self.channels[id].peer, self.channels[id].local),
             Source::Any(context) => {
-                self.requests[index].flags.limited = self.channels.is_group(context.0);
-                self.channels.context_error(context)
+                (ChannelId::NONE, NO_PEER, Port { context: context.0, source: Key::ANY_SOURCE })
             }
         };
+        let limited = self
+            .channels
+            .get(channel)
+            .map_or_else(|| self.channels.is_group(port.context), |channel| channel.is_rank);
+        let key = Key { port, tag };
+        let id = self.open_receive(channel, peer, key, buffer, limited);
+        if let Some(arrival) = self.arrivals.oldest(key) {
+            self.take_arrival(id.index(), arrival);
+            return id;
+        }
+        let error = match from {
+            Source::Channel(channel) => self.channels[channel].error.clone(),
+            Source::Any(context) => self.channels.context_error(context),
+        };
         if let Some(error) = error {
-            self.unpost(index);
-            return self.fail(index, error);
+            self.fail(id.index(), error);
+            return id;
         }
-        if let Source::Channel(channel) = from {
-            self.need_link(self.channels[channel].peer);
+        self.posted.push(key, id.index());
+        if peer == NO_PEER {
+            self.posted_for_any += 1;
+            self.order += 1;
+        } else {
+            self.prepare_channel(channel);
         }
-        self.widen_where_needed();
+        self.widen(|saturated| peer == NO_PEER || peer == saturated);
+        id
     }
 
     /// A sender that has used up its announcements holds later messages back. That bounds our memory, but
     /// if a receive is waiting, its message may be among them.
-    fn widen_where_needed(&mut self) {
+    fn widen(&mut self, is_awaited: impl Fn(PeerId) -> bool) {
         for position in (0..self.saturated.len()).rev() {
-            let (id, any_posted) = (self.saturated[position], self.posted_for_any > 0);
+            let id = self.saturated[position];
             let peer = self.peer(id);
             if peer.announcements_held == peer.announcements_allowed {
-                if !any_posted && peer.posted == 0 {
+                if !is_awaited(id) {
                     continue;
                 }
                 peer.announcements_allowed += ANNOUNCEMENTS;
@@ -114,33 +122,28 @@ impl Protocol {
 
     pub(super) fn unpost(&mut self, index: u32) {
         self.posted.remove(index);
-        match self.peers.get_mut(self.requests[index].peer.0 as usize) {
-            Some(peer) => peer.posted -= 1,
-            None => self.posted_for_any -= 1,
-        }
+        self.posted_for_any -= u32::from(self.requests[index].peer == NO_PEER);
     }
 
-    /// Takes the oldest posted receive that a message matches, and gives it the message's details.
+    /// Takes the oldest posted receive that a message matches.
     #[inline(always)]
     fn match_posted(&mut self, peer: PeerId, header: &Header) -> Option<u32> {
         let key = Key { port: header.port, tag: header.tag };
-        let index = if self.posted_for_any == 0 {
-            let index = self.posted.pop(key)?;
-            self.peers[self.requests[index].peer.0 as usize].posted -= 1;
-            index
+        if self.posted_for_any == 0 {
+            self.posted.pop(key)
         } else {
-            self.match_among_any(peer, key)?
-        };
-        let slot = &mut self.requests[index];
-        (slot.peer, slot.key.port.source, slot.note) = (peer, key.port.source, header.note);
-        Some(index)
+            self.match_among_any(peer, header.port, header.tag)
+        }
     }
 
-    fn match_among_any(&mut self, peer: PeerId, key: Key) -> Option<u32> {
+    #[inline(never)]
+    fn match_among_any(&mut self, peer: PeerId, port: Port, tag: u64) -> Option<u32> {
+        let key = Key { port, tag };
         let for_any = self
             .posted
             .front(key.with_any_source())
             .filter(|_| self.channels.admits(peer, key.port));
+        // Of two with the same order the one from any source is the later, and the first minimum wins.
         let index = self
             .posted
             .front(key)
@@ -148,6 +151,7 @@ impl Protocol {
             .chain(for_any)
             .min_by_key(|index| self.requests[*index].order)?;
         self.unpost(index);
+        (self.requests[index].peer, self.requests[index].key) = (peer, key);
         Some(index)
     }
 
@@ -158,18 +162,24 @@ impl Protocol {
         header: &Header,
         start: Span,
     ) -> Option<()> {
-        let bytes = header.len as usize;
         let Some(index) = self.match_posted(peer, header) else {
-            return self.store_eager(peer, header, start);
+            return self.store_eager(peer, &{ *header }, start);
         };
+        let (slot, bytes) = (&mut self.requests[index], header.len as usize);
+        (slot.note, slot.bytes, slot.peer) = (header.note, bytes, peer);
         // SAFETY: the receive is pending, and the rail lends us its bytes for this call.
-        unsafe { self.requests[index].span.fill_from(start) };
-        self.continue_eager(index, peer, bytes, start.len);
+        unsafe { slot.span.fill_from(start) };
+        if start.len == bytes && bytes <= slot.span.len && !slot.flags.has_callback {
+            slot.stage = Stage::Done;
+            self.free_credit(peer, bytes);
+        } else {
+            self.continue_eager(index, peer, bytes, start.len);
+        }
         Some(())
     }
 
     /// The receive `index` has the first `filled` of an eager message's `bytes`.
-    #[inline(always)]
+    #[inline(never)]
     fn continue_eager(&mut self, index: u32, peer: PeerId, bytes: usize, filled: usize) {
         self.free_credit(peer, bytes);
         self.requests[index].bytes = bytes;
@@ -182,6 +192,7 @@ impl Protocol {
         self.peer(peer).inflow = Inflow::Request { index, offset: filled, left };
     }
 
+    #[inline(never)]
     fn store_eager(&mut self, id: PeerId, header: &Header, start: Span) -> Option<()> {
         let bytes = header.len as usize;
         if !self.channels.admits(id, header.port) {
@@ -218,7 +229,10 @@ impl Protocol {
         header: &Header,
         announcement: Announcement,
     ) -> Option<()> {
-        if let Some(index) = self.match_posted(id, header) {
+        let matched = self.match_posted(id, header);
+        self.peer(id).last_matched = matched.map(|index| self.requests.id(index));
+        if let Some(index) = matched {
+            (self.requests[index].note, self.requests[index].peer) = (header.note, id);
             self.answer_later(index, announcement);
         } else if self.channels.admits(id, header.port) {
             let peer = &mut self.peers[id.0 as usize];
@@ -229,7 +243,10 @@ impl Protocol {
                 if !self.saturated.contains(&id) {
                     self.saturated.push(id);
                 }
-                self.widen_where_needed();
+                let mut slots = self.requests.indices().map(|index| &self.requests[index]);
+                let is_awaited = slots
+                    .any(|slot| slot.stage == Stage::Posted && [id, NO_PEER].contains(&slot.peer));
+                self.widen(|saturated| is_awaited && saturated == id);
             }
         } else {
             self.decline(id, announcement.send);
@@ -241,6 +258,7 @@ impl Protocol {
         self.queue_urgent(peer, Urgent::Frame(Header { note: send, ..Header::new(Kind::DECLINE) }));
     }
 
+    #[inline(never)]
     fn take_arrival(&mut self, index: u32, arrival: u32) {
         // SAFETY: the receive is pending.
         let Arrival { key, note, peer: id, body } =
@@ -286,6 +304,7 @@ impl Protocol {
         slot.transfer = Transfer {
             partner: announcement.send,
             remote: announcement.source,
+            expected: slot.target().len,
             ..Transfer::default()
         };
         let peer = slot.peer;
@@ -302,7 +321,7 @@ impl Protocol {
         let (Some(link), transfer) = (peer.link, &mut slot.transfer) else { return false };
         let can_read = transfer.remote.is_some() && link.rail == RailKind::Shm;
         let mut pushed = match target.len {
-            _ if !can_read => target,
+            _ if !can_read => target.after(transfer.head),
             SPLIT_BYTES_MIN.. => whole_pages(target.after(target.len / 2)),
             _ => target.part(0, 0),
         };
@@ -313,7 +332,7 @@ impl Protocol {
             pushed = target.part(0, 0);
         }
         // An empty message is "read" too, which ends in its receipt.
-        let reads = pushed.len < target.len || target.len == 0;
+        let reads = transfer.head + pushed.len < target.len || target.len == 0;
         let offset = pushed.at.addr() - target.at.addr();
         if pushed.len > 0 {
             let kind = if reads { Kind::ADVERTISE_PART } else { Kind::ADVERTISE };
@@ -330,7 +349,8 @@ impl Protocol {
                 return false;
             }
         }
-        (transfer.pushed, transfer.expected) = (offset..offset + pushed.len, pushed.len);
+        transfer.pushed = offset..offset + pushed.len;
+        transfer.expected -= target.len - transfer.head - pushed.len;
         transfer.holds = u32::from(pushed.len > 0) + u32::from(reads);
         slot.stage = Stage::Receiving;
         if reads {
@@ -354,9 +374,10 @@ impl Protocol {
             target.part(transfer.cursor, link.limits.direct_bytes_max.min(end - transfer.cursor));
         if piece.len > 0 {
             // SAFETY: the receive is pending.
-            if let Err(cause) =
-                unsafe { rails.shm.read(link.id, transfer.remote.advanced(transfer.cursor), piece) }
-            {
+            let read = unsafe {
+                rails.shm.read(link.id, transfer.remote.advanced(transfer.cursor), piece)
+            };
+            if let Err(cause) = read {
                 self.to_fail.push((id, cause));
                 return None;
             }

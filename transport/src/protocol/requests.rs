@@ -87,6 +87,7 @@ pub(super) struct Flags {
 
 pub(super) struct Slot {
     generation: u32,
+    next_free: u32,
     pub stage: Stage,
     pub flags: Flags,
     pub channel: ChannelId,
@@ -119,9 +120,12 @@ pub(super) struct Transfer {
     pub pushed: Range<usize>,
     /// How far our own part has come.
     pub cursor: usize,
-    /// How much of `pushed` has yet to land.
+    /// How much the sender has yet to deliver.
     pub expected: usize,
+    /// How much of the start comes without being asked for.
+    pub head: usize,
     pub awaits_receipt: bool,
+    pub is_declined: bool,
     pub exposure: Option<Exposure>,
 }
 
@@ -147,7 +151,8 @@ impl Slot {
 
 pub(super) struct Requests {
     slots: Vec<Slot>,
-    free: Vec<u32>,
+    /// The free slots form a list, which ends just past the last slot.
+    first_free: u32,
     /// Finished requests whose callbacks have yet to run.
     pub due: VecDeque<RequestId>,
 }
@@ -156,7 +161,7 @@ impl Requests {
     pub fn new() -> Self {
         Self {
             slots: Vec::with_capacity(REQUESTS_RESERVED),
-            free: Vec::with_capacity(REQUESTS_RESERVED),
+            first_free: 0,
             due: VecDeque::with_capacity(REQUESTS_RESERVED),
         }
     }
@@ -168,16 +173,21 @@ impl Requests {
         channel: ChannelId,
         peer: PeerId,
     ) -> (RequestId, &mut Slot) {
-        let index = self.free.pop().unwrap_or_else(|| self.grow());
+        let index = self.first_free;
+        if index as usize >= self.slots.len() {
+            self.grow();
+        }
         let slot = &mut self.slots[index as usize];
+        self.first_free = slot.next_free;
         (slot.stage, slot.channel, slot.peer) = (stage, channel, peer);
         (RequestId(u64::from(slot.generation) << 32 | u64::from(index)), slot)
     }
 
     #[cold]
-    fn grow(&mut self) -> u32 {
+    fn grow(&mut self) {
         self.slots.push(Slot {
             generation: 1,
+            next_free: self.slots.len() as u32 + 1,
             stage: Stage::Free,
             flags: Flags::default(),
             channel: ChannelId::NONE,
@@ -192,7 +202,6 @@ impl Requests {
             quiet: None,
             transfer: Transfer::default(),
         });
-        self.slots.len() as u32 - 1
     }
 
     pub fn id(&self, index: u32) -> RequestId {
@@ -214,8 +223,8 @@ impl Requests {
         0..self.slots.len() as u32
     }
 
-    pub fn any_open(&self) -> bool {
-        self.free.len() < self.slots.len()
+    pub fn any_pending(&self) -> bool {
+        self.slots.iter().any(Slot::is_pending)
     }
 
     /// Ends a request with the outcome that its `error` holds.
@@ -231,10 +240,11 @@ impl Requests {
     /// Frees a request that is `Done`.
     #[inline(always)]
     pub fn close(&mut self, index: u32) -> Completion {
-        self.free.push(index);
         let slot = &mut self.slots[index as usize];
+        slot.next_free = std::mem::replace(&mut self.first_free, index);
         (slot.stage, slot.flags) = (Stage::Free, Flags::default());
-        slot.generation = slot.generation.wrapping_add(1).max(1);
+        // It stays odd, so no id is 0.
+        slot.generation = slot.generation.wrapping_add(2);
         let result = slot.error.take().map_or(Ok(slot.received()), Err);
         Completion { result, cookie: std::mem::take(&mut slot.cookie) }
     }

@@ -3,10 +3,10 @@
 use super::arrivals::credit_for;
 use super::peer::Peer;
 use super::queues::Key;
-use super::requests::{Stage, Transfer};
+use super::requests::{NO_PEER, Stage, Transfer};
 use super::{ChannelId, Protocol, RequestId};
 use crate::rail::{PeerId, RailKind, Rails, Taken, Token};
-use crate::wire::{Advert, Announcement, Header, Kind, Port, RemoteKey};
+use crate::wire::{Advert, Announcement, BODY_BYTES_MAX, Header, Kind, Port, RemoteKey};
 use crate::{Error, ErrorKind, Span};
 
 /// From here on, letting the receiver read `alloc` memory in place beats two copies through the ring.
@@ -59,6 +59,35 @@ impl Peer {
 }
 
 impl Protocol {
+    /// Sends a message that fits in one slot of shared memory, if nothing is in its way. That needs no request.
+    ///
+    /// # Safety
+    /// `data` must be readable.
+    #[inline(always)]
+    pub unsafe fn send_at_once(
+        &mut self,
+        rails: &mut Rails,
+        to: ChannelId,
+        label: Label,
+        data: Span,
+    ) -> bool {
+        let channel = &self.channels[to];
+        let peer = &mut self.peers[channel.peer.0 as usize];
+        data.len <= BODY_BYTES_MAX
+            && channel.error.is_none()
+            && peer.messages.is_empty()
+            && peer.has_credit(credit_for(data.len))
+            && peer.link.as_ref().is_some_and(|link| link.rail == RailKind::Shm)
+            // SAFETY: this rail is done with a payload when it has taken it.
+            && unsafe { peer.transmit_eager(rails, channel.remote, label, data, Token(0)) } == Taken::Done
+    }
+
+    /// A request that has succeeded already.
+    #[inline(always)]
+    pub fn done_request(&mut self) -> RequestId {
+        self.requests.open(Stage::Done, ChannelId::NONE, NO_PEER).0
+    }
+
     /// Starts a send. Returns too whether it is done already.
     ///
     /// # Safety
@@ -92,8 +121,8 @@ impl Protocol {
             (Key { port: channel.local, tag: label.tag }, label.note, data);
         slot.flags.limited = true;
         if taken == Taken::Later {
-            (slot.stage, slot.transfer.holds, slot.transfer.awaits_receipt) =
-                (Stage::Sending, 1, false);
+            (slot.stage, slot.transfer) =
+                (Stage::Sending, Transfer { holds: 1, ..Transfer::default() });
         } else {
             self.queue_send(id);
         }
@@ -152,11 +181,31 @@ impl Protocol {
         };
         let taken = peer.announcements_left > 0
             && peer.transmit_control(rails, header, bytemuck::bytes_of(&body));
-        if taken {
-            peer.announcements_left -= 1;
-            slot.stage = Stage::Announced;
+        if !taken {
+            return false;
         }
-        taken
+        peer.announcements_left -= 1;
+        (slot.stage, slot.transfer) =
+            (Stage::Announced, Transfer { holds: 1, ..Transfer::default() });
+        let limits = peer.link.map(|link| link.limits).unwrap_or_default();
+        if limits.head_bytes > 0
+            && data.len > limits.eager_bytes_max
+            && peer.bulk.is_empty()
+            && peer.messages.len() == 1
+        {
+            let header = Header { note: id.index(), ..Header::new(Kind::HEAD) };
+            // SAFETY: the request is not done until the token is back.
+            let taken = unsafe {
+                peer.transmit(
+                    rails,
+                    header,
+                    data.part(0, limits.head_bytes),
+                    Some(Token(id.index())),
+                )
+            };
+            slot.transfer.holds += u32::from(taken == Taken::Later);
+        }
+        true
     }
 
     /// The receiver has matched the send `index`, and wants this part of it.
@@ -174,7 +223,7 @@ impl Protocol {
             .filter(|end| (start + 1..=slot.span.len).contains(end))?;
         slot.stage = Stage::Sending;
         slot.transfer = Transfer {
-            holds: 1 + u32::from(awaits_receipt),
+            holds: slot.transfer.holds + u32::from(awaits_receipt),
             partner: advert.receive,
             remote: advert.target,
             pushed: start..end,
@@ -190,7 +239,7 @@ impl Protocol {
 
     pub(super) fn handle_receipt(&mut self, peer: PeerId, index: u32) -> Option<()> {
         if let Some(slot) = self.requests.named_by(peer, index, Stage::Announced) {
-            (slot.stage, slot.transfer.holds) = (Stage::Sending, 1);
+            slot.stage = Stage::Sending;
             self.handle_announcement_answered(peer);
         } else {
             let slot = self.requests.named_by(peer, index, Stage::Sending)?;
@@ -212,7 +261,10 @@ impl Protocol {
                     )
                 },
             );
-        self.fail(index, error);
+        let slot = &mut self.requests[index];
+        slot.error.get_or_insert(error);
+        (slot.stage, slot.transfer.is_declined) = (Stage::Sending, true);
+        self.release(index);
         self.handle_announcement_answered(peer);
         Some(())
     }

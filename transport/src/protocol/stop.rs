@@ -47,7 +47,8 @@ impl Protocol {
             }
             _ if slot.flags.stopping => {}
             stage => {
-                (slot.flags.stopping, slot.flags.watched, slot.error) = (true, false, Some(reason));
+                (slot.flags.stopping, slot.flags.watched) = (true, false);
+                slot.error.get_or_insert(reason);
                 self.interruptions += u64::from(stage == Stage::Operation);
                 if stage == Stage::Announced {
                     let peer = slot.peer;
@@ -95,7 +96,7 @@ impl Protocol {
         let deadline = self.timers.deadlines.peek().map(|Reverse((deadline, _))| *deadline);
         deadline
             .into_iter()
-            .chain(self.timers.next_sweep.filter(|_| self.requests.any_open()))
+            .chain(self.timers.next_sweep.filter(|_| self.requests.any_pending()))
             .min()
     }
 

@@ -69,6 +69,9 @@ pub(crate) struct Limits {
     pub data_bytes_max: usize,
     /// The most that one direct write or read moves.
     pub direct_bytes_max: usize,
+    /// How much of a long message to send on the chance that its receive is posted, to fill the wait for
+    /// the answer.
+    pub head_bytes: usize,
 }
 
 /// Memory that a peer may write in place for as long as this lives.

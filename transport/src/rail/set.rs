@@ -106,6 +106,16 @@ impl Rails {
         on_rail!(self, link.rail, |rail| rail.close(link.id));
     }
 
+    /// Whether a rail is in use that holds frames back until `flush`.
+    #[inline(always)]
+    pub fn may_gather(&self) -> bool {
+        #[cfg(feature = "verbs")]
+        if self.verbs.is_some() {
+            return true;
+        }
+        self.tcp.has_links()
+    }
+
     #[inline(always)]
     pub fn flush(&mut self, sink: &mut impl Sink) -> bool {
         on_all_rails!(self, |rail| rail.flush(sink))

@@ -1,6 +1,7 @@
 //! The shared-memory rail: a ring each way, and a Unix socket as doorbell and sign of life.
 
 mod heap;
+mod layout;
 mod memory;
 mod ring;
 
@@ -23,6 +24,7 @@ pub(crate) const LIMITS: Limits = Limits {
     eager_bytes_max: ring::PAYLOAD_BYTES_MAX,
     data_bytes_max: ring::PAYLOAD_BYTES_MAX,
     direct_bytes_max: 4 << 20,
+    head_bytes: 0,
 };
 
 pub(crate) struct Shm {
@@ -32,8 +34,7 @@ pub(crate) struct Shm {
 }
 
 struct Link {
-    inbound: ring::Reader,
-    outbound: ring::Writer,
+    rings: ring::Rings,
     peer: PeerId,
     /// Both sides have `membarrier`.
     sleeper_fences: bool,
@@ -50,17 +51,19 @@ pub(crate) struct Counterpart {
     pub ring: OwnedFd,
     pub heap: OwnedFd,
     pub has_membarrier: bool,
+    /// Holds on exactly one side.
+    pub is_second: bool,
 }
 
 /// The file of a ring that we will read.
 pub(crate) fn create_ring() -> Result<OwnedFd> {
-    ring::create()
+    layout::create()
 }
 
 impl Link {
     #[inline(always)]
     fn wake(&self) {
-        if self.outbound.must_wake(self.sleeper_fences) {
+        if self.rings.must_wake(self.sleeper_fences) {
             self.ring_doorbell();
         }
     }
@@ -75,7 +78,7 @@ impl Link {
 
     #[inline(always)]
     fn has_room(&mut self, payload_bytes: usize) -> bool {
-        let has_room = self.outbound.has_room(payload_bytes);
+        let has_room = self.rings.has_room(payload_bytes);
         self.blocked |= !has_room;
         has_room
     }
@@ -99,8 +102,9 @@ impl Shm {
         ring: &OwnedFd,
         other: Option<Counterpart>,
     ) -> Result<LinkId> {
-        let inbound = ring::Reader::new(ring)?;
-        let outbound = ring::Writer::new(other.as_ref().map_or(ring, |other| &other.ring))?;
+        let (outbound, is_first) =
+            other.as_ref().map_or((ring, false), |other| (&other.ring, other.is_second));
+        let rings = ring::Rings::new(ring, outbound, is_first)?;
         let id = self.links.vacant_key() as u32;
         if let Some(other) = &other {
             self.poller.add(&other.socket, rail_key(RailKind::Shm, id))?;
@@ -108,15 +112,7 @@ impl Shm {
         let sleeper_fences =
             fence::is_available() && other.as_ref().is_none_or(|other| other.has_membarrier);
         let (socket, heap) = other.map(|other| (other.socket, HeapView::new(other.heap))).unzip();
-        self.links.insert(Link {
-            inbound,
-            outbound,
-            peer,
-            sleeper_fences,
-            blocked: false,
-            socket,
-            heap,
-        });
+        self.links.insert(Link { rings, peer, sleeper_fences, blocked: false, socket, heap });
         Ok(LinkId(id))
     }
 
@@ -148,7 +144,7 @@ impl Shm {
         let link = &self.links[link.0 as usize];
         // SAFETY: the peer's memory is mapped, and is none of ours.
         unsafe { target.fill_from(link.peer_memory(source, target.len)?) };
-        if link.outbound.is_closed() {
+        if link.rings.is_closed() {
             return Err(Error::new(
                 ErrorKind::PeerFailed,
                 "it closed the connection during a transfer",
@@ -172,7 +168,7 @@ impl Rail for Shm {
             return Taken::No;
         }
         // SAFETY: there is room, and the caller vouches for the payload.
-        unsafe { link.outbound.push(header, payload) };
+        unsafe { link.rings.push(header, payload) };
         link.wake();
         Taken::Done
     }
@@ -201,8 +197,8 @@ impl Rail for Shm {
             return Some(Taken::No);
         }
         // SAFETY: the peer's memory is mapped and is none of ours, and the caller vouches for the source.
-        unsafe { target.fill_from(source) };
-        link.outbound.push_written(receive, source.len);
+        unsafe { target.overwrite_from(source) };
+        link.rings.push_written(receive, source.len);
         link.wake();
         Some(Taken::Done)
     }
@@ -215,13 +211,13 @@ impl Rail for Shm {
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut moved = false;
         for (_, link) in &mut self.links {
-            if !link.inbound.is_empty() {
-                link.inbound.drain(link.peer, sink);
+            if link.rings.has_input() {
+                link.rings.drain(link.peer, sink);
                 // The peer may have fallen asleep waiting for room.
                 link.wake();
                 moved = true;
             }
-            if link.blocked && link.outbound.look_at_reader() {
+            if link.blocked && link.rings.look_at_reader() {
                 link.blocked = false;
                 moved = true;
             }
@@ -235,7 +231,8 @@ impl Rail for Shm {
         if let Ok((0, _)) | Err(Errno::CONNRESET) =
             rustix::net::recv(socket, &mut [0; 256], RecvFlags::DONTWAIT)
         {
-            link.inbound.drain(link.peer, sink);
+            // The first stops at the mail, if there is any.
+            (0..2).for_each(|_| link.rings.drain(link.peer, sink));
             sink.handle_failure(
                 link.peer,
                 Error::new(ErrorKind::PeerFailed, "its connection closed"),
@@ -246,7 +243,7 @@ impl Rail for Shm {
     fn arm(&mut self) {
         let mut must_fence = false;
         for (_, link) in self.links.iter().filter(|(_, link)| link.socket.is_some()) {
-            must_fence |= link.inbound.fall_asleep() && link.sleeper_fences;
+            must_fence |= link.rings.fall_asleep() && link.sleeper_fences;
         }
         if must_fence {
             fence::all_processes();
@@ -259,7 +256,7 @@ impl Rail for Shm {
 
     fn close(&mut self, link: LinkId) {
         let link = self.links.remove(link.0 as usize);
-        link.inbound.close();
+        link.rings.close();
         if let Some(socket) = &link.socket {
             self.poller.remove(socket);
             let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Both);

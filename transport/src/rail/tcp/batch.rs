@@ -1,4 +1,5 @@
 //! Runs a batch of socket transfers that never wait: through one io_uring call, or else one call each.
+//! A transfer that is alone has nothing to share the ring's overhead with, and is quicker as a plain call.
 //!
 //! With `MSG_DONTWAIT` each transfer ends inside the call that submits it. Nothing stays in flight, so the
 //! ring belongs to no thread, and no buffer is ever left with the kernel.
@@ -90,7 +91,7 @@ impl Batch {
             transfer.message.msg_iov = transfer.spans.as_mut_ptr();
         }
         let mut done = 0;
-        if let Some(ring) = &mut self.ring {
+        if let Some(ring) = self.ring.as_mut().filter(|_| transfers.len() > 1) {
             // SAFETY: passed on from the caller.
             done = unsafe { run_on_ring(ring, transfers, direction) };
             if done < transfers.len() {
@@ -166,15 +167,29 @@ impl Transfer {
     /// As for [`Batch::run`].
     #[inline]
     unsafe fn call(&mut self, direction: Direction) -> i32 {
-        let (fd, first) = (self.socket, self.spans[0]);
-        // SAFETY: the caller vouches for the socket and the spans.
-        let result = unsafe {
-            match (direction, self.message.msg_iovlen) {
-                (Direction::Send, 1) => libc::send(fd, first.iov_base, first.iov_len, FLAGS),
-                (Direction::Receive, 1) => libc::recv(fd, first.iov_base, first.iov_len, FLAGS),
-                (Direction::Send, _) => libc::sendmsg(fd, &self.message, FLAGS),
-                (Direction::Receive, _) => libc::recvmsg(fd, &mut self.message, FLAGS),
+        let (number, data, len_or_flags) = match (direction, self.message.msg_iovlen, self.spans[0])
+        {
+            (Direction::Send, 1, only) => (libc::SYS_sendto, only.iov_base, only.iov_len),
+            (Direction::Receive, 1, only) => (libc::SYS_recvfrom, only.iov_base, only.iov_len),
+            (Direction::Send, ..) => {
+                (libc::SYS_sendmsg, (&raw mut self.message).cast(), FLAGS as usize)
             }
+            (Direction::Receive, ..) => {
+                (libc::SYS_recvmsg, (&raw mut self.message).cast(), FLAGS as usize)
+            }
+        };
+        // libc's wrappers are points at which a thread may be cancelled, which costs time and must not happen here.
+        // SAFETY: the caller vouches for the socket and the spans. The last two calls take only three arguments.
+        let result = unsafe {
+            libc::syscall(
+                number,
+                self.socket as usize,
+                data,
+                len_or_flags,
+                FLAGS as usize,
+                0usize,
+                0usize,
+            )
         };
         if result < 0 {
             -io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO)

@@ -18,11 +18,19 @@ use crate::poller::{Poller, rail_key};
 use crate::wire::Header;
 use crate::{Error, ErrorKind, Result, Span};
 
-pub(crate) const LIMITS: Limits =
-    Limits { eager_bytes_max: 256 << 10, data_bytes_max: 1 << 20, direct_bytes_max: 0 };
+pub(crate) const LIMITS: Limits = Limits {
+    eager_bytes_max: 256 << 10,
+    data_bytes_max: 1 << 20,
+    direct_bytes_max: 0,
+    head_bytes: 128 << 10,
+};
 
 /// With more links than this, asking the poller which have input costs less than trying them all.
 const BLIND_LINKS_MAX: usize = 2;
+
+/// Every packet to a socket in an epoll set pays for a wake-up. So sockets that we try blindly leave it after
+/// this much input with no sleep in between.
+const WATCHED_READS: u32 = 64;
 
 pub(crate) struct Tcp {
     links: Slab<Link>,
@@ -33,6 +41,8 @@ pub(crate) struct Tcp {
     /// The links that may have input.
     readable: Vec<usize>,
     poller: Arc<Poller>,
+    /// How many more times input may come before the sockets leave the poller. At 0 they have.
+    watched_for: u32,
 }
 
 struct Link {
@@ -52,6 +62,7 @@ impl Tcp {
             unflushed: Vec::new(),
             readable: Vec::new(),
             poller,
+            watched_for: WATCHED_READS,
         }
     }
 
@@ -62,6 +73,7 @@ impl Tcp {
             let _ = sockopt::set_tcp_congestion(&socket, "reno");
         }
         let id = self.links.vacant_key() as u32;
+        self.watch();
         self.poller.add(&socket, rail_key(RailKind::Tcp, id))?;
         self.batch.get_or_insert_with(Batch::new);
         let (outbound, inbound) = (Outbound::new(), Inbound::new());
@@ -90,6 +102,28 @@ impl Tcp {
 
     pub fn mechanism(&self) -> &'static str {
         self.batch.as_ref().map_or("no connection", Batch::mechanism)
+    }
+
+    fn watch(&mut self) {
+        if std::mem::replace(&mut self.watched_for, WATCHED_READS) == 0 {
+            for (id, link) in &self.links {
+                if let Err(cause) =
+                    self.poller.add(&link.socket, rail_key(RailKind::Tcp, id as u32))
+                {
+                    tracing::error!("a sleeper will miss a TCP peer: {cause}");
+                }
+            }
+        }
+    }
+
+    fn count_blind_input(&mut self) {
+        if self.watched_for == 1 {
+            for (_, link) in &mut self.links {
+                self.poller.remove(&link.socket);
+                link.watching_output = false;
+            }
+        }
+        self.watched_for = self.watched_for.saturating_sub(1);
     }
 
     fn mark_readable(link: &mut Link, id: usize, readable: &mut Vec<usize>) {
@@ -179,13 +213,19 @@ impl Rail for Tcp {
         moved
     }
 
+    #[inline(never)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        if !self.relies_on_poller() {
-            for (id, link) in &mut self.links {
-                Self::mark_readable(link, id, &mut self.readable);
-            }
+        if self.relies_on_poller() {
+            return self.read(sink);
         }
-        self.read(sink)
+        for (id, link) in &mut self.links {
+            Self::mark_readable(link, id, &mut self.readable);
+        }
+        let moved = self.read(sink);
+        if moved {
+            self.count_blind_input();
+        }
+        moved
     }
 
     fn handle_ready(&mut self, key: u32, _: &mut impl Sink) {
@@ -195,6 +235,7 @@ impl Rail for Tcp {
     }
 
     fn arm(&mut self) {
+        self.watch();
         for &id in &self.unflushed {
             let link = &mut self.links[id];
             if !std::mem::replace(&mut link.watching_output, true) {

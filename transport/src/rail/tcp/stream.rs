@@ -10,7 +10,7 @@ const STAGING_BYTES: usize = 64 << 10;
 /// Up to here, a copy costs less than another span in the system call.
 const COPY_BYTES_MAX: usize = 4 << 10;
 /// What we read before we know where it belongs: a burst of small frames, but little of a large one.
-const BLIND_BYTES: usize = 16 << 10;
+const BLIND_BYTES: usize = 32 << 10;
 const FRAMES_MAX: usize = 512;
 /// Frames are refused beyond this, so that an urgent one never queues behind much.
 const BACKLOG_BYTES_MAX: usize = 1 << 20;

@@ -103,6 +103,7 @@ impl Offer {
             eager_bytes_max: payload_bytes,
             data_bytes_max: payload_bytes,
             direct_bytes_max: self.write_bytes_max.min(theirs.write_bytes_max) as usize,
+            head_bytes: 0,
         }
     }
 

@@ -1,0 +1,158 @@
+//! What lies where in the memory of one direction of a link.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use memmap2::MmapRaw;
+
+use super::memory;
+use crate::cache_lines::LINE;
+use crate::wire::{BODY_BYTES_MAX, HEADER_BYTES, Header};
+use crate::{Error, ErrorKind, Result, Span};
+
+pub(super) const SLOTS: usize = 1024;
+pub(super) const DATA_BYTES: usize = 256 << 10;
+
+/// A header, then a short payload or else the length of a fragment.
+#[repr(C, align(64))]
+struct Line([u64; 8]);
+
+const _: () = assert!(size_of::<Line>() == LINE && HEADER_BYTES + BODY_BYTES_MAX == LINE);
+
+/// Neighbouring lines are fetched in pairs.
+#[repr(C, align(128))]
+struct Apart<T>(T);
+
+#[repr(C)]
+pub(super) struct Positions {
+    pub slots: AtomicU64,
+    pub bytes: AtomicU64,
+}
+
+#[repr(C)]
+pub(super) struct Flags {
+    /// The reader wants its doorbell rung.
+    pub asleep: AtomicU32,
+    /// The reader has closed the link, and may be reusing memory that it had lent.
+    pub closed: AtomicU32,
+}
+
+/// The words that stand alone are a page apart from each other, out of the prefetcher's reach.
+#[repr(C)]
+struct Layout {
+    slots: [Line; SLOTS],
+    data: [u8; DATA_BYTES],
+    flags: Apart<Flags>,
+    _gap: [u8; 4096],
+    read: Apart<Positions>,
+    _another_gap: [u8; 4096],
+    mail: Apart<Line>,
+}
+
+pub(super) fn create() -> Result<OwnedFd> {
+    memory::create("fishplate-ring", size_of::<Layout>())
+}
+
+/// A line of a mapped `Layout`. It must not outlive the `End` that it came from.
+#[derive(Clone, Copy)]
+pub(super) struct Slot(*mut u64);
+
+// SAFETY: the memory is shared anyway.
+unsafe impl Send for Slot {}
+
+impl Slot {
+    #[inline(always)]
+    fn first_word(&self) -> &AtomicU64 {
+        // SAFETY: a slot is mapped and aligned, and both sides use its first word only atomically.
+        unsafe { AtomicU64::from_ptr(self.0) }
+    }
+
+    /// The `Header::rail` that was published last. The rest of that slot can be read afterwards.
+    #[inline(always)]
+    pub fn rail_byte(self) -> u8 {
+        (self.first_word().load(Acquire) >> (8 * std::mem::offset_of!(Header, rail))) as u8
+    }
+
+    #[inline(always)]
+    pub fn header(self) -> Header {
+        // SAFETY: the slot is mapped, and any bytes make a header.
+        bytemuck::cast(unsafe { self.0.cast::<[u64; 4]>().read() })
+    }
+
+    #[inline(always)]
+    pub fn body(self) -> Span {
+        Span { at: self.0.cast(), len: LINE }.after(HEADER_BYTES)
+    }
+
+    /// # Safety
+    /// The reader must be done with the slot.
+    #[inline(always)]
+    pub unsafe fn publish(self, header: Header) {
+        let [first, rest @ ..]: [u64; 4] = bytemuck::cast(header);
+        // SAFETY: the reader looks at these words only once the first has changed.
+        unsafe { self.0.add(1).cast::<[u64; 3]>().write(rest) };
+        self.first_word().store(first, Release);
+    }
+}
+
+/// A mapping of one direction, and how far its owner has come.
+pub(super) struct End {
+    mapping: MmapRaw,
+    pub slots: usize,
+    pub bytes: usize,
+}
+
+impl End {
+    pub fn new(file: &OwnedFd) -> Result<Self> {
+        if memory::sealed_bytes(file) < size_of::<Layout>() {
+            return Err(Error::new(ErrorKind::PeerFailed, "it passed a file that is no ring"));
+        }
+        Ok(Self { mapping: memory::map(file, 0, size_of::<Layout>())?, slots: 0, bytes: 0 })
+    }
+
+    #[inline(always)]
+    fn layout(&self) -> *mut Layout {
+        self.mapping.as_mut_ptr().cast()
+    }
+
+    #[inline(always)]
+    pub fn read(&self) -> &Positions {
+        // SAFETY: the mapping holds a `Layout`, and this part is all atomics.
+        unsafe { &(*self.layout()).read.0 }
+    }
+
+    #[inline(always)]
+    pub fn flags(&self) -> &Flags {
+        // SAFETY: as in `read`.
+        unsafe { &(*self.layout()).flags.0 }
+    }
+
+    pub fn mail(&self) -> Slot {
+        // SAFETY: the mapping holds a `Layout`.
+        Slot(unsafe { &raw mut (*self.layout()).mail }.cast())
+    }
+
+    /// The slot that lies `ahead` of our position.
+    #[inline(always)]
+    pub fn slot(&self, ahead: usize) -> Slot {
+        // SAFETY: the index is within the mapped array.
+        Slot(unsafe { &raw mut (*self.layout()).slots[(self.slots + ahead) % SLOTS] }.cast())
+    }
+
+    /// The bytes from our position to the ring's end.
+    #[inline(always)]
+    pub fn data(&self) -> Span {
+        // SAFETY: the array is mapped.
+        let all = Span { at: unsafe { &raw mut (*self.layout()).data }.cast(), len: DATA_BYTES };
+        all.after(self.bytes % DATA_BYTES)
+    }
+
+    /// Moves on by up to `len` bytes, as far as the ring's end, and returns them.
+    #[inline(always)]
+    pub fn next_fragment(&mut self, len: usize) -> Span {
+        let fragment = self.data().part(0, len);
+        self.bytes += fragment.len.next_multiple_of(LINE);
+        fragment
+    }
+}
