@@ -61,7 +61,11 @@ impl Executor {
         }
     }
 
-    pub fn begin(&mut self, collective: &Collective, sequence: u64) {
+    pub fn begin(&mut self, driver: &Driver, collective: &Collective, sequence: u64) {
+        if collective.input.len > CHUNK_BYTES {
+            driver.prepare(collective.output, true);
+            driver.prepare(collective.input, false);
+        }
         self.algorithm = Algorithm::choose(self.layout, collective);
         for (index, lane) in self.lanes.iter_mut().enumerate() {
             (lane.tag, lane.segment) = (sequence * LANES as u64 + index as u64, index);

@@ -293,6 +293,9 @@ fn out_of_place<T: Element>(input: &[T], output: &mut [T], op: Op) -> Result<Col
 
 impl Drop for Group {
     fn drop(&mut self) {
+        if self.engine().is_inherited() {
+            return;
+        }
         if !self.runner.with(|runner, _| runner.is_idle()) {
             self.abort();
             // It fails once all before it have let go of their buffers.

@@ -110,7 +110,7 @@ impl Runner {
         let progress = match &mut self.method {
             Method::Messages(executor) => {
                 if begins {
-                    executor.begin(collective, self.sequence);
+                    executor.begin(driver, collective, self.sequence);
                 }
                 executor.advance(driver, &self.channels, collective)?
             }
@@ -200,7 +200,8 @@ impl Task for Runner {
                 Ok(Progress::Done) => {
                     self.queue.pop_front();
                     self.has_begun = false;
-                    driver.finish_operation(id, Ok(()));
+                    // SAFETY: the collective has run to its end.
+                    unsafe { driver.finish_operation(id, Ok(())) };
                 }
                 Err(fault) => self.fail(driver, fault),
             }
@@ -213,7 +214,8 @@ impl Task for Runner {
             return moved;
         }
         for (id, _) in self.queue.drain(..) {
-            driver.finish_operation(id, Err(failure.clone()));
+            // SAFETY: its transfers have ended, and the other ranks have been cut off.
+            unsafe { driver.finish_operation(id, Err(failure.clone())) };
             moved = true;
         }
         moved

@@ -16,6 +16,10 @@ use crate::rail::shm::Heap;
 pub unsafe trait Buffer: Deref<Target = [Self::Item]> + Send + 'static {
     /// The type of the elements.
     type Item: Pod + Send + Sync;
+
+    /// An `alloc` buffer gets new pages when a failed peer is cut off from it.
+    #[doc(hidden)]
+    const KEEPS_ITS_PAGES: bool = true;
 }
 
 macro_rules! impl_buffer {
@@ -27,7 +31,13 @@ macro_rules! impl_buffer {
     )*};
 }
 
-impl_buffer!(Vec<T>, Box<[T]>, Arc<[T]>, &'static [T], &'static mut [T], SharedBuffer<T>);
+impl_buffer!(Vec<T>, Box<[T]>, Arc<[T]>, &'static [T], &'static mut [T]);
+
+// SAFETY: as for the others.
+unsafe impl<T: Pod + Send + Sync> Buffer for SharedBuffer<T> {
+    type Item = T;
+    const KEEPS_ITS_PAGES: bool = false;
+}
 
 /// Memory from [`Domain::alloc`](crate::Domain::alloc), which peers on this host use in place.
 pub struct SharedBuffer<T> {
@@ -106,4 +116,5 @@ impl<B: Buffer + DerefMut> DerefMut for Registered<B> {
 // SAFETY: it gives the slice of the buffer inside.
 unsafe impl<B: Buffer> Buffer for Registered<B> {
     type Item = B::Item;
+    const KEEPS_ITS_PAGES: bool = B::KEEPS_ITS_PAGES;
 }

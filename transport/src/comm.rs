@@ -160,7 +160,9 @@ impl ListenComm {
 
 impl Drop for ListenComm {
     fn drop(&mut self) {
-        self.close();
+        if !self.engine.is_inherited() {
+            self.close();
+        }
     }
 }
 
@@ -178,7 +180,9 @@ impl Channel {
 
 impl Drop for Channel {
     fn drop(&mut self) {
-        self.engine.drive(|driver| driver.release_channel(self.id));
+        if !self.engine.is_inherited() {
+            self.engine.drive(|driver| driver.release_channel(self.id));
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use crate::rail::tcp::Tcp;
 #[cfg(feature = "verbs")]
 use crate::rail::verbs::{Device, Verbs};
 use crate::{
-    Address, Buffer, Connecting, Credential, Engine, Handle, ListenComm, RailChoice, RailKind,
+    Address, Buffer, Connecting, Credential, Engine, Error, Handle, ListenComm, RailChoice, RailKind,
     Registered, Result, Settings, SharedBuffer, Span, fence,
 };
 
@@ -62,7 +62,7 @@ fn open_device(settings: &Settings) -> Result<Option<Arc<Device>>> {
 #[cfg(not(feature = "verbs"))]
 fn open_device(settings: &Settings) -> Result<Option<()>> {
     if settings.rails.iter().any(|rail| matches!(rail, RailChoice::Verbs(_))) {
-        return Err(crate::Error::invalid(
+        return Err(Error::invalid(
             "the verbs rail was asked for, but this build lacks the feature `verbs`",
         ));
     }
@@ -171,18 +171,23 @@ impl Domain {
     /// No transfer needs this. It moves the cost out of the first one, and it lasts where the registration
     /// cache could not keep the memory by itself.
     pub fn register<B: Buffer + DerefMut>(&self, mut buffer: B) -> Result<Registered<B>> {
+        let span = Span::of_mut(&mut buffer);
+        if !B::KEEPS_ITS_PAGES && !self.parts.heap.contains(span) {
+            return Err(Error::invalid("an `alloc` buffer can be registered only with the domain that it came from"));
+        }
         // SAFETY: `Registered` owns the buffer, and drops the registration first.
-        let registration = unsafe { self.register_span(Span::of_mut(&mut buffer)) }?;
+        let registration = unsafe { self.register_span(span) }?;
         Ok(Registered::new(buffer, registration))
     }
 
     /// As [`register`](Self::register), for as long as the result lives.
     ///
     /// # Safety
-    /// `span` must be writable, and keep its pages until the result is dropped.
+    /// `span` must be writable. It must be this domain's `alloc` memory, or else keep its pages until the
+    /// result is dropped.
     pub unsafe fn register_span(&self, span: Span) -> Result<Option<Box<dyn Send + Sync>>> {
-        // SAFETY: passed on from the caller.
-        let lease = unsafe { self.vouch(span) };
+        // SAFETY: passed on from the caller. The heap vouches for its own buffers, and knows when to stop.
+        let lease = (!self.parts.heap.contains(span)).then(|| unsafe { self.vouch(span) }).flatten();
         #[cfg(feature = "verbs")]
         if let Some(device) = self.parts.device.as_ref().filter(|_| span.len > 0) {
             return Ok(Some(Box::new((device.register(span, true)?, lease))));

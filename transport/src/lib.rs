@@ -31,6 +31,7 @@ mod domain;
 mod engine;
 mod error;
 mod fence;
+mod fork;
 mod poller;
 mod protocol;
 mod rail;

@@ -1,6 +1,7 @@
 //! Algorithms that work by messages. They do no I/O: each turns a segment of the data into steps.
 //!
-//! Costs are for `n` ranks and `S` bytes. The order of reduction depends only on `n` and the count.
+//! Costs are for `n` ranks and `S` bytes. The order of reduction depends only on the call and the
+//! `Layout`.
 
 mod doubling;
 mod ring;

@@ -4,8 +4,8 @@
 //! Two slots take turns: whoever has seen all stamps of one round knows that nobody reads the round before.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
 
 use fishplate_transport::raw::{ChannelId, Driver, HeapView, JointMemory, LINE, Span};
 
@@ -135,12 +135,14 @@ impl Board {
 
     /// Says that we take our buffers back without waiting for the end of this round.
     pub fn abandon(&self) {
-        self.abandoned(self.rank).store(self.round, SeqCst);
+        self.abandoned(self.rank).store(self.round, Relaxed);
+        fence(Release);
     }
 
-    /// A rank that took its buffers back before the end of this round.
-    pub fn find_abandoner(&self) -> Option<usize> {
-        (0..self.size()).find(|rank| self.abandoned(*rank).load(Acquire) == self.round)
+    /// Whether `rank` has taken its buffers back in this round, by the end of our earlier reads.
+    pub fn has_abandoned(&self, rank: usize) -> bool {
+        fence(Acquire);
+        self.abandoned(rank).load(Relaxed) == self.round
     }
 }
 

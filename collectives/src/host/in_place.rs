@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use fishplate_transport::raw::{Driver, LINE, Span, whole_pages};
-use fishplate_transport::{Error, ErrorKind};
+use fishplate_transport::ErrorKind;
 
 use super::board::{Board, Slot};
 use super::{Reducer, reduce};
@@ -60,7 +60,7 @@ pub(super) fn take_offers(
             Some(heap) => {
                 let map = |offset| {
                     heap.resolve(offset, collective.input.len)
-                        .map_err(|error| Fault { error, culprit: rank as u32 })
+                        .map_err(|error| { let culprit = if error.kind() == ErrorKind::System { board.rank } else { rank }; Fault { error, culprit: culprit as u32 } })
                 };
                 (map(input)?, map(output)?)
             }
@@ -127,22 +127,11 @@ pub(super) fn reduce_piece(
 }
 
 /// Once all have done their shares.
-pub(super) fn finish(
-    board: &Board,
-    reducer: &Reducer,
-    collective: &Collective,
-) -> Result<(), Fault> {
-    // Its input may have changed while it was being read.
-    if let Some(rank) = board.find_abandoner() {
-        let error =
-            Error::new(ErrorKind::Cancelled, format_args!("rank {rank} gave the collective up"));
-        return Err(Fault { error, culprit: rank as u32 });
-    }
+pub(super) fn finish(board: &Board, reducer: &Reducer, collective: &Collective) {
     for (rank, end) in ends(board, &middle(reducer, collective), collective) {
         // SAFETY: see the parent module.
         unsafe {
             collective.output.part(end.start, end.len()).fill_from(board.posted(rank).payload())
         };
     }
-    Ok(())
 }

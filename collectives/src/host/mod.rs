@@ -147,7 +147,12 @@ impl OnHost {
                     }
                 }
             }
-            _ => in_place::finish(board, reducer, collective).map(|()| Progress::Done)?,
+            // Its input may have changed while it was being read. Its channel is about to say why.
+            _ if (0..board.size()).any(|rank| board.has_abandoned(rank)) => Progress::Blocked,
+            _ => {
+                in_place::finish(board, reducer, collective);
+                Progress::Done
+            }
         })
     }
 
@@ -164,11 +169,15 @@ impl OnHost {
         Fault { error: Error::new(ErrorKind::Mismatch, message), culprit: rank as u32 }
     }
 
+    fn is_awaited(&self, rank: usize) -> bool {
+        !self.board.has_posted(rank) || self.board.has_abandoned(rank)
+    }
+
     /// Fails if a rank that we wait for will never post.
     pub fn check_awaited(&self, driver: &Driver) -> Result<Progress, Fault> {
         for (rank, member) in self.board.members.iter().enumerate() {
             if let Some(error) =
-                driver.channel_error(member.channel).filter(|_| !self.board.has_posted(rank))
+                driver.channel_error(member.channel).filter(|_| self.is_awaited(rank))
             {
                 return Err(Fault::of_channel(driver, member.channel, rank as u32, error.clone()));
             }
@@ -179,7 +188,7 @@ impl OnHost {
     /// The ranks that we are waiting for.
     pub fn awaited(&self) -> Vec<u32> {
         (0..self.board.size())
-            .filter(|rank| !self.board.has_posted(*rank))
+            .filter(|rank| self.is_awaited(*rank))
             .map(|rank| rank as u32)
             .collect()
     }

@@ -10,6 +10,7 @@ use super::patience::Patience;
 use crate::Group;
 use crate::algorithm::Layout;
 use crate::executor::Executor;
+use crate::fault::Fault;
 use crate::host::{BOARD_BYTES, Member, OnHost};
 use crate::runner::{Method, Runner};
 
@@ -93,8 +94,23 @@ pub(super) fn assemble(
     let domains = std::collections::BTreeSet::from_iter(cards.iter().map(|card| card.address.id()));
     if is_one_host && (2..=ON_HOST_RANKS_MAX).contains(&cards.len()) && domains.len() == cards.len()
     {
-        let on_host = set_up_board(domain, rank, &channels, patience)?;
-        group.runner.with(|runner, _| runner.method = Method::OnHost(on_host));
+        let on_host = set_up_board(domain, rank, &channels, patience);
+        group.runner.with(|runner, driver| match on_host {
+            Ok(on_host) => {
+                runner.method = Method::OnHost(on_host);
+                Ok(())
+            }
+            Err(error) => {
+                let is_gone = |(_, channel): &(u32, &ChannelId)| driver.channel_error(**channel).is_some();
+                let fault = match (0..).zip(&channels).find(is_gone).filter(|_| error.kind() != ErrorKind::Cancelled) {
+                    Some((gone, channel)) => Fault::of_channel(driver, *channel, gone, driver.channel_error(*channel).cloned().unwrap_or(error)),
+                    None => Fault { error, culprit: rank },
+                };
+                let error = fault.error.clone();
+                runner.fail(driver, fault);
+                Err(error)
+            }
+        })?;
     }
     Ok(group)
 }

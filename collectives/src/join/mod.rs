@@ -212,6 +212,9 @@ fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience) -> Result
 
 /// The address by which the root sees us. For a job on one host, that is no outside address.
 fn own_ip_toward(root: SocketAddr) -> Option<IpAddr> {
+    if root.ip().is_unspecified() {
+        return None;
+    }
     let socket = UdpSocket::bind(if root.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
     // This sends nothing. It only picks a route.
     socket.connect(root).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())

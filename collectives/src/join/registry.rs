@@ -1,7 +1,6 @@
 //! Collects the ranks' cards and hands them all out, and the ranks' side of that.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
@@ -64,7 +63,7 @@ pub(super) fn serve(
     let mut members = BTreeMap::from_iter(own.map(|card| (card.rank, (card, None))));
     let collected = collect(domain, listener, &mut members, patience);
     listener.close();
-    let cards: Arc<[Card]> = members.values().map(|(card, _)| *card).collect();
+    let cards: Vec<Card> = members.values().map(|(card, _)| *card).collect();
     let mut members: Vec<_> =
         members.into_values().filter_map(|(card, comm)| Some((card, comm?))).collect();
     if let Err(error) = collected {
@@ -77,12 +76,17 @@ pub(super) fn serve(
         // If a rank has died meanwhile, the others find out when they need it.
         let _ = comm
             .send::<u8>(&[], VERDICT_TAG)
-            .and_then(|()| patience.wait(comm.start_send(cards.clone(), TABLE_TAG)));
+            .and_then(|()| comm.send(&cards, TABLE_TAG));
     }
-    Ok(cards.to_vec())
+    Ok(cards)
 }
 
 type Members = BTreeMap<u32, (Card, Option<SendComm>)>;
+
+/// A rank that has died or given up leaves its number to the next that asks.
+fn is_alive((_, comm): &(Card, Option<SendComm>)) -> bool {
+    comm.as_ref().is_none_or(|comm| comm.engine().drive(|driver| driver.channel_error(comm.channel()).is_none()))
+}
 
 fn collect(
     domain: &Domain,
@@ -95,7 +99,10 @@ fn collect(
     loop {
         let size = members.values().next().map(|(card, _)| card.size);
         if size == Some(members.len() as u32) {
-            return Ok(());
+            members.retain(|_, member| is_alive(member));
+            if size == Some(members.len() as u32) {
+                return Ok(());
+            }
         }
         let request = listener.start_recv(vec![Card::zeroed()], CARD_TAG).with_deadline(deadline);
         let (from, card) = match patience.wait(request) {
@@ -113,11 +120,6 @@ fn collect(
         }
         let Some(comm) = accepted.remove(&from).map(|comm| comm.replies()) else { continue };
         let Card { rank, size: theirs, .. } = card;
-        let is_alive = |(_, comm): &(Card, Option<SendComm>)| {
-            comm.as_ref().is_none_or(|comm| {
-                comm.engine().drive(|driver| driver.channel_error(comm.channel()).is_none())
-            })
-        };
         let complaint = match size.unwrap_or(theirs) {
             size if size != theirs || rank >= size => {
                 format!("rank {rank} expects {theirs} ranks, but the group has {size}")

@@ -8,12 +8,12 @@ use fishplate::raw::Collective;
 
 use crate::element::{data_type, fishplate_op, fishplate_type, reduction};
 use crate::group::fishplate_group;
-use crate::handle::presumed_live;
+use crate::handle::live;
 use crate::request::fishplate_request;
 use crate::status::{boundary, fishplate_status};
 
 /// # Safety
-/// The caller of the exported function keeps the collective's buffers, and has not left the group.
+/// The caller of the exported function keeps the collective's buffers.
 #[inline(always)]
 unsafe fn run_or_start(
     g: Option<&fishplate_group>,
@@ -22,7 +22,7 @@ unsafe fn run_or_start(
 ) -> Result<()> {
     // SAFETY: passed on from the caller.
     unsafe {
-        let group = &presumed_live(g)?.group;
+        let group = &live(g)?.group;
         let Some(request) = request else { return group.run_raw(collective) };
         request.write(group.start_raw(collective).0);
     }
@@ -32,11 +32,11 @@ unsafe fn run_or_start(
 /// Ends once every rank has entered the barrier. A null `request` makes the call block. Any thread may call
 /// it, but all ranks must start their collectives in the same order.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn fishplate_barrier(
+pub extern "C" fn fishplate_barrier(
     g: Option<&fishplate_group>,
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
-    // SAFETY: it has no buffers, and the caller has not left.
+    // SAFETY: it has no buffers.
     boundary(|| unsafe { run_or_start(g, &Collective::barrier(), request) })
 }
 
@@ -56,7 +56,7 @@ pub unsafe extern "C" fn fishplate_allreduce(
     boundary(|| {
         let (data_type, op) = (data_type(r#type)?, reduction(op)?);
         let collective = Collective::allreduce(r#in.cast(), out.cast(), count, data_type, op)?;
-        // SAFETY: the caller keeps the buffers, and has not left.
+        // SAFETY: the caller keeps the buffers.
         unsafe { run_or_start(g, &collective, request) }
     })
 }

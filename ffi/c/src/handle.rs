@@ -98,20 +98,10 @@ pub(crate) use handle;
 /// The state of a handle that is neither null nor stale. The header forbids ending one during another call on it.
 #[inline(always)]
 pub(crate) fn live<H: Handle>(handle: Option<&H>) -> Result<&H::State> {
-    if !required(handle, H::NAME)?.slot().is_live.load(Acquire) {
+    let slot = required(handle, H::NAME)?.slot();
+    if !slot.is_live.load(Acquire) {
         return Err(stale(H::NAME));
     }
-    // SAFETY: it is live.
-    unsafe { presumed_live(handle) }
-}
-
-/// As `live`, for the paths on which even one more branch counts.
-///
-/// # Safety
-/// The handle must not have ended.
-#[inline(always)]
-pub(crate) unsafe fn presumed_live<H: Handle>(handle: Option<&H>) -> Result<&H::State> {
-    let slot = required(handle, H::NAME)?.slot();
     // SAFETY: `create` has written the state, and `end` has not taken it.
     Ok(unsafe { (*slot.state.get()).assume_init_ref() })
 }

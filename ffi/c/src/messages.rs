@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use crate::argument::span;
 use crate::group::fishplate_group;
-use crate::handle::presumed_live;
+use crate::handle::live;
 use crate::request::{fishplate_received, fishplate_request, receive, run_or_start};
 use crate::status::{boundary, fishplate_status};
 
@@ -25,8 +25,7 @@ pub unsafe extern "C" fn fishplate_send(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        // SAFETY: the caller has not left.
-        let (group, data) = (&unsafe { presumed_live(g) }?.group, span(r#in, bytes)?);
+        let (group, data) = (&live(g)?.group, span(r#in, bytes)?);
         group.check_rank(to)?;
         // SAFETY: the caller keeps the buffer.
         run_or_start(group.engine(), request, |driver| unsafe {
@@ -50,8 +49,7 @@ pub unsafe extern "C" fn fishplate_recv(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        // SAFETY: the caller has not left.
-        let (group, buffer) = (&unsafe { presumed_live(g) }?.group, span(out, capacity)?);
+        let (group, buffer) = (&live(g)?.group, span(out, capacity)?);
         let from = (from != FISHPLATE_ANY_RANK).then_some(from);
         from.map_or(Ok(()), |rank| group.check_rank(rank))?;
         // SAFETY: the caller keeps the buffer.

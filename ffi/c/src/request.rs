@@ -9,7 +9,7 @@ use fishplate::{Engine, Error, Result};
 use crate::argument::{deadline_in, required};
 use crate::domain::{engine_of, fishplate_domain};
 use crate::group::fishplate_group;
-use crate::handle::{live, presumed_live};
+use crate::handle::live;
 use crate::status::{boundary, fishplate_status};
 
 /// An operation under way on one domain. It is never 0. A wait, a test that sets `done`, or a callback consumes it.
@@ -109,12 +109,11 @@ pub extern "C" fn fishplate_test(
 
 /// Blocks until the request ends, consumes it, and returns the operation's status. Any thread may call it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn fishplate_wait(
+pub extern "C" fn fishplate_wait(
     g: Option<&fishplate_group>,
     request: fishplate_request,
 ) -> fishplate_status {
-    // SAFETY: the caller has not left.
-    boundary(|| conclude(unsafe { presumed_live(g) }?.group.engine().wait(RequestId(request))))
+    boundary(|| conclude(live(g)?.group.engine().wait(RequestId(request))))
 }
 
 /// Makes the request end as `FISHPLATE_CANCELLED`, unless it is done first. It must still be consumed, and keeps
@@ -184,10 +183,12 @@ pub unsafe extern "C" fn fishplate_domain_on_complete(
 ) -> fishplate_status {
     boundary(|| {
         let (callback, context) = (required(callback, "callback")?, context.expose_provenance());
-        engine_of(domain)?.on_complete(RequestId(request), move |completion| {
+        let conclude = move |completion| {
             let status = boundary(|| conclude(completion));
             // SAFETY: the caller keeps both usable, from any thread, until this has run.
             unsafe { callback(std::ptr::with_exposed_provenance_mut(context), status) };
-        })
+        };
+        // SAFETY: the caller hands the request over.
+        unsafe { engine_of(domain)?.on_complete(RequestId(request), conclude) }
     })
 }

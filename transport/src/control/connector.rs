@@ -379,11 +379,10 @@ impl Connector {
             (Goal::Introduction(request), kind) => {
                 driver.protocol.stop(request, Error::new(kind, message));
             }
-            (Goal::Link { peer, .. }, _) if driver.protocol.is_settled(peer) => {}
             (Goal::Link { peer, .. }, kind) => {
                 let kind =
                     if kind == ErrorKind::Unreachable { ErrorKind::PeerFailed } else { kind };
-                driver.protocol.to_fail.push((peer, Error::new(kind, message)));
+                driver.handle_dial_failure(peer, Error::new(kind, message));
             }
         });
     }

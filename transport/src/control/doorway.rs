@@ -11,6 +11,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use super::{Command, Mailbox};
 use crate::address::Endpoint;
 use crate::error::During;
+use crate::fork::Maker;
 use crate::{Address, Result};
 
 pub(super) const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -20,11 +21,12 @@ const BACKLOG: i32 = 4096;
 pub struct Doorway {
     address: Address,
     socket: Option<(Arc<OwnedFd>, SocketAddr)>,
+    maker: Maker,
 }
 
 impl Doorway {
     pub(crate) fn local_only(address: Address) -> Self {
-        Self { address, socket: None }
+        Self { address, socket: None, maker: Maker::this_process() }
     }
 
     pub(crate) fn open(
@@ -42,7 +44,7 @@ impl Doorway {
         let (bound, socket) = bind().during(format_args!("listen at {at}"))?;
         let address = own.at(bound)?;
         control.send(Command::Listen { socket: socket.clone(), listener });
-        Ok(Self { address, socket: Some((socket, bound)) })
+        Ok(Self { address, socket: Some((socket, bound)), maker: Maker::this_process() })
     }
 
     /// How peers reach the domain.
@@ -56,7 +58,7 @@ impl Doorway {
 
     /// Frees the port at once. The control thread sees the hang-up, and drops its share of the socket.
     pub(crate) fn close(&self) {
-        if let Some((socket, _)) = &self.socket {
+        if let Some((socket, _)) = self.socket.as_ref().filter(|_| !self.maker.has_forked()) {
             let _ = net::shutdown(socket, net::Shutdown::Both);
         }
     }

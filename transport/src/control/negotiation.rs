@@ -1,6 +1,9 @@
 //! Setting up the rail that a handshake has chosen.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::net::sockopt;
 
 use super::greeting::{Greeting, broken};
 use crate::engine::Driver;
@@ -137,6 +140,9 @@ impl Half {
         greeting: &Greeting,
     ) -> Result<Link> {
         let rail = self.rail();
+        if rail != RailKind::Shm {
+            let _ = keep_alive(&socket);
+        }
         let (id, limits) = match self {
             Self::Shm { ring: ours, theirs } => {
                 let [ring, heap] =
@@ -170,4 +176,12 @@ impl Half {
             crate::rail::Rail::close(verbs, link);
         }
     }
+}
+
+/// Has the kernel notice within half a minute that the host at the end of an idle connection has gone.
+fn keep_alive(socket: &OwnedFd) -> rustix::io::Result<()> {
+    sockopt::set_tcp_keepidle(socket, Duration::from_secs(10))?;
+    sockopt::set_tcp_keepintvl(socket, Duration::from_secs(3))?;
+    sockopt::set_tcp_keepcnt(socket, 6)?;
+    sockopt::set_socket_keepalive(socket, true)
 }

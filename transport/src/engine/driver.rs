@@ -11,7 +11,7 @@ use crate::protocol::{
     ChannelId, Completion, ContextId, Label, Protocol, RequestId, Route, Source,
 };
 use crate::rail::shm::{self, HeapView};
-use crate::rail::{Link, PeerId, RailKind, Rails};
+use crate::rail::{Link, PeerId, Rail, RailKind, Rails};
 use crate::{Address, Credential, Error, ErrorKind, Result, Span};
 
 /// Starts and ends requests. Get one from [`Engine::drive`](crate::Engine::drive), or as a [`Task`](super::Task).
@@ -100,6 +100,11 @@ impl Driver {
         id
     }
 
+    /// Says that `buffer` is about to be sent or received into in many parts.
+    pub fn prepare(&self, buffer: Span, is_written: bool) {
+        self.rails.prepare(buffer, is_written);
+    }
+
     /// The outcome of a request that has ended. That consumes it.
     #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Option<Completion> {
@@ -133,8 +138,11 @@ impl Driver {
     }
 
     /// Ends such a request.
+    ///
+    /// # Safety
+    /// It must be the caller's own, and nothing may touch its buffers any more.
     #[inline]
-    pub fn finish_operation(&mut self, id: RequestId, result: Result<()>) {
+    pub unsafe fn finish_operation(&mut self, id: RequestId, result: Result<()>) {
         self.protocol.finish_operation(id, result.err());
     }
 
@@ -142,7 +150,7 @@ impl Driver {
     #[cold]
     pub fn refuse(&mut self, error: Error) -> RequestId {
         let id = self.begin_operation();
-        self.finish_operation(id, Err(error));
+        self.protocol.finish_operation(id, Some(error));
         id
     }
 
@@ -169,7 +177,8 @@ impl Driver {
         self.protocol.open_context(true)
     }
 
-    /// Closes a context and its channels, whose other ends get `farewell`.
+    /// Closes a context and its channels, whose other ends get `farewell`. Unless that is 0, their receives
+    /// from any rank fail too.
     pub fn close_context(&mut self, id: ContextId, farewell: u64) {
         self.protocol.close_context(id, farewell);
         self.flush();
@@ -324,7 +333,21 @@ impl Driver {
             }
         }
         while let Some((peer, cause)) = self.protocol.to_fail.pop() {
+            // A failed read of its memory can overtake what it had sent. The first poll may stop at the mail.
+            for _ in 0..2 {
+                self.rails.shm.poll(&mut self.protocol);
+            }
+            self.directory.remove(&peer.0);
             self.protocol.fail_peer(&mut self.rails, peer, cause);
+        }
+    }
+
+    /// Fails a peer that could not be dialled, unless we have heard of another address of it since.
+    pub(crate) fn handle_dial_failure(&mut self, peer: PeerId, cause: Error) {
+        if self.directory.contains_key(&peer.0) {
+            self.protocol.to_dial.push(peer);
+        } else if !self.protocol.is_settled(peer) {
+            self.protocol.to_fail.push((peer, cause));
         }
     }
 

@@ -103,14 +103,6 @@ impl<T> BiasedLock<T> {
         let (thread, mut streak) = (this_thread(), self.exclude());
         let length = if streak.thread == thread { streak.length.saturating_add(1) } else { 1 };
         *streak = Streak { thread, length };
-        if length == STREAK_FOR_FAVOUR && fence::is_available() {
-            let is_free =
-                |seat: &usize| [0, thread].contains(&self.seats[*seat].thread.load(Relaxed));
-            if let Some(seat) = (1..SEATS).find(is_free) {
-                self.seats[seat].thread.store(thread, Relaxed);
-                self.favourite.store(seat as u8, Relaxed);
-            }
-        }
         self.hold(streak)
     }
 
@@ -142,7 +134,15 @@ impl<T> BiasedLock<T> {
     #[inline(never)]
     unsafe fn release_mutex(&self) {
         // SAFETY: the mutex is held until its guard has left the cell.
-        drop(unsafe { (*self.held_mutex.get()).take() });
+        let Some(streak) = (unsafe { (*self.held_mutex.get()).take() }) else { return };
+        // The favour starts only now, or its holder could enter a second time.
+        if streak.length == STREAK_FOR_FAVOUR && fence::is_available() {
+            let is_free = |seat: &usize| [0, streak.thread].contains(&self.seats[*seat].thread.load(Relaxed));
+            if let Some(seat) = (1..SEATS).find(is_free) {
+                self.seats[seat].thread.store(streak.thread, Relaxed);
+                self.favourite.store(seat as u8, Relaxed);
+            }
+        }
     }
 
     fn exclude(&self) -> MutexGuard<'_, Streak> {

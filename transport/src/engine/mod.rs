@@ -20,10 +20,12 @@ pub use task::{Task, TaskHandle};
 
 use crate::Result;
 use crate::control::ControlThread;
+use crate::fork::Maker;
 use crate::poller::{Bell, Poller};
 use crate::protocol::{Completion, RequestId};
+use crate::rail::Backlog;
 
-/// How long dropping an engine waits for peers to take what was sent to them.
+/// How long dropping an engine waits for a peer that takes nothing of what was sent to it.
 const LINGER: Duration = Duration::from_millis(800);
 
 /// Makes the requests of one [`Domain`](crate::Domain) advance. Clones are the same engine.
@@ -47,7 +49,7 @@ struct Owner {
     /// What a host's event loop watches: the engine's poller and `host_bell`.
     host_poller: Poller,
     host_bell: Arc<Bell>,
-    process: u32,
+    maker: Maker,
 }
 
 impl Engine {
@@ -63,7 +65,7 @@ impl Engine {
             control,
             host_poller,
             host_bell,
-            process: std::process::id(),
+            maker: Maker::this_process(),
         };
         Ok(Self { shared, owner: Arc::new(owner) })
     }
@@ -100,9 +102,9 @@ impl Engine {
     /// Runs `action` under the engine's lock. It must not call the engine in any other way.
     #[inline(always)]
     pub fn drive<R>(&self, action: impl FnOnce(&mut Driver) -> R) -> R {
-        let driver = &mut self.shared.enter().driver;
-        let result = action(driver);
-        driver.wake_sleepers();
+        let core = &mut *self.shared.enter();
+        let result = action(&mut core.driver);
+        self.shared.conclude_visit(core);
         result
     }
 
@@ -140,6 +142,9 @@ impl Engine {
     /// Cancels a request and waits until its buffer is free.
     #[cold]
     fn abandon(&self, id: RequestId) {
+        if self.is_inherited() {
+            return;
+        }
         self.drive(|driver| driver.cancel(id));
         self.wait_until(|driver| driver.take(id));
     }
@@ -156,7 +161,10 @@ impl Engine {
 
     /// Has `callback` consume a request. It runs exactly once, outside the lock, on a thread that is making
     /// progress or waiting, or else when the engine is dropped.
-    pub fn on_complete(
+    ///
+    /// # Safety
+    /// Nobody else may be waiting for the request to free its buffers.
+    pub unsafe fn on_complete(
         &self,
         id: RequestId,
         callback: impl FnOnce(Completion) + Send + 'static,
@@ -172,6 +180,11 @@ impl Engine {
         }));
         core.driver.wake_sleepers();
         Ok(())
+    }
+
+    /// Whether this is a forked child's copy of the engine, which may be dropped but not used.
+    pub fn is_inherited(&self) -> bool {
+        self.owner.maker.has_forked()
     }
 
     /// Says that ranks outnumber cores, so that waiting yields at once.
@@ -218,6 +231,27 @@ impl AsFd for Engine {
 }
 
 impl Owner {
+    /// Waits for what was sent to arrive, for as long as it is getting there.
+    fn linger(&self) {
+        let (mut least, mut since) = (usize::MAX, Instant::now());
+        while since.elapsed() < LINGER {
+            let mut core = self.shared.enter();
+            let driver = &mut core.driver;
+            let moved = driver.read_poller() | driver.poll();
+            match driver.rails.backlog() {
+                Backlog::None if !driver.protocol.is_busy() => return,
+                Backlog::Bytes(bytes) if bytes < least => (least, since) = (bytes, Instant::now()),
+                #[cfg(feature = "verbs")]
+                Backlog::WithDevice => since = Instant::now(),
+                _ => {}
+            }
+            drop(core);
+            if !moved {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+        }
+    }
+
     /// Every packet pays for each poller that its socket is under, so this waits for the first `arm`.
     fn watch_for_host(&self, core: &mut Core) {
         if !std::mem::replace(&mut core.is_watched_by_host, true) {
@@ -232,23 +266,11 @@ impl Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if self.process != std::process::id() {
+        if self.maker.has_forked() {
             // A forked child has no control thread, and the connections are still its parent's.
             return self.control.forget();
         }
-        let start = Instant::now();
-        while start.elapsed() < LINGER {
-            let mut core = self.shared.enter();
-            let driver = &mut core.driver;
-            let moved = driver.read_poller() | driver.poll();
-            if !driver.protocol.is_busy() && driver.rails.is_drained() {
-                break;
-            }
-            drop(core);
-            if !moved {
-                std::thread::sleep(Duration::from_micros(100));
-            }
-        }
+        self.linger();
         self.control.stop();
         {
             let driver = &mut self.shared.enter().driver;

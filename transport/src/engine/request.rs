@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::Engine;
 use super::shared::Shared;
-use crate::protocol::RequestId;
+use crate::protocol::{Completion, RequestId};
 use crate::{Received, Result};
 
 /// What a request yields besides its buffer: nothing, or what was [`Received`].
@@ -71,25 +71,20 @@ impl<'a, B, T: Outcome> Request<'a, B, T> {
     }
 
     /// Has `callback` called exactly once when the request ends, from a later [`Engine::progress`] or wait.
-    /// Up to 128 bytes of closure and buffer are kept without allocating.
+    /// Up to 100 bytes of closure and buffer are kept without allocating.
     pub fn on_complete(mut self, callback: impl FnOnce(Result<T>, B) + Send + 'static) -> Canceller
     where
         B: Send + 'static,
     {
         let (buffer, engine) = (self.take_buffer(), self.engine);
-        let attached = match self.result.take() {
-            None => engine.on_complete(self.id, |completion| {
-                callback(completion.result.map(T::from_received), buffer)
-            }),
-            Some(result) => {
-                let ended = engine.drive(|driver| {
-                    let id = driver.begin_operation();
-                    driver.finish_operation(id, Ok(()));
-                    id
-                });
-                engine.on_complete(ended, |_| callback(result, buffer))
-            }
+        let earlier = self.result.take();
+        // After a test has consumed the request, one that is done stands in for it.
+        let id = if earlier.is_some() { engine.drive(|driver| driver.protocol.done_request()) } else { self.id };
+        let conclude = |completion: Completion| {
+            callback(earlier.unwrap_or_else(|| completion.result.map(T::from_received)), buffer);
         };
+        // SAFETY: the request is ours, and the callback has its buffer.
+        let attached = unsafe { engine.on_complete(id, conclude) };
         debug_assert!(attached.is_ok());
         self.canceller()
     }

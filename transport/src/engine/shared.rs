@@ -28,7 +28,7 @@ pub(crate) struct Shared {
     pub attention: AtomicU8,
     /// Set by each call from the application, and cleared by the control thread.
     pub was_visited: AtomicBool,
-    /// How many threads are in a wait that did not end at once, and how many of them sleep.
+    /// How many threads have given up their cores within a wait, and how many of them sleep.
     pub waiting: AtomicU32,
     pub sleeping: AtomicU32,
     /// Ranks outnumber cores, so spinning would only keep the awaited rank from running.
@@ -97,6 +97,23 @@ impl Shared {
             core.driver.wake_sleepers();
         }
         moved
+    }
+
+    /// Ends a call that may have started or stopped requests. A program that makes only such calls keeps the
+    /// control thread out, so once a tick it has to answer its peers here.
+    #[inline(always)]
+    pub fn conclude_visit(&self, core: &mut Core) {
+        core.driver.wake_sleepers();
+        if self.attention.load(Relaxed) != 0 {
+            self.progress_in_passing(&mut core.driver);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn progress_in_passing(&self, driver: &mut Driver) {
+        self.attend(driver);
+        driver.poll();
     }
 
     #[cold]

@@ -81,13 +81,16 @@ impl<T: Task> TaskHandle<T> {
         if !task.is_idle() && !std::mem::replace(&mut entry.is_active, true) {
             core.tasks.active.push(self.index);
         }
-        core.driver.wake_sleepers();
+        self.engine.shared().conclude_visit(core);
         result
     }
 }
 
 impl<T: Task> Drop for TaskHandle<T> {
     fn drop(&mut self) {
+        if self.engine.is_inherited() {
+            return;
+        }
         let tasks = &mut self.engine.shared().enter().tasks;
         tasks.active.retain(|index| *index != self.index);
         tasks.all.remove(self.index);

@@ -49,7 +49,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn keep_waiting<T>(&self, mut check: impl FnMut(&mut Driver) -> Option<T>) -> T {
         let is_crowded = self.is_crowded();
-        let (mut quiet_since, mut waiting) = (None, None);
+        let mut quiet_since = None;
         loop {
             match self.poll_burst(if is_crowded { 1 } else { BURST }, &mut check) {
                 Polled::Found(found) => return found,
@@ -60,7 +60,7 @@ impl Engine {
                     if quiet < SPIN_TIME && !is_crowded {
                         continue;
                     }
-                    waiting.get_or_insert_with(|| Counted::new(&self.shared().waiting));
+                    let _waiting = Counted::new(&self.shared().waiting);
                     if quiet < YIELD_TIME {
                         std::thread::yield_now();
                     } else if let Some(found) = self.sleep(&mut check) {

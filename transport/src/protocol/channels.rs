@@ -132,6 +132,10 @@ impl Channels {
             || (self.is_group(port.context) && !self.by_port.contains_key(&port))
     }
 
+    pub fn has_context(&self, context: u32) -> bool {
+        self.contexts.contains_key(&context)
+    }
+
     pub fn is_group(&self, context: u32) -> bool {
         self.contexts.get(&context).is_some_and(|context| context.is_group)
     }
@@ -309,18 +313,21 @@ impl Protocol {
         };
         let what = match &self.channels[id] {
             Channel { opening: Some(_), .. } => "no longer listens there",
-            Channel { is_rank: true, .. } => "has left the group",
+            Channel { is_rank: true, .. } if farewell == 0 => "has left the group",
+            Channel { is_rank: true, .. } => "has given up",
             _ => "closed its end",
         };
         let error = Error::new(ErrorKind::Closed, format_args!("{} {what}", self.name_of(id)));
         let channel = self.channel(id);
         channel.set_error(error.clone());
         channel.farewell = Some(farewell);
+        let context = self.channels.contexts.get_mut(&port.context).filter(|context| context.is_group && farewell != 0);
+        let fails_any = context.map(|context| context.error.get_or_insert_with(|| error.clone())).is_some();
+        let any = Port { source: Key::ANY_SOURCE, ..port };
         // The peer declines what we have announced, and transfers under way run to their end.
         for index in self.requests.indices() {
             let slot = &self.requests[index];
-            if slot.channel == id
-                && matches!(slot.stage, Stage::Opening | Stage::Queued | Stage::Posted)
+            if (slot.channel == id || (fails_any && slot.key.port == any)) && matches!(slot.stage, Stage::Opening | Stage::Queued | Stage::Posted)
             {
                 self.stop(self.requests.id(index), error.clone());
             }

@@ -51,7 +51,7 @@ pub(crate) struct Protocol {
     /// Peers with something to transmit.
     busy: Vec<PeerId>,
     owed_credit: Vec<PeerId>,
-    /// Peers whose unmatched announcements have filled their allowance.
+    /// Peers whose unmatched announcements have filled their allowance, and for which no receive waits.
     saturated: Vec<PeerId>,
     timers: Timers,
     /// Counts the operations that were told to stop.

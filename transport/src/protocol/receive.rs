@@ -77,7 +77,8 @@ impl Protocol {
             .map_or_else(|| self.channels.is_group(port.context), |channel| channel.is_rank);
         let key = Key { port, tag };
         let id = self.open_receive(channel, peer, key, buffer, limited);
-        if let Some(arrival) = self.arrivals.oldest(key) {
+        let is_open = peer != NO_PEER || self.channels.has_context(port.context);
+        if let Some(arrival) = self.arrivals.oldest(key).filter(|_| is_open) {
             self.take_arrival(id.index(), arrival);
             return id;
         }
@@ -103,20 +104,13 @@ impl Protocol {
     /// A sender that has used up its announcements holds later messages back. That bounds our memory, but
     /// if a receive is waiting, its message may be among them.
     fn widen(&mut self, is_awaited: impl Fn(PeerId) -> bool) {
-        for position in (0..self.saturated.len()).rev() {
-            let id = self.saturated[position];
+        while let Some(position) = self.saturated.iter().position(|id| is_awaited(*id)) {
+            let id = self.saturated.swap_remove(position);
             let peer = self.peer(id);
             if peer.announcements_held == peer.announcements_allowed {
-                if !is_awaited(id) {
-                    continue;
-                }
                 peer.announcements_allowed += ANNOUNCEMENTS;
-                self.queue_urgent(
-                    id,
-                    Urgent::Frame(Header { note: ANNOUNCEMENTS, ..Header::new(Kind::WIDEN) }),
-                );
+                self.queue_urgent(id, Urgent::Frame(Header { note: ANNOUNCEMENTS, ..Header::new(Kind::WIDEN) }));
             }
-            self.saturated.swap_remove(position);
         }
     }
 
@@ -239,10 +233,11 @@ impl Protocol {
             (peer.announcements_held < peer.announcements_allowed).then_some(())?;
             peer.announcements_held += 1;
             self.arrivals.insert(arrival(id, header, Body::Announced(announcement)));
-            if peer.announcements_held == peer.announcements_allowed {
-                if !self.saturated.contains(&id) {
-                    self.saturated.push(id);
-                }
+            if peer.announcements_held == 1 {
+                // While nothing had arrived, receives were posted without a look at this list.
+                self.saturated.retain(|other| *other != id);
+            } else if peer.announcements_held == peer.announcements_allowed && !self.saturated.contains(&id) {
+                self.saturated.push(id);
                 let mut slots = self.requests.indices().map(|index| &self.requests[index]);
                 let is_awaited = slots
                     .any(|slot| slot.stage == Stage::Posted && [id, NO_PEER].contains(&slot.peer));
@@ -394,6 +389,9 @@ impl Protocol {
                 ..Header::new(Kind::RECEIPT)
             }));
             self.release(index);
+        } else if piece.len == link.limits.direct_bytes_max {
+            // A sign of life, for a sender that has been told to stop.
+            peer.urgent.push_back(Urgent::Frame(Header::new(Kind::CREDIT)));
         }
         Some((piece.len, is_last))
     }

@@ -292,6 +292,9 @@ impl Protocol {
         let mut piece = rest.part(0, link.limits.direct_bytes_max);
         let mut written = None;
         if transfer.remote.is_some() && piece.len > 0 {
+            if piece.len < rest.len && transfer.cursor == transfer.pushed.start && link.rail == RailKind::Verbs {
+                rails.prepare(rest, false);
+            }
             let target = transfer.remote.advanced(transfer.cursor - transfer.pushed.start);
             // SAFETY: the request is not done until the token is back.
             written = unsafe { rails.write(&link, piece, target, transfer.partner, token) };

@@ -60,6 +60,17 @@ pub(crate) enum Taken {
     Later,
 }
 
+/// What a rail has taken and the peer has not acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Backlog {
+    None,
+    /// These wait for as long as the peer does not read.
+    Bytes(usize),
+    /// The device will deliver it or give up, within seconds.
+    #[cfg(feature = "verbs")]
+    WithDevice,
+}
+
 /// The sizes that suit a link.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Limits {
@@ -150,8 +161,8 @@ pub(crate) trait Rail {
     /// once more before it sleeps.
     fn arm(&mut self);
 
-    /// Whether all that was taken will arrive even if the links are closed now.
-    fn is_drained(&mut self) -> bool;
+    /// What might not arrive if the links were closed now.
+    fn backlog(&mut self) -> Backlog;
 
     /// Ends a link. On return nothing touches its payloads or exposed memory through this rail, and its
     /// tokens are forgotten.

@@ -6,7 +6,7 @@ use super::shm::Shm;
 use super::tcp::Tcp;
 #[cfg(feature = "verbs")]
 use super::verbs::Verbs;
-use super::{Exposure, Limits, LinkId, Rail, RailKind, Sink, Taken, Token};
+use super::{Backlog, Exposure, Limits, LinkId, Rail, RailKind, Sink, Taken, Token};
 use crate::Span;
 use crate::poller::Poller;
 use crate::wire::{Header, RemoteKey};
@@ -70,6 +70,16 @@ impl Rails {
         unsafe { on_rail!(self, link.rail, |rail| rail.send(link.id, header, payload, token)) }
     }
 
+    /// Registers all of a buffer that is about to move in parts. One at a time, each part would share a page
+    /// with the last, and be registered again together with all before it.
+    #[cfg_attr(not(feature = "verbs"), expect(unused_variables))]
+    pub fn prepare(&self, buffer: Span, is_written: bool) {
+        #[cfg(feature = "verbs")]
+        if let Some(verbs) = self.verbs.as_ref().filter(|verbs| verbs.has_links()) {
+            verbs.device().try_register(buffer, is_written);
+        }
+    }
+
     pub fn expose(&mut self, link: &Link, target: Span) -> Option<Exposure> {
         on_rail!(self, link.rail, |rail| rail.expose(link.id, target))
     }
@@ -110,7 +120,7 @@ impl Rails {
     #[inline(always)]
     pub fn may_gather(&self) -> bool {
         #[cfg(feature = "verbs")]
-        if self.verbs.is_some() {
+        if self.verbs.as_ref().is_some_and(Verbs::has_links) {
             return true;
         }
         self.tcp.has_links()
@@ -146,7 +156,13 @@ impl Rails {
         });
     }
 
-    pub fn is_drained(&mut self) -> bool {
-        !on_all_rails!(self, |rail| !rail.is_drained())
+    /// The worst of the rails' backlogs.
+    pub fn backlog(&mut self) -> Backlog {
+        let mut worst = Backlog::None;
+        on_all_rails!(self, |rail| {
+            worst = worst.max(rail.backlog());
+            true
+        });
+        worst
     }
 }

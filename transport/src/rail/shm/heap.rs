@@ -12,6 +12,7 @@ use memmap2::MmapRaw;
 use rustix::fs::FallocateFlags;
 
 use super::memory;
+use crate::fork::Maker;
 use crate::{Error, ErrorKind, Result, Span};
 
 /// The start of the file stays unused, so that no buffer has offset 0.
@@ -113,18 +114,24 @@ impl Heap {
         Ok((offset, len))
     }
 
-    /// Returns whether a buffer started at `at`.
-    pub fn free(&self, at: *mut u8) -> bool {
-        let mut state = self.state();
-        let Some(buffer) = state.buffers.remove(&at.addr()) else { return false };
+    /// Frees the buffer that starts at `at`.
+    pub fn free(&self, at: *mut u8) {
+        if self.view.maker.has_forked() {
+            return;
+        }
+        // Unmapping takes long, and the data path needs the lock.
+        let Some(buffer) = self.state().buffers.remove(&at.addr()) else { return };
         let (offset, len, withdrawn) = (buffer.offset, buffer.mapping.len(), buffer.withdrawn);
         drop(buffer);
         let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        if rustix::fs::fallocate(self.file(), hole, offset as u64, len as u64).is_ok() && !withdrawn
-        {
-            state.add_gap(offset, len);
+        if rustix::fs::fallocate(self.file(), hole, offset as u64, len as u64).is_ok() && !withdrawn {
+            self.state().add_gap(offset, len);
         }
-        true
+    }
+
+    /// Whether `span` lies within one buffer.
+    pub fn contains(&self, span: Span) -> bool {
+        self.state().buffer_around(span).is_some()
     }
 
     /// Where peers find `span`, if it lies within one buffer.
@@ -177,11 +184,12 @@ pub struct HeapView {
     file: OwnedFd,
     /// Each maps the whole file as it was then. Old ones stay, since spans point into them.
     windows: Mutex<Vec<MmapRaw>>,
+    maker: Maker,
 }
 
 impl HeapView {
     pub(super) fn new(file: OwnedFd) -> Arc<Self> {
-        Arc::new(Self { file, windows: Mutex::new(Vec::with_capacity(32)) })
+        Arc::new(Self { file, windows: Mutex::new(Vec::with_capacity(32)), maker: Maker::this_process() })
     }
 
     /// The `len` bytes at `offset`, which stay mapped for as long as this view lives.
@@ -204,7 +212,7 @@ impl HeapView {
 
 /// Memory that several processes use, and that the last of them gives back.
 pub struct JointMemory {
-    _view: Arc<HeapView>,
+    view: Arc<HeapView>,
     offset: u64,
     /// The count of users lies after the users' own bytes.
     whole: Span,
@@ -225,7 +233,7 @@ impl JointMemory {
                 "it named shared memory off a page boundary",
             ));
         }
-        Ok(Self { _view: view, offset, whole, bytes })
+        Ok(Self { view, offset, whole, bytes })
     }
 
     /// The memory, which starts as zeros and on a page boundary.
@@ -239,7 +247,7 @@ impl JointMemory {
     }
 
     fn users(&self) -> &AtomicU32 {
-        // SAFETY: the last word of the pages is aligned, mapped while `_view` lives, and only used atomically.
+        // SAFETY: the last word of the pages is aligned, mapped while `view` lives, and only used atomically.
         unsafe {
             AtomicU32::from_ptr(self.whole.after(self.whole.len - size_of::<u32>()).at.cast())
         }
@@ -248,7 +256,7 @@ impl JointMemory {
 
 impl Drop for JointMemory {
     fn drop(&mut self) {
-        if self.users().fetch_sub(1, Ordering::AcqRel) == 1 {
+        if !self.view.maker.has_forked() && self.users().fetch_sub(1, Ordering::AcqRel) == 1 {
             // SAFETY: we were the last user.
             unsafe { memory::discard(self.whole) };
         }

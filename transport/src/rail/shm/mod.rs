@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use slab::Slab;
 
-use super::{Exposure, Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
+use super::{Backlog, Exposure, Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
 use crate::poller::{Poller, rail_key};
 use crate::wire::{Header, RemoteKey};
 use crate::{Error, ErrorKind, Result, Span, fence};
@@ -250,8 +250,8 @@ impl Rail for Shm {
         }
     }
 
-    fn is_drained(&mut self) -> bool {
-        true
+    fn backlog(&mut self) -> Backlog {
+        Backlog::None
     }
 
     fn close(&mut self, link: LinkId) {

@@ -12,7 +12,7 @@ use rustix::net::sockopt;
 use slab::Slab;
 use stream::{Inbound, Outbound};
 
-use super::{Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
+use super::{Backlog, Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
 use crate::error::During;
 use crate::poller::{Poller, rail_key};
 use crate::wire::Header;
@@ -245,18 +245,17 @@ impl Rail for Tcp {
     }
 
     /// Closing a socket with unread input resets it, which throws away what the peer has not acknowledged.
-    fn is_drained(&mut self) -> bool {
-        self.unflushed.is_empty()
-            && self.links.iter().all(|(_, link)| {
-                // The peer may be waiting in just this way for an acknowledgement that we have put off.
-                let _ = sockopt::set_tcp_quickack(&link.socket, true);
-                let mut unacknowledged: libc::c_int = 0;
-                // SAFETY: on a socket this request writes one `int`.
-                unsafe {
-                    libc::ioctl(link.socket.as_raw_fd(), libc::TIOCOUTQ, &mut unacknowledged)
-                };
-                unacknowledged == 0
-            })
+    fn backlog(&mut self) -> Backlog {
+        let mut bytes = self.unflushed.len();
+        for (_, link) in &self.links {
+            // The peer may be waiting in just this way for an acknowledgement that we have put off.
+            let _ = sockopt::set_tcp_quickack(&link.socket, true);
+            let mut unacknowledged: libc::c_int = 0;
+            // SAFETY: on a socket this request writes one `int`.
+            unsafe { libc::ioctl(link.socket.as_raw_fd(), libc::TIOCOUTQ, &mut unacknowledged) };
+            bytes += unacknowledged as usize;
+        }
+        if bytes == 0 { Backlog::None } else { Backlog::Bytes(bytes) }
     }
 
     fn close(&mut self, link: LinkId) {

@@ -83,7 +83,7 @@ impl Device {
 
     /// As `register`, for a transfer that can do without.
     #[inline]
-    pub(super) fn try_register(&self, span: Span, writable: bool) -> Option<Region> {
+    pub fn try_register(&self, span: Span, writable: bool) -> Option<Region> {
         let report = |error: &_| tracing::debug!("{} bytes go in copies: {error}", span.len);
         self.find_or_register(span, writable).inspect_err(report).ok()
     }

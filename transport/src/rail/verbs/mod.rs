@@ -33,7 +33,7 @@ use self::geometry::Geometry;
 use self::link::Link;
 use self::sys::{Channel, Event};
 use self::table::{Polled, Table};
-use super::{Exposure, Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
+use super::{Backlog, Exposure, Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
 use crate::error::During;
 use crate::poller::{Poller, rail_key};
 use crate::wire::{Header, RemoteKey};
@@ -60,6 +60,11 @@ pub(crate) struct Verbs {
 }
 
 impl Verbs {
+    #[inline(always)]
+    pub fn has_links(&self) -> bool {
+        self.table.seat_count() > 0
+    }
+
     pub fn device(&self) -> &Device {
         &self.device
     }
@@ -348,13 +353,13 @@ impl Rail for Verbs {
         }
     }
 
-    fn is_drained(&mut self) -> bool {
+    fn backlog(&mut self) -> Backlog {
         let mut drained = true;
         for link in self.table.links() {
             drained &= link.drain(&mut self.counters);
             self.failing |= link.failure.is_some();
         }
-        drained
+        if drained { Backlog::None } else { Backlog::WithDevice }
     }
 
     fn close(&mut self, id: LinkId) {
