@@ -4,6 +4,7 @@
 mod common;
 mod confinement;
 mod extremes;
+mod fork;
 mod harness;
 mod mismatch;
 mod namespaces;

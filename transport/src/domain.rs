@@ -17,8 +17,8 @@ use crate::rail::tcp::Tcp;
 #[cfg(feature = "verbs")]
 use crate::rail::verbs::{Device, Verbs};
 use crate::{
-    Address, Buffer, Connecting, Credential, Engine, Error, Handle, ListenComm, RailChoice, RailKind,
-    Registered, Result, Settings, SharedBuffer, Span, fence,
+    Address, Buffer, Connecting, Credential, Engine, Error, Handle, ListenComm, RailChoice,
+    RailKind, Registered, Result, Settings, SharedBuffer, Span, fence,
 };
 
 /// A process's rails, connections and registered memory, and the [`Engine`] that drives them.
@@ -79,6 +79,8 @@ impl Domain {
     pub fn new(settings: Settings) -> Result<Self> {
         // This is quick only before the control thread exists.
         fence::is_available();
+        // Reading this allocates, which the data path must not.
+        std::sync::LazyLock::force(&crate::cache_lines::LAST_LEVEL_BYTES);
         let device = open_device(&settings)?;
         let interface_ips = settings.interfaces().map(interface_ip).collect::<Result<Vec<_>>>()?;
         let is_usable = |rail: &RailKind| {
@@ -173,7 +175,9 @@ impl Domain {
     pub fn register<B: Buffer + DerefMut>(&self, mut buffer: B) -> Result<Registered<B>> {
         let span = Span::of_mut(&mut buffer);
         if !B::KEEPS_ITS_PAGES && !self.parts.heap.contains(span) {
-            return Err(Error::invalid("an `alloc` buffer can be registered only with the domain that it came from"));
+            return Err(Error::invalid(
+                "an `alloc` buffer can be registered only with the domain that it came from",
+            ));
         }
         // SAFETY: `Registered` owns the buffer, and drops the registration first.
         let registration = unsafe { self.register_span(span) }?;
@@ -187,7 +191,8 @@ impl Domain {
     /// result is dropped.
     pub unsafe fn register_span(&self, span: Span) -> Result<Option<Box<dyn Send + Sync>>> {
         // SAFETY: passed on from the caller. The heap vouches for its own buffers, and knows when to stop.
-        let lease = (!self.parts.heap.contains(span)).then(|| unsafe { self.vouch(span) }).flatten();
+        let lease =
+            (!self.parts.heap.contains(span)).then(|| unsafe { self.vouch(span) }).flatten();
         #[cfg(feature = "verbs")]
         if let Some(device) = self.parts.device.as_ref().filter(|_| span.len > 0) {
             return Ok(Some(Box::new((device.register(span, true)?, lease))));

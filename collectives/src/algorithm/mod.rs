@@ -5,6 +5,8 @@
 
 mod doubling;
 mod ring;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::ops::Range;

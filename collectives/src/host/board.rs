@@ -2,6 +2,9 @@
 //!
 //! In a round, each rank fills a slot of its own, stamps it, and reads the others' once all are stamped.
 //! Two slots take turns: whoever has seen all stamps of one round knows that nobody reads the round before.
+//!
+//! Two ranks trade their payload areas instead. Reading a line that another core wrote moves it to the reader's
+//! cache, so each writes where it has just read, at no cost to the other.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -15,8 +18,9 @@ use crate::collective::Signature;
 pub(super) const PAYLOAD_BYTES: usize = 256 << 10;
 /// Neighbouring lines are fetched in pairs.
 const HEAD_BYTES: usize = 2 * LINE;
-const SLOT_BYTES: usize = HEAD_BYTES + PAYLOAD_BYTES;
-pub(crate) const BOARD_BYTES: usize = 2 * SLOT_BYTES + LINE;
+/// After two heads and the word for `abandon`. String moves like half a page off from where most buffers start.
+const PAYLOADS_OFFSET: usize = 4096 + 2048;
+pub(crate) const BOARD_BYTES: usize = PAYLOADS_OFFSET + 2 * PAYLOAD_BYTES;
 
 /// A slot's first line.
 #[repr(C)]
@@ -41,8 +45,13 @@ pub(super) struct Board {
     pub members: Box<[Member]>,
     /// Where each member's memory starts.
     bases: Box<[Span]>,
+    /// Each rank's slot in the last round, and ours in the next. They are worked out while the stamp travels.
+    posted: Box<[Slot]>,
+    draft: Slot,
     /// The round that we posted last.
     round: u64,
+    /// How many of those rounds had payloads.
+    turn: usize,
     /// All ranks below this one have been seen in that round.
     arrived: usize,
 }
@@ -50,7 +59,20 @@ pub(super) struct Board {
 impl Board {
     pub fn new(rank: usize, members: Box<[Member]>) -> Self {
         let bases = members.iter().map(|member| member.memory.span()).collect();
-        Self { rank, members, bases, round: 0, arrived: 0 }
+        let nowhere = Slot { head: std::ptr::null_mut(), payload: std::ptr::null_mut() };
+        let posted = vec![nowhere; members.len()].into();
+        let mut board =
+            Self { rank, members, bases, posted, draft: nowhere, round: 0, turn: 0, arrived: 0 };
+        board.locate_slots();
+        board
+    }
+
+    #[inline(always)]
+    fn locate_slots(&mut self) {
+        for rank in 0..self.size() {
+            self.posted[rank] = self.slot(rank, self.round, self.turn);
+        }
+        self.draft = self.slot(self.rank, self.round + 1, self.turn + 1);
     }
 
     #[inline(always)]
@@ -64,28 +86,34 @@ impl Board {
     }
 
     #[inline(always)]
-    fn slot(&self, rank: usize, round: u64) -> Slot {
-        Slot(self.bases[rank].at.wrapping_add(round as usize % 2 * SLOT_BYTES))
+    fn slot(&self, rank: usize, round: u64, turn: usize) -> Slot {
+        let (owner, area) =
+            if self.size() == 2 { ((rank + turn) % 2, 0) } else { (rank, turn % 2) };
+        Slot {
+            head: self.bases[rank].at.wrapping_add(round as usize % 2 * HEAD_BYTES),
+            payload: self.bases[owner].at.wrapping_add(PAYLOADS_OFFSET + area * PAYLOAD_BYTES),
+        }
     }
 
-    /// What `rank` posted in the round that has just ended.
+    /// What `rank` posted in the round that has just ended. Our own payload may be gone already.
     #[inline(always)]
     pub fn posted(&self, rank: usize) -> Slot {
-        self.slot(rank, self.round)
+        self.posted[rank]
     }
 
-    /// What we will post next.
+    /// What we will post next. Its payload may be the very bytes that the other rank posted last.
     #[inline(always)]
     pub fn draft(&self) -> Slot {
-        self.slot(self.rank, self.round + 1)
+        self.draft
     }
 
     #[inline(always)]
-    pub fn post(&mut self, driver: &Driver, signature: Signature) {
-        let draft = self.draft();
-        (self.round, self.arrived) = (self.round + 1, 0);
+    pub fn post(&mut self, driver: &Driver, signature: Signature, has_payload: bool) {
+        let (draft, round) = (self.draft, self.round + 1);
         draft.signature().store(signature.0, Relaxed);
-        draft.stamp().store(self.round, Release);
+        draft.stamp().store(round, Release);
+        (self.round, self.turn, self.arrived) = (round, self.turn + usize::from(has_payload), 0);
+        self.locate_slots();
         self.members
             .iter()
             .filter(|member| member.heap.is_some())
@@ -105,32 +133,32 @@ impl Board {
         awaited_bytes: usize,
         mut looks: u32,
     ) -> Result<bool, (usize, Signature)> {
-        while self.arrived < self.size() {
-            if self.arrived != self.rank {
-                // If the payload is on its way when the stamp shows, both trips overlap.
-                let slot = self.posted(self.arrived);
-                while {
-                    slot.payload().part(0, awaited_bytes).prefetch();
-                    slot.stamp().load(Acquire) != self.round
-                } {
-                    looks -= 1;
-                    if looks == 0 {
-                        return Ok(false);
-                    }
-                }
-                let theirs = Signature(self.posted(self.arrived).signature().load(Relaxed));
-                if theirs != signature {
-                    return Err((self.arrived, theirs));
+        let (own, round) = (self.rank, self.round);
+        for (rank, slot) in
+            self.posted.iter().enumerate().skip(self.arrived).filter(|(rank, _)| *rank != own)
+        {
+            // If the payload is on its way when the stamp shows, both trips overlap.
+            while {
+                slot.payload().part(0, awaited_bytes).prefetch();
+                slot.stamp().load(Acquire) != round
+            } {
+                looks -= 1;
+                if looks == 0 {
+                    self.arrived = rank;
+                    return Ok(false);
                 }
             }
-            self.arrived += 1;
+            let theirs = Signature(slot.signature().load(Relaxed));
+            if theirs != signature {
+                return Err((rank, theirs));
+            }
         }
         Ok(true)
     }
 
     fn abandoned(&self, rank: usize) -> &AtomicU64 {
         // SAFETY: the word is mapped and aligned, and is only used atomically.
-        unsafe { AtomicU64::from_ptr(self.bases[rank].after(2 * SLOT_BYTES).at.cast()) }
+        unsafe { AtomicU64::from_ptr(self.bases[rank].after(2 * HEAD_BYTES).at.cast()) }
     }
 
     /// Says that we take our buffers back without waiting for the end of this round.
@@ -148,28 +176,34 @@ impl Board {
 
 /// One rank's slot. It is mapped for as long as the board that it came from.
 #[derive(Clone, Copy)]
-pub(super) struct Slot(*mut u8);
+pub(super) struct Slot {
+    head: *mut u8,
+    payload: *mut u8,
+}
+
+// SAFETY: the memory is shared anyway.
+unsafe impl Send for Slot {}
 
 impl Slot {
     #[inline(always)]
     fn stamp(&self) -> &AtomicU64 {
         // SAFETY: a slot starts with a `Head`, whose words are only used atomically.
-        unsafe { &(*self.0.cast::<Head>()).stamp }
+        unsafe { &(*self.head.cast::<Head>()).stamp }
     }
 
     #[inline(always)]
     fn signature(&self) -> &AtomicU64 {
         // SAFETY: as above.
-        unsafe { &(*self.0.cast::<Head>()).signature }
+        unsafe { &(*self.head.cast::<Head>()).signature }
     }
 
     #[inline(always)]
     pub fn note(self) -> Span {
-        Span { at: self.0.wrapping_add(std::mem::offset_of!(Head, note)), len: NOTE_BYTES }
+        Span { at: self.head.wrapping_add(std::mem::offset_of!(Head, note)), len: NOTE_BYTES }
     }
 
     #[inline(always)]
     pub fn payload(self) -> Span {
-        Span { at: self.0.wrapping_add(HEAD_BYTES), len: PAYLOAD_BYTES }
+        Span { at: self.payload, len: PAYLOAD_BYTES }
     }
 }

@@ -7,8 +7,8 @@
 
 use std::ops::Range;
 
-use fishplate_transport::raw::{Driver, LINE, Span, whole_pages};
 use fishplate_transport::ErrorKind;
+use fishplate_transport::raw::{Driver, LINE, Span, whole_pages};
 
 use super::board::{Board, Slot};
 use super::{Reducer, reduce};
@@ -59,8 +59,11 @@ pub(super) fn take_offers(
             None => (collective.input, collective.output),
             Some(heap) => {
                 let map = |offset| {
-                    heap.resolve(offset, collective.input.len)
-                        .map_err(|error| { let culprit = if error.kind() == ErrorKind::System { board.rank } else { rank }; Fault { error, culprit: culprit as u32 } })
+                    heap.resolve(offset, collective.input.len).map_err(|error| {
+                        let culprit =
+                            if error.kind() == ErrorKind::System { board.rank } else { rank };
+                        Fault { error, culprit: culprit as u32 }
+                    })
                 };
                 (map(input)?, map(output)?)
             }
@@ -119,16 +122,22 @@ pub(super) fn reduce_piece(
     for (_, end) in
         ends(board, &middle, collective).into_iter().filter(|(rank, _)| *rank == board.rank)
     {
-        let target = board.draft().payload().part(0, end.len());
+        let target = collective.output.part(end.start, end.len());
         // SAFETY: as above. An end is shorter than two pages, so it fits in the draft.
-        unsafe { reduce(operands, collective, |rank| buffers[rank].0.after(end.start), target) };
+        unsafe {
+            reduce(operands, collective, |rank| buffers[rank].0.after(end.start), target);
+            board.draft().payload().fill_from(target);
+        }
     }
     None
 }
 
 /// Once all have done their shares.
 pub(super) fn finish(board: &Board, reducer: &Reducer, collective: &Collective) {
-    for (rank, end) in ends(board, &middle(reducer, collective), collective) {
+    for (rank, end) in ends(board, &middle(reducer, collective), collective)
+        .into_iter()
+        .filter(|(rank, _)| *rank != board.rank)
+    {
         // SAFETY: see the parent module.
         unsafe {
             collective.output.part(end.start, end.len()).fill_from(board.posted(rank).payload())

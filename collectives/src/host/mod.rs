@@ -11,8 +11,8 @@ mod flat;
 mod in_place;
 mod staged;
 
-use board::Board;
 pub(crate) use board::{BOARD_BYTES, Member};
+use board::{Board, NOTE_BYTES};
 use fishplate_transport::raw::{Driver, Span};
 use fishplate_transport::{Error, ErrorKind};
 
@@ -92,7 +92,7 @@ impl OnHost {
             }
             self.state = State::Offering;
         }
-        self.board.post(driver, collective.signature);
+        self.board.post(driver, collective.signature, collective.input.len > NOTE_BYTES);
     }
 
     /// Does one round's work, if the others post within `looks`.
@@ -157,7 +157,7 @@ impl OnHost {
     }
 
     fn post(&mut self, driver: &Driver, collective: &Collective, next: State) -> Progress {
-        self.board.post(driver, collective.signature);
+        self.board.post(driver, collective.signature, true);
         self.state = next;
         Progress::Moved
     }

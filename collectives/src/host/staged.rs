@@ -46,6 +46,7 @@ pub(super) fn finish_round(
     chunk: usize,
 ) -> bool {
     let bytes = slice_bytes(board, collective);
+    // Each part of the draft is written only after the same part of what was posted has been read.
     let posted = |by: usize, rank: usize| slice(board, board.posted(by).payload(), bytes, 0, rank);
     for rank in board.others().filter(|_| chunk > 0) {
         // SAFETY: see the parent module.

@@ -101,9 +101,19 @@ pub(super) fn assemble(
                 Ok(())
             }
             Err(error) => {
-                let is_gone = |(_, channel): &(u32, &ChannelId)| driver.channel_error(**channel).is_some();
-                let fault = match (0..).zip(&channels).find(is_gone).filter(|_| error.kind() != ErrorKind::Cancelled) {
-                    Some((gone, channel)) => Fault::of_channel(driver, *channel, gone, driver.channel_error(*channel).cloned().unwrap_or(error)),
+                let is_gone =
+                    |(_, channel): &(u32, &ChannelId)| driver.channel_error(**channel).is_some();
+                let fault = match (0..)
+                    .zip(&channels)
+                    .find(is_gone)
+                    .filter(|_| error.kind() != ErrorKind::Cancelled)
+                {
+                    Some((gone, channel)) => Fault::of_channel(
+                        driver,
+                        *channel,
+                        gone,
+                        driver.channel_error(*channel).cloned().unwrap_or(error),
+                    ),
                     None => Fault { error, culprit: rank },
                 };
                 let error = fault.error.clone();

@@ -74,9 +74,7 @@ pub(super) fn serve(
     members.sort_by_key(|(card, _)| card.process == u64::from(std::process::id()));
     for (_, comm) in &members {
         // If a rank has died meanwhile, the others find out when they need it.
-        let _ = comm
-            .send::<u8>(&[], VERDICT_TAG)
-            .and_then(|()| comm.send(&cards, TABLE_TAG));
+        let _ = comm.send::<u8>(&[], VERDICT_TAG).and_then(|()| comm.send(&cards, TABLE_TAG));
     }
     Ok(cards)
 }
@@ -85,7 +83,9 @@ type Members = BTreeMap<u32, (Card, Option<SendComm>)>;
 
 /// A rank that has died or given up leaves its number to the next that asks.
 fn is_alive((_, comm): &(Card, Option<SendComm>)) -> bool {
-    comm.as_ref().is_none_or(|comm| comm.engine().drive(|driver| driver.channel_error(comm.channel()).is_none()))
+    comm.as_ref().is_none_or(|comm| {
+        comm.engine().drive(|driver| driver.channel_error(comm.channel()).is_none())
+    })
 }
 
 fn collect(

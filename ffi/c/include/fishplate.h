@@ -2,8 +2,7 @@
  *
  * - A pointer must not be null unless the comment allows it. A null one gives FISHPLATE_INVALID_ARGUMENT, and the
  *   call has no effect.
- * - So does a handle that has ended, until 1024 more of its type have. The exceptions are fishplate_send, _recv,
- *   _wait, _barrier and _allreduce, which check their group only for null: never give them one that was left.
+ * - So does a handle that has ended, until 1024 more of its type have.
  * - Outputs are written only on success, but for a test's `done` and a truncated receive's `received`.
  * - A call that starts a request succeeds unless an argument is wrong. Other errors are the request's.
  * - Texts are UTF-8 and end in a zero.

@@ -224,3 +224,19 @@ pub fn a_rank_killed_before_first_use_is_named(rail: Rail) {
         rank.board.await_count(0, 2);
     });
 }
+
+/// The rank that aborts stays alive, so only its farewell can end the receive.
+pub fn an_abort_ends_a_receive_from_any_rank(rail: Rail) {
+    Job::new(rail, 2).run(|rank| {
+        let group = rank.join();
+        group.barrier().unwrap();
+        rank.meet();
+        if rank.number == 0 {
+            group.abort();
+        } else {
+            let error = group.recv(&mut [0u8], None, 0).unwrap_err();
+            assert!(error.to_string().contains("rank 0"), "{error}");
+        }
+        rank.meet();
+    });
+}

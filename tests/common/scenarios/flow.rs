@@ -157,3 +157,43 @@ pub fn random_traffic_keeps_every_byte(rail: Rail) {
         }
     });
 }
+
+/// The sender keeps starting sends, too often for the control thread to take over, and never makes progress.
+pub fn sends_leave_a_program_that_only_starts_them(rail: Rail) {
+    Job::new(rail, 2).run(|rank| {
+        let group = rank.join();
+        group.barrier().unwrap();
+        if rank.number == 1 {
+            (0..3).for_each(|_| assert_eq!(group.recv(&mut [0u8], 0, 0).unwrap().bytes, 1));
+            rank.board.raise(0);
+            return group.barrier().unwrap();
+        }
+        let sends: Vec<_> = (0..3).map(|_| group.start_send(vec![1u8], 1, 0)).collect();
+        while rank.board.count(0) == 0 {
+            group.rail_to(1);
+        }
+        sends.into_iter().for_each(|send| send.wait().0.unwrap());
+        group.barrier().unwrap();
+    });
+}
+
+/// Replies of every length up to and past a parcel alternate with bursts, so that on shared memory the mail and
+/// the ring take turns in every way.
+pub fn replies_and_bursts_keep_their_order(rail: Rail) {
+    Job::new(rail, 2).run(|rank| {
+        let (group, mut buffer) = (rank.join(), vec![0u8; 70 * KIB]);
+        for turn in 0..rail.scaled(1500) {
+            let lengths = [8, 40, 1025, 20_000, 0, 64 * KIB, 33_000, 70 * KIB];
+            for index in 0..=turn % 3 {
+                let (len, seed) =
+                    (lengths[(turn / 2 + 3 * index) % lengths.len()], (turn + index) as _);
+                if turn % 2 == rank.number as usize {
+                    group.send(&pattern(len, seed), rank.next(), 0).unwrap();
+                } else {
+                    assert_eq!(group.recv(&mut buffer, rank.next(), 0).unwrap().bytes, len);
+                    assert_pattern(&buffer[..len], seed);
+                }
+            }
+        }
+    });
+}

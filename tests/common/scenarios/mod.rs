@@ -30,6 +30,7 @@ macro_rules! rail_tests {
                 a_barrier_holds_ranks_back,
                 a_cancelled_allreduce_fails_on_every_rank,
                 abort_frees_a_blocked_rank,
+                an_abort_ends_a_receive_from_any_rank,
                 different_counts_are_a_mismatch,
                 an_absent_rank_is_named_at_the_deadline,
                 an_aborted_allreduce_hands_its_buffer_back,
@@ -60,6 +61,8 @@ macro_rules! rail_tests {
                 deadlines_and_cancellations_wake_the_loop,
             ]
             flow: [
+                sends_leave_a_program_that_only_starts_them,
+                replies_and_bursts_keep_their_order,
                 a_fast_sender_cannot_fill_a_slow_receiver,
                 a_receive_completes_behind_unmatched_messages,
                 a_completed_send_arrives_while_its_sender_computes,

@@ -137,7 +137,8 @@ impl<T> BiasedLock<T> {
         let Some(streak) = (unsafe { (*self.held_mutex.get()).take() }) else { return };
         // The favour starts only now, or its holder could enter a second time.
         if streak.length == STREAK_FOR_FAVOUR && fence::is_available() {
-            let is_free = |seat: &usize| [0, streak.thread].contains(&self.seats[*seat].thread.load(Relaxed));
+            let is_free =
+                |seat: &usize| [0, streak.thread].contains(&self.seats[*seat].thread.load(Relaxed));
             if let Some(seat) = (1..SEATS).find(is_free) {
                 self.seats[seat].thread.store(streak.thread, Relaxed);
                 self.favourite.store(seat as u8, Relaxed);

@@ -79,7 +79,11 @@ impl<'a, B, T: Outcome> Request<'a, B, T> {
         let (buffer, engine) = (self.take_buffer(), self.engine);
         let earlier = self.result.take();
         // After a test has consumed the request, one that is done stands in for it.
-        let id = if earlier.is_some() { engine.drive(|driver| driver.protocol.done_request()) } else { self.id };
+        let id = if earlier.is_some() {
+            engine.drive(|driver| driver.protocol.done_request())
+        } else {
+            self.id
+        };
         let conclude = |completion: Completion| {
             callback(earlier.unwrap_or_else(|| completion.result.map(T::from_received)), buffer);
         };

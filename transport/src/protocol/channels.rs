@@ -321,13 +321,19 @@ impl Protocol {
         let channel = self.channel(id);
         channel.set_error(error.clone());
         channel.farewell = Some(farewell);
-        let context = self.channels.contexts.get_mut(&port.context).filter(|context| context.is_group && farewell != 0);
-        let fails_any = context.map(|context| context.error.get_or_insert_with(|| error.clone())).is_some();
+        let context = self
+            .channels
+            .contexts
+            .get_mut(&port.context)
+            .filter(|context| context.is_group && farewell != 0);
+        let fails_any =
+            context.map(|context| context.error.get_or_insert_with(|| error.clone())).is_some();
         let any = Port { source: Key::ANY_SOURCE, ..port };
         // The peer declines what we have announced, and transfers under way run to their end.
         for index in self.requests.indices() {
             let slot = &self.requests[index];
-            if (slot.channel == id || (fails_any && slot.key.port == any)) && matches!(slot.stage, Stage::Opening | Stage::Queued | Stage::Posted)
+            if (slot.channel == id || (fails_any && slot.key.port == any))
+                && matches!(slot.stage, Stage::Opening | Stage::Queued | Stage::Posted)
             {
                 self.stop(self.requests.id(index), error.clone());
             }

@@ -35,9 +35,9 @@ impl Sink for Protocol {
             if unsafe { self.arrivals.append(arrival, bytes) } {
                 self.peer(peer).inflow = Inflow::Nowhere;
             }
-        } else {
+        } else if let Inflow::Request { index, .. } = self.peer(peer).inflow {
             // SAFETY: as above, and a landing is part of a pending receive.
-            unsafe { self.landing(peer).fill_from(bytes) };
+            unsafe { self.landing(peer).fill_part_from(bytes, self.requests[index].bytes) };
             self.handle_landed(peer, bytes.len);
         }
     }

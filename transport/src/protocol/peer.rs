@@ -10,7 +10,7 @@ use crate::{Error, Span};
 /// How many cells of eager messages may wait at a receiver.
 pub(super) const CREDIT: u16 = 1024;
 /// Credit goes back with every frame. This much is worth a frame of its own.
-pub(super) const CREDIT_WORTH_A_FRAME: u16 = CREDIT / 4;
+pub(super) const CREDIT_WORTH_A_FRAME: u16 = CREDIT * 5 / 8;
 /// How many announcements may be unanswered, until the receiver asks for more.
 pub(super) const ANNOUNCEMENTS: u32 = 1024;
 

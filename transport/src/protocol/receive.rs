@@ -109,7 +109,10 @@ impl Protocol {
             let peer = self.peer(id);
             if peer.announcements_held == peer.announcements_allowed {
                 peer.announcements_allowed += ANNOUNCEMENTS;
-                self.queue_urgent(id, Urgent::Frame(Header { note: ANNOUNCEMENTS, ..Header::new(Kind::WIDEN) }));
+                self.queue_urgent(
+                    id,
+                    Urgent::Frame(Header { note: ANNOUNCEMENTS, ..Header::new(Kind::WIDEN) }),
+                );
             }
         }
     }
@@ -236,7 +239,9 @@ impl Protocol {
             if peer.announcements_held == 1 {
                 // While nothing had arrived, receives were posted without a look at this list.
                 self.saturated.retain(|other| *other != id);
-            } else if peer.announcements_held == peer.announcements_allowed && !self.saturated.contains(&id) {
+            } else if peer.announcements_held == peer.announcements_allowed
+                && !self.saturated.contains(&id)
+            {
                 self.saturated.push(id);
                 let mut slots = self.requests.indices().map(|index| &self.requests[index]);
                 let is_awaited = slots

@@ -189,7 +189,7 @@ impl Protocol {
             (Stage::Announced, Transfer { holds: 1, ..Transfer::default() });
         let limits = peer.link.map(|link| link.limits).unwrap_or_default();
         if limits.head_bytes > 0
-            && data.len > limits.eager_bytes_max
+            && data.len > limits.head_bytes
             && peer.bulk.is_empty()
             && peer.messages.len() == 1
         {
@@ -292,7 +292,10 @@ impl Protocol {
         let mut piece = rest.part(0, link.limits.direct_bytes_max);
         let mut written = None;
         if transfer.remote.is_some() && piece.len > 0 {
-            if piece.len < rest.len && transfer.cursor == transfer.pushed.start && link.rail == RailKind::Verbs {
+            if piece.len < rest.len
+                && transfer.cursor == transfer.pushed.start
+                && link.rail == RailKind::Verbs
+            {
                 rails.prepare(rest, false);
             }
             let target = transfer.remote.advanced(transfer.cursor - transfer.pushed.start);

@@ -124,7 +124,8 @@ impl Heap {
         let (offset, len, withdrawn) = (buffer.offset, buffer.mapping.len(), buffer.withdrawn);
         drop(buffer);
         let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        if rustix::fs::fallocate(self.file(), hole, offset as u64, len as u64).is_ok() && !withdrawn {
+        if rustix::fs::fallocate(self.file(), hole, offset as u64, len as u64).is_ok() && !withdrawn
+        {
             self.state().add_gap(offset, len);
         }
     }
@@ -189,7 +190,11 @@ pub struct HeapView {
 
 impl HeapView {
     pub(super) fn new(file: OwnedFd) -> Arc<Self> {
-        Arc::new(Self { file, windows: Mutex::new(Vec::with_capacity(32)), maker: Maker::this_process() })
+        Arc::new(Self {
+            file,
+            windows: Mutex::new(Vec::with_capacity(32)),
+            maker: Maker::this_process(),
+        })
     }
 
     /// The `len` bytes at `offset`, which stay mapped for as long as this view lives.

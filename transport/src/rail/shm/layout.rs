@@ -13,6 +13,7 @@ use crate::{Error, ErrorKind, Result, Span};
 
 pub(super) const SLOTS: usize = 1024;
 pub(super) const DATA_BYTES: usize = 256 << 10;
+pub(super) const PARCEL_BYTES: usize = 64 << 10;
 
 /// A header, then a short payload or else the length of a fragment.
 #[repr(C, align(64))]
@@ -20,9 +21,9 @@ struct Line([u64; 8]);
 
 const _: () = assert!(size_of::<Line>() == LINE && HEADER_BYTES + BODY_BYTES_MAX == LINE);
 
-/// Neighbouring lines are fetched in pairs.
-#[repr(C, align(128))]
-struct Apart<T>(T);
+/// On a page of its own, where no prefetch for its neighbours reaches it.
+#[repr(C, align(4096))]
+struct Alone<T>(T);
 
 #[repr(C)]
 pub(super) struct Positions {
@@ -38,16 +39,16 @@ pub(super) struct Flags {
     pub closed: AtomicU32,
 }
 
-/// The words that stand alone are a page apart from each other, out of the prefetcher's reach.
+/// The gap puts the byte arrays half a page off from where most buffers start, which string moves like best.
 #[repr(C)]
 struct Layout {
     slots: [Line; SLOTS],
+    gap: [u8; 2048],
     data: [u8; DATA_BYTES],
-    flags: Apart<Flags>,
-    _gap: [u8; 4096],
-    read: Apart<Positions>,
-    _another_gap: [u8; 4096],
-    mail: Apart<Line>,
+    parcel: [u8; PARCEL_BYTES],
+    flags: Alone<Flags>,
+    read: Alone<Positions>,
+    mail: Alone<Line>,
 }
 
 pub(super) fn create() -> Result<OwnedFd> {
@@ -83,6 +84,12 @@ impl Slot {
     #[inline(always)]
     pub fn body(self) -> Span {
         Span { at: self.0.cast(), len: LINE }.after(HEADER_BYTES)
+    }
+
+    /// The body of a slot that stands for a fragment. A peer may have put any number there.
+    pub fn fragment_bytes(self) -> usize {
+        // SAFETY: the body is mapped and aligned.
+        unsafe { self.body().at.cast::<usize>().read() }
     }
 
     /// # Safety
@@ -131,6 +138,12 @@ impl End {
     pub fn mail(&self) -> Slot {
         // SAFETY: the mapping holds a `Layout`.
         Slot(unsafe { &raw mut (*self.layout()).mail }.cast())
+    }
+
+    /// Where the payload of long mail goes.
+    pub fn parcel(&self) -> Span {
+        // SAFETY: the mapping holds a `Layout`.
+        Span { at: unsafe { &raw mut (*self.layout()).parcel }.cast(), len: PARCEL_BYTES }
     }
 
     /// The slot that lies `ahead` of our position.

@@ -7,24 +7,26 @@
 //!
 //! Writing a slot that the reader is watching takes two trips between the cores: one to claim the line and
 //! one to hand it over. So there is also one *mail* slot for both directions, which whoever read it last may
-//! write. That side has the line already, and a quick reply takes one trip.
+//! write. That side has the line already, and a quick reply takes one trip. A long reply gains in the same
+//! way from the *parcel*, the bytes that go with the mail.
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 
-use super::layout::{DATA_BYTES, End, SLOTS, Slot};
+use super::layout::{DATA_BYTES, End, PARCEL_BYTES, SLOTS, Slot};
 use crate::cache_lines::{LINE, PREFETCH_BYTES_MAX};
 use crate::rail::{PeerId, Sink};
 use crate::wire::{BODY_BYTES_MAX, Header, Kind};
 use crate::{Result, Span};
 
 /// Each fragment costs a trip between the cores, but the reader cannot start before the first is whole.
-const EAGER_FRAGMENT_BYTES: usize = 16 << 10;
-const DATA_FRAGMENT_BYTES: usize = 32 << 10;
+/// So they get longer as a transfer does.
+const FRAGMENT_BYTES_MIN: usize = 16 << 10;
 pub(super) const PAYLOAD_BYTES_MAX: usize = DATA_BYTES / 4;
+const _: () = assert!(PAYLOAD_BYTES_MAX <= PARCEL_BYTES);
 /// One more, for the end of the ring.
-const FRAGMENTS_MAX: usize = PAYLOAD_BYTES_MAX / EAGER_FRAGMENT_BYTES + 1;
+const FRAGMENTS_MAX: usize = PAYLOAD_BYTES_MAX / FRAGMENT_BYTES_MIN + 1;
 
 /// In a burst, the writer claims the line this far ahead.
 const CLAIM_SLOTS: usize = 8;
@@ -33,6 +35,8 @@ const CLAIM_SLOTS: usize = 8;
 const STAMP: u8 = 1;
 const CONTINUES: u8 = 2;
 const WRITTEN: u8 = 4;
+/// More of the parcel is ready.
+const FILLS_PARCEL: u8 = 8;
 
 pub(super) struct Rings {
     inbound: End,
@@ -41,6 +45,9 @@ pub(super) struct Rings {
     slots_limit: usize,
     bytes_limit: usize,
     mail: Slot,
+    parcel: Span,
+    /// What is still to come of the peer's parcel.
+    parcel_rest: Span,
     /// What the peer stamps its mail with. We use the other value.
     their_stamp: u8,
     may_mail: bool,
@@ -48,8 +55,8 @@ pub(super) struct Rings {
     expected: u16,
     /// How many slots we have written since we last read one.
     sent_in_a_row: u32,
-    /// The next payload is likely as long as the last.
-    expected_bytes: usize,
+    /// The length of the last payload that came. The next is likely the same.
+    heard_bytes: usize,
 }
 
 impl Rings {
@@ -58,6 +65,8 @@ impl Rings {
         let (inbound, outbound) = (End::new(inbound)?, End::new(outbound)?);
         Ok(Self {
             mail: if is_first { &inbound } else { &outbound }.mail(),
+            parcel: if is_first { &inbound } else { &outbound }.parcel(),
+            parcel_rest: Span::EMPTY,
             their_stamp: if is_first { 0 } else { STAMP },
             may_mail: is_first,
             inbound,
@@ -66,7 +75,7 @@ impl Rings {
             bytes_limit: DATA_BYTES,
             expected: 0,
             sent_in_a_row: 0,
-            expected_bytes: 0,
+            heard_bytes: 0,
         })
     }
 
@@ -97,19 +106,20 @@ impl Rings {
     pub unsafe fn push(&mut self, header: &Header, payload: Span) {
         if payload.len > BODY_BYTES_MAX {
             // SAFETY: passed on from the caller.
-            return unsafe { self.push_fragments(header, payload) };
+            return unsafe { self.push_long(header, payload) };
         }
-        let (slot, stamp) = if self.may_mail {
-            self.may_mail = false;
-            (self.mail, self.their_stamp ^ STAMP)
-        } else {
-            self.next_slot()
-        };
+        let (slot, stamp) = if self.may_mail { self.take_mail() } else { self.next_slot() };
         // SAFETY: the slot is free, and the caller vouches for the payload.
         unsafe {
             slot.body().fill_from(payload);
             slot.publish(Header { rail: stamp, ..*header });
         }
+    }
+
+    #[inline(always)]
+    fn take_mail(&mut self) -> (Slot, u8) {
+        self.may_mail = false;
+        (self.mail, self.their_stamp ^ STAMP)
     }
 
     #[inline(always)]
@@ -125,25 +135,39 @@ impl Rings {
 
     /// # Safety
     /// As for `push`.
-    unsafe fn push_fragments(&mut self, header: &Header, payload: Span) {
-        let longest =
-            if header.kind == Kind::DATA { DATA_FRAGMENT_BYTES } else { EAGER_FRAGMENT_BYTES };
+    unsafe fn push_long(&mut self, header: &Header, payload: Span) {
+        let is_parcel = self.may_mail
+            && self.parcel_rest.len == 0
+            && header.kind == Kind::EAGER
+            && payload.len > PREFETCH_BYTES_MAX;
+        let longest = match header.kind {
+            Kind::DATA if header.tag > 2 * DATA_BYTES as u64 => 4 * FRAGMENT_BYTES_MIN,
+            Kind::DATA => 2 * FRAGMENT_BYTES_MIN,
+            _ => FRAGMENT_BYTES_MIN,
+        };
         let piece_bytes =
             payload.len.div_ceil(payload.len.div_ceil(longest)).next_multiple_of(LINE);
         let mut done = 0;
         while done < payload.len {
             let piece = payload.part(done, piece_bytes);
-            let fragment = self.outbound.next_fragment(piece.len);
+            let fragment = if is_parcel {
+                self.parcel.part(done, piece.len)
+            } else {
+                self.outbound.next_fragment(piece.len)
+            };
             self.sent_in_a_row = 0;
-            let (slot, stamp) = self.next_slot();
+            let (slot, stamp) =
+                if is_parcel && done == 0 { self.take_mail() } else { self.next_slot() };
+            let role = match done {
+                0 => 0,
+                _ if is_parcel => FILLS_PARCEL,
+                _ => CONTINUES,
+            };
             // SAFETY: the fragment and the slot are free, and the caller vouches for the payload.
             unsafe {
                 fragment.overwrite_from(piece);
                 slot.body().at.cast::<usize>().write(fragment.len);
-                slot.publish(Header {
-                    rail: stamp | if done == 0 { 0 } else { CONTINUES },
-                    ..*header
-                });
+                slot.publish(Header { rail: stamp | role, ..*header });
             }
             done += fragment.len;
         }
@@ -177,7 +201,9 @@ impl Rings {
     #[inline(always)]
     pub fn has_input(&self) -> bool {
         // If the payload is on its way when its slot shows, both trips overlap.
-        self.inbound.data().part(0, self.expected_bytes).prefetch();
+        if self.heard_bytes > BODY_BYTES_MAX {
+            self.inbound.data().part(0, self.heard_bytes.min(PREFETCH_BYTES_MAX)).prefetch();
+        }
         self.has_slot() | self.has_mail()
     }
 
@@ -191,7 +217,13 @@ impl Rings {
             self.drain_ring(peer, sink);
         }
         if has_mail {
-            self.report_short(self.mail, self.mail.header(), peer, sink);
+            let header = self.mail.header();
+            let mut payload = self.mail.body();
+            if header.len as usize > BODY_BYTES_MAX {
+                self.parcel_rest = self.parcel.part(0, header.len as usize);
+                payload = self.next_of_parcel(self.mail);
+            }
+            self.report_frame(&header, payload, peer, sink);
             self.may_mail = true;
         }
     }
@@ -203,11 +235,16 @@ impl Rings {
         while self.inbound.slots != slots_end && self.has_slot() {
             let slot = self.inbound.slot(0);
             let header = slot.header();
-            if header.rail & (CONTINUES | WRITTEN) == 0 && header.sequence != self.expected {
+            let follows_mail = match header.rail & !STAMP {
+                0 => header.sequence != self.expected,
+                FILLS_PARCEL => self.parcel_rest.len == 0,
+                _ => false,
+            };
+            if follows_mail {
                 break;
             }
             if header.rail & WRITTEN == 0 && header.len as usize <= BODY_BYTES_MAX {
-                self.report_short(slot, header, peer, sink);
+                self.report_frame(&header, slot.body(), peer, sink);
             } else if self.inbound.bytes <= bytes_end {
                 self.report_long(slot, peer, sink);
             } else {
@@ -219,9 +256,15 @@ impl Rings {
     }
 
     #[inline(always)]
-    fn report_short(&mut self, slot: Slot, header: Header, peer: PeerId, sink: &mut impl Sink) {
-        (self.expected, self.expected_bytes) = (header.sequence.wrapping_add(1), 0);
-        sink.handle_frame(peer, &header, slot.body().part(0, header.len as usize));
+    fn report_frame(&mut self, header: &Header, payload: Span, peer: PeerId, sink: &mut impl Sink) {
+        (self.expected, self.heard_bytes) = (header.sequence.wrapping_add(1), header.len as usize);
+        sink.handle_frame(peer, header, payload.part(0, header.len as usize));
+    }
+
+    fn next_of_parcel(&mut self, slot: Slot) -> Span {
+        let fragment = self.parcel_rest.part(0, slot.fragment_bytes());
+        self.parcel_rest = self.parcel_rest.after(fragment.len);
+        fragment
     }
 
     #[inline(never)]
@@ -230,12 +273,12 @@ impl Rings {
         if header.rail & WRITTEN != 0 {
             return sink.handle_written(peer, header.note, header.tag as usize);
         }
-        // SAFETY: the slot is published. Whatever the length is, the fragment stays inside the ring.
-        let fragment = self.inbound.next_fragment(unsafe { slot.body().at.cast::<usize>().read() });
+        if header.rail & FILLS_PARCEL != 0 {
+            return sink.handle_bytes(peer, self.next_of_parcel(slot));
+        }
+        let fragment = self.inbound.next_fragment(slot.fragment_bytes());
         if header.rail & CONTINUES == 0 {
-            (self.expected, self.expected_bytes) =
-                (header.sequence.wrapping_add(1), fragment.len.min(PREFETCH_BYTES_MAX));
-            sink.handle_frame(peer, &header, fragment);
+            self.report_frame(&header, fragment, peer, sink);
         } else {
             sink.handle_bytes(peer, fragment);
         }

@@ -19,10 +19,10 @@ use crate::wire::Header;
 use crate::{Error, ErrorKind, Result, Span};
 
 pub(crate) const LIMITS: Limits = Limits {
-    eager_bytes_max: 256 << 10,
+    eager_bytes_max: 512 << 10,
     data_bytes_max: 1 << 20,
     direct_bytes_max: 0,
-    head_bytes: 128 << 10,
+    head_bytes: 190 << 10,
 };
 
 /// With more links than this, asking the poller which have input costs less than trying them all.
