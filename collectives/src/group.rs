@@ -4,7 +4,7 @@ use std::ops::DerefMut;
 
 use bytemuck::Pod;
 use fishplate_transport::raw::{
-    ChannelId, ContextId, Doorway, Driver, Label, RequestId, Source, Span, Task, TaskHandle,
+    ChannelId, ContextId, Doorway, Label, RequestId, Source, Span, Task, TaskHandle,
 };
 use fishplate_transport::{
     Buffer, Domain, Engine, Error, ErrorKind, Received, Request, Result, SharedBuffer,
@@ -70,20 +70,19 @@ impl Group {
     /// matching receive. Messages to one rank with one tag are received in order. A rank may send to itself.
     #[inline]
     pub fn send<T: Pod>(&self, data: &[T], to: u32, tag: u64) -> Result<()> {
+        let (to, label, data) = (self.channel(to)?, Label::tag(tag), Span::of(data));
         // SAFETY: `run` returns only once the request has ended.
-        self.engine()
-            .run(|driver| unsafe { self.send_raw(driver, Span::of(data), to, tag) })
-            .result
-            .map(drop)
+        self.engine().run(|driver| unsafe { driver.send(to, label, data) }).result.map(drop)
     }
 
     /// Starts a [`send`](Self::send).
     #[inline]
     pub fn start_send<B: Buffer>(&self, data: B, to: u32, tag: u64) -> Request<'_, B> {
-        // SAFETY: the request keeps the buffer.
-        let id = self
-            .engine()
-            .drive(|driver| unsafe { self.send_raw(driver, Span::of(&data), to, tag) });
+        let id = self.engine().drive(|driver| match self.channel(to) {
+            // SAFETY: the request keeps the buffer.
+            Ok(to) => unsafe { driver.send(to, Label::tag(tag), Span::of(&data)) },
+            Err(error) => driver.refuse(error),
+        });
         Request::from_raw(self.engine(), id, data)
     }
 
@@ -96,11 +95,8 @@ impl Group {
         from: impl Into<Option<u32>>,
         tag: u64,
     ) -> Result<Received> {
-        let from = from.into();
-        // SAFETY: `run` returns only once the request has ended.
-        self.engine()
-            .run(|driver| unsafe { self.recv_raw(driver, Span::of_mut(buffer), from, tag) })
-            .result
+        // SAFETY: the borrow outlasts the call.
+        unsafe { self.engine().recv(self.source(from.into())?, tag, Span::of_mut(buffer)) }
     }
 
     /// Starts a [`recv`](Self::recv).
@@ -111,11 +107,11 @@ impl Group {
         from: impl Into<Option<u32>>,
         tag: u64,
     ) -> Request<'_, B, Received> {
-        let from = from.into();
-        // SAFETY: the request keeps the buffer.
-        let id = self
-            .engine()
-            .drive(|driver| unsafe { self.recv_raw(driver, Span::of_mut(&mut buffer), from, tag) });
+        let id = self.engine().drive(|driver| match self.source(from.into()) {
+            // SAFETY: the request keeps the buffer.
+            Ok(source) => unsafe { driver.recv(source, tag, Span::of_mut(&mut buffer)) },
+            Err(error) => driver.refuse(error),
+        });
         Request::from_raw(self.engine(), id, buffer)
     }
 
@@ -200,38 +196,16 @@ impl Group {
 
 /// For language bindings.
 impl Group {
-    /// As [`Driver::send`], to a rank.
-    ///
-    /// # Safety
-    /// As there. `driver` must be this group's engine's.
+    /// For [`Driver::send`](fishplate_transport::raw::Driver::send).
     #[inline(always)]
-    pub unsafe fn send_raw(&self, driver: &mut Driver, data: Span, to: u32, tag: u64) -> RequestId {
-        match self.channels.get(to as usize) {
-            // SAFETY: passed on from the caller.
-            Some(channel) => unsafe { driver.send(*channel, Label::tag(tag), data) },
-            None => driver.refuse(self.no_such_rank(to)),
-        }
+    pub fn channel(&self, to: u32) -> Result<ChannelId> {
+        self.channels.get(to as usize).copied().ok_or_else(|| self.no_such_rank(to))
     }
 
-    /// As [`Driver::recv`], from a rank or from any.
-    ///
-    /// # Safety
-    /// As there. `driver` must be this group's engine's.
+    /// For [`Engine::recv`], from a rank or from any.
     #[inline(always)]
-    pub unsafe fn recv_raw(
-        &self,
-        driver: &mut Driver,
-        buffer: Span,
-        from: Option<u32>,
-        tag: u64,
-    ) -> RequestId {
-        let source = match from.map(|rank| self.channels.get(rank as usize).ok_or(rank)) {
-            None => Source::Any(self.context),
-            Some(Ok(channel)) => Source::Channel(*channel),
-            Some(Err(rank)) => return driver.refuse(self.no_such_rank(rank)),
-        };
-        // SAFETY: passed on from the caller.
-        unsafe { driver.recv(source, tag, buffer) }
+    pub fn source(&self, from: Option<u32>) -> Result<Source> {
+        from.map_or(Ok(Source::Any(self.context)), |rank| self.channel(rank).map(Source::Channel))
     }
 
     /// Runs a collective to its end.
@@ -253,12 +227,6 @@ impl Group {
     /// As for [`run_raw`](Self::run_raw), until the request has ended.
     pub unsafe fn start_raw(&self, collective: &Collective) -> RequestId {
         self.runner.with(|runner, driver| runner.start(driver, collective))
-    }
-
-    /// Fails unless the group has such a rank.
-    #[inline(always)]
-    pub fn check_rank(&self, rank: u32) -> Result<()> {
-        if rank < self.size() { Ok(()) } else { Err(self.no_such_rank(rank)) }
     }
 
     #[cold]

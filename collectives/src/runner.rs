@@ -13,7 +13,7 @@ use crate::host::OnHost;
 /// The queue grows, and so allocates, only beyond this.
 const QUEUE_RESERVED: usize = 256;
 /// How often a blocking call looks at shared memory alone, before it makes general progress.
-const SPINS: u32 = 4000;
+const SPINS: u32 = 400;
 
 /// How a group's collectives move their data. All ranks agree on it at join.
 pub(crate) enum Method {

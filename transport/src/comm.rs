@@ -65,9 +65,8 @@ macro_rules! receive_methods {
         /// [`Truncated`](crate::ErrorKind::Truncated), and later ones are not affected.
         #[inline]
         pub fn recv<T: Pod>(&self, buffer: &mut [T], tag: u64) -> Result<Received> {
-            let (source, buffer) = (self.source(), Span::of_mut(buffer));
-            // SAFETY: `run` returns only once the request has ended.
-            self.engine().run(|driver| unsafe { driver.recv(source, tag, buffer) }).result
+            // SAFETY: the borrow outlasts the call.
+            unsafe { self.engine().recv(self.source(), tag, Span::of_mut(buffer)) }
         }
 
         /// Starts a [`recv`](Self::recv).

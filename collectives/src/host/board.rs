@@ -10,14 +10,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
-use fishplate_transport::raw::{ChannelId, Driver, HeapView, JointMemory, LINE, Span};
+use fishplate_transport::raw::{
+    ChannelId, Driver, HeapView, JointMemory, LINE, PREFETCH_BYTES_MAX, Span,
+};
 
 use crate::collective::Signature;
 
 /// What a slot holds besides its first line.
-pub(super) const PAYLOAD_BYTES: usize = 256 << 10;
-/// Neighbouring lines are fetched in pairs.
-const HEAD_BYTES: usize = 2 * LINE;
+const PAYLOAD_BYTES: usize = 256 << 10;
+/// A short payload follows its head, apart from the stamp's pair of lines. Its reader fetches it while it is
+/// being written, so trading its place would gain nothing.
+const SHORT_OFFSET: usize = 2 * LINE;
+const HEAD_BYTES: usize = SHORT_OFFSET + PREFETCH_BYTES_MAX;
 /// After two heads and the word for `abandon`. String moves like half a page off from where most buffers start.
 const PAYLOADS_OFFSET: usize = 4096 + 2048;
 pub(crate) const BOARD_BYTES: usize = PAYLOADS_OFFSET + 2 * PAYLOAD_BYTES;
@@ -27,7 +31,7 @@ pub(crate) const BOARD_BYTES: usize = PAYLOADS_OFFSET + 2 * PAYLOAD_BYTES;
 struct Head {
     stamp: AtomicU64,
     signature: AtomicU64,
-    /// A short payload arrives with the stamp.
+    /// These bytes arrive with the stamp.
     note: [u8; NOTE_BYTES],
 }
 
@@ -50,7 +54,7 @@ pub(super) struct Board {
     draft: Slot,
     /// The round that we posted last.
     round: u64,
-    /// How many of those rounds had payloads.
+    /// How many of those rounds used `Slot::payload`.
     turn: usize,
     /// All ranks below this one have been seen in that round.
     arrived: usize,
@@ -59,7 +63,8 @@ pub(super) struct Board {
 impl Board {
     pub fn new(rank: usize, members: Box<[Member]>) -> Self {
         let bases = members.iter().map(|member| member.memory.span()).collect();
-        let nowhere = Slot { head: std::ptr::null_mut(), payload: std::ptr::null_mut() };
+        let nowhere =
+            Slot { head: std::ptr::null_mut(), payload: std::ptr::null_mut(), payload_bytes: 0 };
         let posted = vec![nowhere; members.len()].into();
         let mut board =
             Self { rank, members, bases, posted, draft: nowhere, round: 0, turn: 0, arrived: 0 };
@@ -87,11 +92,13 @@ impl Board {
 
     #[inline(always)]
     fn slot(&self, rank: usize, round: u64, turn: usize) -> Slot {
-        let (owner, area) =
-            if self.size() == 2 { ((rank + turn) % 2, 0) } else { (rank, turn % 2) };
+        // A pair needs one area each, so it uses both halves as one.
+        let (owner, area, areas) =
+            if self.size() == 2 { ((rank + turn) % 2, 0, 2) } else { (rank, turn % 2, 1) };
         Slot {
             head: self.bases[rank].at.wrapping_add(round as usize % 2 * HEAD_BYTES),
             payload: self.bases[owner].at.wrapping_add(PAYLOADS_OFFSET + area * PAYLOAD_BYTES),
+            payload_bytes: areas * PAYLOAD_BYTES,
         }
     }
 
@@ -139,7 +146,7 @@ impl Board {
         {
             // If the payload is on its way when the stamp shows, both trips overlap.
             while {
-                slot.payload().part(0, awaited_bytes).prefetch();
+                slot.short_payload().part(0, awaited_bytes).prefetch();
                 slot.stamp().load(Acquire) != round
             } {
                 looks -= 1;
@@ -147,6 +154,7 @@ impl Board {
                     self.arrived = rank;
                     return Ok(false);
                 }
+                std::hint::spin_loop();
             }
             let theirs = Signature(slot.signature().load(Relaxed));
             if theirs != signature {
@@ -179,6 +187,7 @@ impl Board {
 pub(super) struct Slot {
     head: *mut u8,
     payload: *mut u8,
+    payload_bytes: usize,
 }
 
 // SAFETY: the memory is shared anyway.
@@ -203,7 +212,12 @@ impl Slot {
     }
 
     #[inline(always)]
+    pub fn short_payload(self) -> Span {
+        Span { at: self.head.wrapping_add(SHORT_OFFSET), len: PREFETCH_BYTES_MAX }
+    }
+
+    #[inline(always)]
     pub fn payload(self) -> Span {
-        Span { at: self.payload, len: PAYLOAD_BYTES }
+        Span { at: self.payload, len: self.payload_bytes }
     }
 }

@@ -10,16 +10,18 @@ use crate::collective::Collective;
 
 #[inline(always)]
 fn place(slot: Slot, collective: &Collective) -> Span {
-    if collective.input.len <= NOTE_BYTES { slot.note() } else { slot.payload() }
+    match collective.input.len {
+        ..=NOTE_BYTES => slot.note(),
+        bytes if bytes <= PREFETCH_BYTES_MAX => slot.short_payload(),
+        _ => slot.payload(),
+    }
 }
 
 #[inline(always)]
 pub(super) fn prefetched_bytes(collective: &Collective) -> usize {
-    if collective.input.len <= NOTE_BYTES {
-        0
-    } else {
-        collective.input.len.min(PREFETCH_BYTES_MAX)
-    }
+    Some(collective.input.len)
+        .filter(|bytes| (NOTE_BYTES + 1..=PREFETCH_BYTES_MAX).contains(bytes))
+        .unwrap_or(0)
 }
 
 #[inline(always)]
@@ -36,6 +38,6 @@ pub(super) fn finish(board: &Board, reducer: &mut Reducer, collective: &Collecti
         let operand =
             |rank| if rank == board.rank { input } else { place(board.posted(rank), collective) };
         // SAFETY: see the parent module. The output is the input, or apart from it.
-        unsafe { reduce(&mut reducer.operands, collective, operand, output) };
+        unsafe { reduce(&mut reducer.operands, collective, operand, [output]) };
     }
 }

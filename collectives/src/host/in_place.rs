@@ -112,7 +112,7 @@ pub(super) fn reduce_piece(
         let result = block(collective.output);
         // SAFETY: every rank lent its buffers, and only we use this share of them.
         unsafe {
-            reduce(operands, collective, |rank| block(buffers[rank].0), result);
+            reduce(operands, collective, |rank| block(buffers[rank].0), [result]);
             board.others().for_each(|rank| block(buffers[rank].1).overwrite_from(result));
         }
     }
@@ -125,7 +125,7 @@ pub(super) fn reduce_piece(
         let target = collective.output.part(end.start, end.len());
         // SAFETY: as above. An end is shorter than two pages, so it fits in the draft.
         unsafe {
-            reduce(operands, collective, |rank| buffers[rank].0.after(end.start), target);
+            reduce(operands, collective, |rank| buffers[rank].0.after(end.start), [target]);
             board.draft().payload().fill_from(target);
         }
     }

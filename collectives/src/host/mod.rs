@@ -11,9 +11,9 @@ mod flat;
 mod in_place;
 mod staged;
 
+use board::Board;
 pub(crate) use board::{BOARD_BYTES, Member};
-use board::{Board, NOTE_BYTES};
-use fishplate_transport::raw::{Driver, Span};
+use fishplate_transport::raw::{Driver, PREFETCH_BYTES_MAX, Span};
 use fishplate_transport::{Error, ErrorKind};
 
 use crate::collective::{Collective, Signature};
@@ -52,22 +52,30 @@ struct Reducer {
 // SAFETY: the pointers are only used within the call that sets them.
 unsafe impl Send for Reducer {}
 
-/// Reduces each rank's `operand` into all of `target`.
+/// Reduces each rank's `operand` into each of `targets`, for the length of the first.
 ///
 /// # Safety
 /// As for `Kernel::reduce`.
 #[inline(always)]
-unsafe fn reduce(
+unsafe fn reduce<const N: usize>(
     operands: &mut [Operand],
     collective: &Collective,
     operand: impl Fn(usize) -> Span,
-    target: Span,
+    targets: [Span; N],
 ) {
     operands.iter_mut().enumerate().for_each(|(rank, place)| place.at = operand(rank).at);
     let (ranks, count) =
-        (operands.len() as u32, target.len >> collective.element_bytes().trailing_zeros());
+        (operands.len() as u32, targets[0].len >> collective.element_bytes().trailing_zeros());
     // SAFETY: passed on from the caller.
-    unsafe { collective.kernel.reduce(operands, &[target.at], Form::Element, ranks, count) };
+    unsafe {
+        collective.kernel.reduce(
+            operands,
+            &targets.map(|target| target.at),
+            Form::Element,
+            ranks,
+            count,
+        )
+    };
 }
 
 impl OnHost {
@@ -92,7 +100,11 @@ impl OnHost {
             }
             self.state = State::Offering;
         }
-        self.board.post(driver, collective.signature, collective.input.len > NOTE_BYTES);
+        self.board.post(
+            driver,
+            collective.signature,
+            collective.input.len > PREFETCH_BYTES_MAX || !matches!(self.state, State::Flat),
+        );
     }
 
     /// Does one round's work, if the others post within `looks`.

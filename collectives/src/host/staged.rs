@@ -6,14 +6,16 @@
 
 use fishplate_transport::raw::{LINE, Span};
 
-use super::board::{Board, PAYLOAD_BYTES};
+use super::board::Board;
 use super::{Reducer, reduce};
 use crate::collective::Collective;
 
 /// The bytes of one rank's slice of a chunk.
 fn slice_bytes(board: &Board, collective: &Collective) -> usize {
-    let (bytes, longest) =
-        (collective.input.len.div_ceil(board.size()), PAYLOAD_BYTES / board.size() / LINE * LINE);
+    let (bytes, longest) = (
+        collective.input.len.div_ceil(board.size()),
+        board.draft().payload().len / board.size() / LINE * LINE,
+    );
     bytes.div_ceil(bytes.div_ceil(longest)).next_multiple_of(LINE)
 }
 
@@ -60,10 +62,16 @@ pub(super) fn finish_round(
     let [input, output] = [collective.input, collective.output]
         .map(|buffer| slice(board, buffer, bytes, chunk, board.rank));
     let operand = |rank| if rank == board.rank { input } else { posted(rank, board.rank) };
-    // SAFETY: see the parent module. The output is the input, or apart from it.
+    let result = slice(board, board.draft().payload(), bytes, 0, board.rank);
+    // SAFETY: see the parent module. A target is an operand, or apart from all.
     unsafe {
-        reduce(&mut reducer.operands, collective, operand, output);
-        slice(board, board.draft().payload(), bytes, 0, board.rank).overwrite_from(output);
+        if board.size() == 2 {
+            reduce(&mut reducer.operands, collective, operand, [output, result]);
+        } else {
+            // Others have the draft's lines, and ordinary stores would fetch each.
+            reduce(&mut reducer.operands, collective, operand, [output]);
+            result.overwrite_from(output);
+        }
     }
     draft(board, collective, chunk + 1);
     false

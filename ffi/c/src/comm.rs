@@ -51,9 +51,7 @@ pub unsafe extern "C" fn fishplate_recv_comm_recv(
     boundary(|| {
         let (comm, buffer) = (&live(comm)?.value, span(out, capacity)?);
         // SAFETY: the caller keeps the buffer.
-        receive(comm.engine(), received, request, |driver| unsafe {
-            driver.recv(comm.source(), tag, buffer)
-        })
+        unsafe { receive(comm.engine(), (comm.source(), tag, buffer), received, request) }
     })
 }
 

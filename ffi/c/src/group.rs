@@ -88,7 +88,7 @@ pub unsafe extern "C" fn fishplate_rail_to(
 ) -> fishplate_status {
     boundary(|| {
         let group = &live(g)?.group;
-        group.check_rank(rank)?;
+        group.channel(rank)?;
         // SAFETY: the caller has room for `capacity` bytes.
         unsafe { write_name(&group.rail_to(rank).unwrap_or_default(), name, capacity) }
     })

@@ -123,9 +123,7 @@ pub unsafe extern "C" fn fishplate_listen_comm_recv(
     boundary(|| {
         let (listener, buffer) = (&live(listener)?.value, span(out, capacity)?);
         // SAFETY: the caller keeps the buffer.
-        receive(listener.engine(), received, request, |driver| unsafe {
-            driver.recv(listener.source(), tag, buffer)
-        })
+        unsafe { receive(listener.engine(), (listener.source(), tag, buffer), received, request) }
     })
 }
 

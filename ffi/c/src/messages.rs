@@ -3,6 +3,8 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
+use fishplate::raw::Label;
+
 use crate::argument::span;
 use crate::group::fishplate_group;
 use crate::handle::live;
@@ -26,10 +28,10 @@ pub unsafe extern "C" fn fishplate_send(
 ) -> fishplate_status {
     boundary(|| {
         let (group, data) = (&live(g)?.group, span(r#in, bytes)?);
-        group.check_rank(to)?;
+        let to = group.channel(to)?;
         // SAFETY: the caller keeps the buffer.
         run_or_start(group.engine(), request, |driver| unsafe {
-            group.send_raw(driver, data, to, tag)
+            driver.send(to, Label::tag(tag), data)
         })
     })
 }
@@ -50,11 +52,8 @@ pub unsafe extern "C" fn fishplate_recv(
 ) -> fishplate_status {
     boundary(|| {
         let (group, buffer) = (&live(g)?.group, span(out, capacity)?);
-        let from = (from != FISHPLATE_ANY_RANK).then_some(from);
-        from.map_or(Ok(()), |rank| group.check_rank(rank))?;
+        let from = group.source((from != FISHPLATE_ANY_RANK).then_some(from))?;
         // SAFETY: the caller keeps the buffer.
-        receive(group.engine(), received, request, |driver| unsafe {
-            group.recv_raw(driver, buffer, from, tag)
-        })
+        unsafe { receive(group.engine(), (from, tag, buffer), received, request) }
     })
 }

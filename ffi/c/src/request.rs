@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use fishplate::raw::{Completion, Driver, RequestId};
+use fishplate::raw::{Completion, Driver, RequestId, Source, Span};
 use fishplate::{Engine, Error, Result};
 
 use crate::argument::{deadline_in, required};
@@ -41,21 +41,31 @@ pub(crate) fn run_or_start(
     Ok(())
 }
 
-/// As `run_or_start`, and has `conclude` fill `received` unless that is null.
+/// As `run_or_start`, for a receive. Its end fills `received`, unless that is null.
+///
+/// # Safety
+/// The caller of the exported function keeps `buffer` and `received`.
 #[inline(always)]
-pub(crate) fn receive(
+pub(crate) unsafe fn receive(
     engine: &Engine,
+    (from, tag, buffer): (Source, u64, Span),
     received: *mut fishplate_received,
     request: Option<&mut MaybeUninit<fishplate_request>>,
-    start: impl FnOnce(&mut Driver) -> RequestId,
 ) -> Result<()> {
-    run_or_start(engine, request, |driver| {
-        let id = start(driver);
-        if !received.is_null() {
-            driver.set_cookie(id, received.expose_provenance());
+    let cookie = received.expose_provenance();
+    let Some(request) = request else {
+        // SAFETY: passed on from the caller.
+        return conclude(Completion { result: unsafe { engine.recv(from, tag, buffer) }, cookie });
+    };
+    request.write(engine.drive(|driver| {
+        // SAFETY: passed on from the caller.
+        let id = unsafe { driver.recv(from, tag, buffer) };
+        if cookie != 0 {
+            driver.set_cookie(id, cookie);
         }
-        id
-    })
+        id.0
+    }));
+    Ok(())
 }
 
 /// A request's cookie is where its `fishplate_received` goes, if anywhere.

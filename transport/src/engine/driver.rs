@@ -12,7 +12,7 @@ use crate::protocol::{
 };
 use crate::rail::shm::{self, HeapView};
 use crate::rail::{Link, PeerId, Rail, RailKind, Rails};
-use crate::{Address, Credential, Error, ErrorKind, Result, Span};
+use crate::{Address, Credential, Error, ErrorKind, Received, Result, Span};
 
 /// Starts and ends requests. Get one from [`Engine::drive`](crate::Engine::drive), or as a [`Task`](super::Task).
 pub struct Driver {
@@ -98,6 +98,27 @@ impl Driver {
             self.flush();
         }
         id
+    }
+
+    /// See `Protocol::receive_at_once`.
+    ///
+    /// # Safety
+    /// `buffer` must be writable.
+    #[inline(always)]
+    pub(super) unsafe fn recv_at_once(
+        &mut self,
+        from: ChannelId,
+        tag: u64,
+        buffer: Span,
+        looks: u32,
+    ) -> Option<Received> {
+        self.protocol.return_credit();
+        // What we wait for may be the answer to something that has yet to leave.
+        if self.flush() || self.protocol.is_busy() {
+            return None;
+        }
+        // SAFETY: passed on from the caller.
+        unsafe { self.protocol.receive_at_once(&mut self.rails, from, tag, buffer, looks) }
     }
 
     /// Says that `buffer` is about to be sent or received into in many parts.

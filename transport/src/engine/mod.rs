@@ -18,13 +18,15 @@ pub use request::{Canceller, Outcome, Request};
 use shared::{Core, Shared};
 pub use task::{Task, TaskHandle};
 
-use crate::Result;
 use crate::control::ControlThread;
 use crate::fork::Maker;
 use crate::poller::{Bell, Poller};
-use crate::protocol::{Completion, RequestId};
+use crate::protocol::{Completion, RequestId, Source};
 use crate::rail::Backlog;
+use crate::{Received, Result, Span};
 
+/// How often a blocking receive looks at its own link alone, before it makes general progress.
+const LOOKS_AT_ONE_LINK: u32 = 200;
 /// How long dropping an engine waits for a peer that takes nothing of what was sent to it.
 const LINGER: Duration = Duration::from_millis(800);
 
@@ -112,6 +114,25 @@ impl Engine {
     #[inline(always)]
     pub fn run(&self, start: impl FnOnce(&mut Driver) -> RequestId) -> Completion {
         self.wait(self.drive(start))
+    }
+
+    /// Receives a message, as [`run`](Self::run) of [`Driver::recv`] does, but sooner.
+    ///
+    /// # Safety
+    /// `buffer` must be writable, and nothing else may use it during the call.
+    #[inline(always)]
+    pub unsafe fn recv(&self, from: Source, tag: u64, buffer: Span) -> Result<Received> {
+        let looks = if self.is_crowded() { 0 } else { LOOKS_AT_ONE_LINK };
+        // SAFETY: passed on from the caller, and `run` returns only once the request has ended.
+        unsafe {
+            if let Source::Channel(channel) = from
+                && let Some(received) =
+                    self.drive(|driver| driver.recv_at_once(channel, tag, buffer, looks))
+            {
+                return Ok(received);
+            }
+            self.run(|driver| driver.recv(from, tag, buffer)).result
+        }
     }
 
     /// Waits for a request, and consumes it.

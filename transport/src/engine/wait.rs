@@ -11,7 +11,7 @@ use super::{Driver, Engine};
 use crate::poller::{Bell, any_readable};
 
 /// Polls between two looks at the clock, and two chances for other threads to take the lock.
-const BURST: u32 = 256;
+const BURST: u32 = 64;
 const SPIN_TIME: Duration = Duration::from_micros(20);
 /// Long enough that the tens of microseconds lost in waking up do not count.
 const YIELD_TIME: Duration = Duration::from_millis(2);
@@ -80,7 +80,12 @@ impl Engine {
         let mut core = self.shared().enter();
         // A poll of TCP is a system call, and takes as long as a whole burst without one.
         let polls = if core.driver.rails.tcp.has_links() { polls.min(4) } else { polls };
-        let moved = (0..polls).any(|_| self.shared().progress(&mut core));
+        let moved = (0..polls).any(|poll| {
+            if poll > 0 {
+                std::hint::spin_loop();
+            }
+            self.shared().progress(&mut core)
+        });
         let found = check(&mut core.driver);
         let ran_callbacks = self.run_callbacks(core);
         found.map_or(

@@ -12,13 +12,10 @@ use crate::{Error, ErrorKind, Span};
 impl Sink for Protocol {
     #[inline(always)]
     fn handle_frame(&mut self, id: PeerId, header: &Header, payload: Span) {
-        let peer = self.peer(id);
         // The rare paths get copies of the header, so that the usual one can keep it in registers.
-        if header.sequence != peer.expected_sequence {
+        if !self.peer(id).accept(header) {
             return self.reject(id, &{ *header });
         }
-        peer.expected_sequence = header.sequence.wrapping_add(1);
-        (peer.acknowledged, peer.credit_returned) = (header.acknowledged, header.credit);
         let handled = if header.kind == Kind::EAGER {
             self.handle_eager(id, header, payload)
         } else {

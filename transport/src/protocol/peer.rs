@@ -98,6 +98,17 @@ impl Peer {
         self.credit_freed.wrapping_sub(self.credit_reported)
     }
 
+    /// Takes in the numbers of a frame. Returns false, and changes nothing, if it is not the next.
+    #[inline(always)]
+    pub fn accept(&mut self, header: &Header) -> bool {
+        let is_next = header.sequence == self.expected_sequence;
+        if is_next {
+            self.expected_sequence = header.sequence.wrapping_add(1);
+            (self.acknowledged, self.credit_returned) = (header.acknowledged, header.credit);
+        }
+        is_next
+    }
+
     /// Changes whenever anything passes between us.
     pub fn mark(&self) -> u32 {
         self.activity

@@ -4,7 +4,7 @@ use super::arrivals::{Arrival, Body, Stored, credit_for};
 use super::peer::{ANNOUNCEMENTS, CREDIT, CREDIT_WORTH_A_FRAME, Inflow, Urgent};
 use super::queues::Key;
 use super::requests::{NO_PEER, Stage, Transfer};
-use super::{ChannelId, ContextId, Protocol, RequestId};
+use super::{ChannelId, ContextId, Protocol, Received, RequestId};
 use crate::rail::shm::whole_pages;
 use crate::rail::{PeerId, RailKind, Rails};
 use crate::wire::{Advert, Announcement, Header, Kind, Port, RemoteKey};
@@ -46,6 +46,43 @@ impl Protocol {
         let id = self.open_receive(channel_id, peer, key, buffer, limited);
         self.posted.push(key, id.index());
         (id, false)
+    }
+
+    /// For a caller that would wait: takes its message straight off shared memory if that is the next frame
+    /// to come within `looks`, and nothing else has a claim on it. That needs no request.
+    ///
+    /// # Safety
+    /// `buffer` must be writable.
+    #[inline(always)]
+    pub unsafe fn receive_at_once(
+        &mut self,
+        rails: &mut Rails,
+        from: ChannelId,
+        tag: u64,
+        buffer: Span,
+        looks: u32,
+    ) -> Option<Received> {
+        let channel = &self.channels[from];
+        let (key, id) = (Key { port: channel.local, tag }, channel.peer);
+        let is_first = self.arrivals.is_empty()
+            && self.posted_for_any == 0
+            && self.posted.front(key).is_none();
+        let link = self
+            .link(id)
+            .filter(|link| link.rail == RailKind::Shm && channel.is_ready && is_first)?
+            .id;
+        let peer = self.peer(id);
+        let received = rails.shm.await_one(link, looks, |header, payload| {
+            let is_ours =
+                header.kind == Kind::EAGER && Key { port: header.port, tag: header.tag } == key;
+            (is_ours && payload.len <= buffer.len && peer.accept(header)).then(|| {
+                // SAFETY: the rail lends us its bytes, and the caller vouches for the buffer.
+                unsafe { buffer.fill_from(payload) };
+                Received { bytes: payload.len, from: key.port.source, note: header.note }
+            })
+        })?;
+        self.free_credit(id, received.bytes);
+        Some(received)
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use super::queues::Key;
 use super::requests::{NO_PEER, Stage, Transfer};
 use super::{ChannelId, Protocol, RequestId};
 use crate::rail::{PeerId, RailKind, Rails, Taken, Token};
-use crate::wire::{Advert, Announcement, BODY_BYTES_MAX, Header, Kind, Port, RemoteKey};
+use crate::wire::{Advert, Announcement, Header, Kind, Port, RemoteKey};
 use crate::{Error, ErrorKind, Span};
 
 /// From here on, letting the receiver read `alloc` memory in place beats two copies through the ring.
@@ -59,7 +59,7 @@ impl Peer {
 }
 
 impl Protocol {
-    /// Sends a message that fits in one slot of shared memory, if nothing is in its way. That needs no request.
+    /// Sends a short message over shared memory, if nothing is in its way. That needs no request.
     ///
     /// # Safety
     /// `data` must be readable.
@@ -73,7 +73,7 @@ impl Protocol {
     ) -> bool {
         let channel = &self.channels[to];
         let peer = &mut self.peers[channel.peer.0 as usize];
-        data.len <= BODY_BYTES_MAX
+        data.len < SHARE_BYTES_MIN
             && channel.error.is_none()
             && peer.messages.is_empty()
             && peer.has_credit(credit_for(data.len))

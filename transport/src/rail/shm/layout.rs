@@ -129,6 +129,13 @@ impl End {
         unsafe { &(*self.layout()).read.0 }
     }
 
+    /// Tells the writer that all before our position is free.
+    #[inline(always)]
+    pub fn publish_position(&self) {
+        self.read().bytes.store(self.bytes as u64, Release);
+        self.read().slots.store(self.slots as u64, Release);
+    }
+
     #[inline(always)]
     pub fn flags(&self) -> &Flags {
         // SAFETY: as in `read`.

@@ -130,6 +130,26 @@ impl Shm {
         self.links[link.0 as usize].wake();
     }
 
+    /// Watches one link for up to `looks`, and shows `take` the first frame that comes. Unless that yields
+    /// something, the frame stays for `poll`.
+    #[inline(always)]
+    pub fn await_one<T>(
+        &mut self,
+        link: LinkId,
+        mut looks: u32,
+        take: impl FnOnce(&Header, Span) -> Option<T>,
+    ) -> Option<T> {
+        let link = &mut self.links[link.0 as usize];
+        while !link.rings.has_input() {
+            looks = looks.checked_sub(1)?;
+            // A tighter loop takes the line back before the peer has written its reply.
+            std::hint::spin_loop();
+        }
+        let taken = link.rings.take_one(take)?;
+        link.wake();
+        Some(taken)
+    }
+
     /// The key by which the peer reaches `span`, if it is `alloc` memory.
     pub fn share(&self, link: LinkId, span: Span) -> Option<RemoteKey> {
         self.links[link.0 as usize].heap.as_ref()?;

@@ -11,7 +11,7 @@
 //! way from the *parcel*, the bytes that go with the mail.
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 
 use super::layout::{DATA_BYTES, End, PARCEL_BYTES, SLOTS, Slot};
@@ -106,7 +106,7 @@ impl Rings {
     pub unsafe fn push(&mut self, header: &Header, payload: Span) {
         if payload.len > BODY_BYTES_MAX {
             // SAFETY: passed on from the caller.
-            return unsafe { self.push_long(header, payload) };
+            return unsafe { self.push_long(&{ *header }, payload) };
         }
         let (slot, stamp) = if self.may_mail { self.take_mail() } else { self.next_slot() };
         // SAFETY: the slot is free, and the caller vouches for the payload.
@@ -135,6 +135,7 @@ impl Rings {
 
     /// # Safety
     /// As for `push`.
+    #[inline(never)]
     unsafe fn push_long(&mut self, header: &Header, payload: Span) {
         let is_parcel = self.may_mail
             && self.parcel_rest.len == 0
@@ -228,6 +229,34 @@ impl Rings {
         }
     }
 
+    /// Shows `take` the next frame, if that is in one piece, and moves past it if `take` yields something.
+    #[inline(always)]
+    pub fn take_one<T>(&mut self, take: impl FnOnce(&Header, Span) -> Option<T>) -> Option<T> {
+        let is_mail = self.has_mail() && !self.has_slot();
+        let slot =
+            if is_mail { self.mail } else { self.has_slot().then(|| self.inbound.slot(0))? };
+        let header = slot.header();
+        let len = header.len as usize;
+        let payload = match len {
+            ..=BODY_BYTES_MAX => slot.body(),
+            _ if is_mail => self.parcel.part(0, slot.fragment_bytes()),
+            _ => self.inbound.data().part(0, slot.fragment_bytes()),
+        };
+        let is_next =
+            header.rail & !STAMP == 0 && header.sequence == self.expected && payload.len >= len;
+        let taken = is_next.then(|| take(&header, payload.part(0, len)))??;
+        (self.expected, self.heard_bytes, self.sent_in_a_row) =
+            (header.sequence.wrapping_add(1), len, 0);
+        if is_mail {
+            self.may_mail = true;
+        } else {
+            self.inbound.next_fragment(if len > BODY_BYTES_MAX { len } else { 0 });
+            self.inbound.slots += 1;
+            self.inbound.publish_position();
+        }
+        Some(taken)
+    }
+
     /// Stops where the mail belongs, or after a ring's worth.
     #[inline(never)]
     fn drain_ring(&mut self, peer: PeerId, sink: &mut impl Sink) {
@@ -251,7 +280,7 @@ impl Rings {
                 break;
             }
             self.inbound.slots += 1;
-            self.inbound.read().slots.store(self.inbound.slots as u64, Release);
+            self.inbound.publish_position();
         }
     }
 
@@ -282,7 +311,6 @@ impl Rings {
         } else {
             sink.handle_bytes(peer, fragment);
         }
-        self.inbound.read().bytes.store(self.inbound.bytes as u64, Release);
     }
 
     /// Whether the other side has to be woken to see what we have stored. True once for each sleep.
