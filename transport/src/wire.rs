@@ -66,7 +66,7 @@ impl Kind {
     pub const REVOKE: Self = Self(7);
     /// The send `note` will never be matched.
     pub const DECLINE: Self = Self(8);
-    /// Only the header's `credit` matters.
+    /// Carries nothing but the header's `credit`. `note` is 1 if it answers an `ASK`.
     pub const CREDIT: Self = Self(9);
     /// Allows `note` more unanswered announcements.
     pub const WIDEN: Self = Self(10);
@@ -78,6 +78,8 @@ impl Kind {
     pub const CLOSE: Self = Self(13);
     /// The first bytes of the send `note`, just announced. Unless it matched at once, they are dropped.
     pub const HEAD: Self = Self(14);
+    /// Asks for a `CREDIT`.
+    pub const ASK: Self = Self(15);
 }
 
 /// How a peer reaches our memory without frames. Its meaning is the rail's, and all zeros mean none.

@@ -18,6 +18,8 @@ use crate::runner::{Method, Runner};
 const SET_UP_TAG: u64 = 0;
 /// Every rank of a host reads every other's board, and needs a link to it. Beyond this, messages scale better.
 const ON_HOST_RANKS_MAX: usize = 256;
+/// The same where ranks take turns on the cores, and so make those links one after another.
+const CROWDED_ON_HOST_RANKS_MAX: usize = 64;
 
 /// The contexts of a group that is forming, for messages and for collectives. They close if it never does.
 pub(super) struct Contexts {
@@ -92,8 +94,8 @@ pub(super) fn assemble(
     contexts.engine = None;
     // Ranks that share a domain have one link between them all, which cannot lend memory.
     let domains = std::collections::BTreeSet::from_iter(cards.iter().map(|card| card.address.id()));
-    if is_one_host && (2..=ON_HOST_RANKS_MAX).contains(&cards.len()) && domains.len() == cards.len()
-    {
+    let ranks_max = if is_crowded { CROWDED_ON_HOST_RANKS_MAX } else { ON_HOST_RANKS_MAX };
+    if is_one_host && (2..=ranks_max).contains(&cards.len()) && domains.len() == cards.len() {
         let on_host = set_up_board(domain, rank, &channels, patience);
         group.runner.with(|runner, driver| match on_host {
             Ok(on_host) => {

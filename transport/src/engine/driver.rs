@@ -11,7 +11,7 @@ use crate::protocol::{
     ChannelId, Completion, ContextId, Label, Protocol, RequestId, Route, Source,
 };
 use crate::rail::shm::{self, HeapView};
-use crate::rail::{Link, PeerId, Rail, RailKind, Rails};
+use crate::rail::{Link, PeerId, RailKind, Rails};
 use crate::{Address, Credential, Error, ErrorKind, Received, Result, Span};
 
 /// Starts and ends requests. Get one from [`Engine::drive`](crate::Engine::drive), or as a [`Task`](super::Task).
@@ -74,7 +74,7 @@ impl Driver {
     #[inline(never)]
     fn continue_send(&mut self, to: ChannelId, bytes: usize) {
         /// A message this long is worth a system call of its own.
-        const BURST_BYTES_MAX: usize = 4 << 10;
+        const BURST_BYTES_MAX: usize = 64 << 10;
         if self.protocol.lacks_credit(to, bytes) {
             self.rails.poll(&mut self.protocol);
         }
@@ -354,9 +354,8 @@ impl Driver {
             }
         }
         while let Some((peer, cause)) = self.protocol.to_fail.pop() {
-            // A failed read of its memory can overtake what it had sent. The first poll may stop at the mail.
-            for _ in 0..2 {
-                self.rails.shm.poll(&mut self.protocol);
+            if let Some(link) = self.protocol.link(peer).filter(|link| link.rail == RailKind::Shm) {
+                self.rails.shm.drain(link.id, &mut self.protocol);
             }
             self.directory.remove(&peer.0);
             self.protocol.fail_peer(&mut self.rails, peer, cause);

@@ -6,7 +6,7 @@ use slab::Slab;
 use super::queues::{Key, Queues};
 use crate::Span;
 use crate::rail::PeerId;
-use crate::wire::{Announcement, Port};
+use crate::wire::{Announcement, Header, Port};
 
 /// Eager messages are stored in cells of this size. One credit pays for one cell.
 const CELL_BYTES: usize = 512;
@@ -21,6 +21,12 @@ pub(super) struct Arrival {
     pub note: u32,
     pub peer: PeerId,
     pub body: Body,
+}
+
+impl Arrival {
+    pub fn new(peer: PeerId, header: &Header, body: Body) -> Self {
+        Self { key: Key { port: header.port, tag: header.tag }, note: header.note, peer, body }
+    }
 }
 
 pub(super) enum Body {

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::Protocol;
-use super::peer::Inflow;
+use super::peer::{Inflow, Urgent};
 use super::requests::Stage;
 use crate::rail::{PeerId, Sink, Token};
 use crate::wire::{Header, Kind};
@@ -24,6 +24,11 @@ impl Sink for Protocol {
         if handled.is_none() {
             self.reject(id, &{ *header });
         }
+    }
+
+    #[inline(always)]
+    fn has_receives(&self) -> bool {
+        !self.posted.is_empty()
     }
 
     fn handle_bytes(&mut self, peer: PeerId, bytes: Span) {
@@ -93,7 +98,9 @@ impl Protocol {
                 }
             }
             Kind::DECLINE => self.handle_decline(peer, header.note)?,
-            Kind::CREDIT => {}
+            Kind::CREDIT => self.peer(peer).is_asking &= header.note == 0,
+            Kind::ASK => self
+                .queue_urgent(peer, Urgent::Frame(Header { note: 1, ..Header::new(Kind::CREDIT) })),
             Kind::WIDEN => self.handle_widen(peer, header.note),
             Kind::OPEN => self.handle_open(peer, header.note, header.port),
             Kind::OPENED => self.handle_opened(peer, header.port, bytemuck::cast(header.tag)),

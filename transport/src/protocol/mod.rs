@@ -10,6 +10,7 @@
 //! The `unsafe` blocks rest on one promise, made by whoever starts a request: its span stays valid until
 //! the request is done.
 
+mod answer;
 mod arrivals;
 mod channels;
 mod inbound;

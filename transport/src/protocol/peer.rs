@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::requests::RequestId;
 use crate::rail::{Link, Rails, Taken, Token};
-use crate::wire::Header;
+use crate::wire::{Header, Kind};
 use crate::{Error, Span};
 
 /// How many cells of eager messages may wait at a receiver.
@@ -55,6 +55,9 @@ pub(super) struct Peer {
     pub credit_returned: u16,
     pub credit_freed: u16,
     pub credit_reported: u16,
+    /// `credit_spent` when we last asked for credit, and whether the answer is still to come.
+    pub asked_at: u16,
+    pub is_asking: bool,
     /// What the peer's stored messages occupy.
     pub credit_held: u32,
 
@@ -142,6 +145,18 @@ impl Peer {
             self.credit_reported = self.credit_freed;
         }
         taken
+    }
+
+    /// Whether a message that lacks credit should wait for it. A receiver that has only fallen behind gives it
+    /// back on its way to our question, and announcing would just slow it further.
+    pub fn awaits_credit(&mut self, rails: &mut Rails) -> bool {
+        if !self.is_asking && self.asked_at != self.credit_spent {
+            if !self.transmit_control(rails, Header::new(Kind::ASK), &[]) {
+                return true;
+            }
+            (self.is_asking, self.asked_at) = (true, self.credit_spent);
+        }
+        self.is_asking
     }
 
     /// Offers a frame with a short body. Returns whether the rail took it.

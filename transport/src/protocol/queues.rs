@@ -35,6 +35,7 @@ struct Node {
 pub(super) struct Queues {
     nodes: Vec<Node>,
     buckets: Vec<u32>,
+    keys: u32,
 }
 
 /// What points to a key's first item: a bucket, or the key before it in the bucket.
@@ -46,7 +47,7 @@ struct Place {
 
 impl Queues {
     pub fn new() -> Self {
-        Self { nodes: Vec::new(), buckets: vec![NONE] }
+        Self { nodes: Vec::new(), buckets: vec![NONE], keys: 0 }
     }
 
     /// Makes room for the items below `count`.
@@ -108,9 +109,15 @@ impl Queues {
             (first, last)
         } else {
             self.point(place, item);
+            self.keys += 1;
             (item, item)
         };
         self.nodes[item as usize] = Node { key, next, previous, chain: NONE };
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.keys == 0
     }
 
     #[inline(always)]
@@ -138,6 +145,7 @@ impl Queues {
     fn unlink(&mut self, place: Place, first: u32, item: u32) {
         let Node { next, previous, chain, .. } = self.nodes[item as usize];
         if next == item {
+            self.keys -= 1;
             return self.point(place, chain);
         }
         self.nodes[previous as usize].next = next;

@@ -12,6 +12,9 @@ use crate::{Error, ErrorKind, Span};
 /// From here on, letting the receiver read `alloc` memory in place beats two copies through the ring.
 const SHARE_BYTES_MIN: usize = 16 << 10;
 
+/// For a longer message, an announcement costs little beside the transfer.
+const AWAIT_CREDIT_BYTES_MAX: usize = 64 << 10;
+
 /// What travels with a message.
 #[derive(Clone, Copy, Debug)]
 pub struct Label {
@@ -172,6 +175,13 @@ impl Protocol {
             }
             return true;
         }
+        let limits = peer.link.map(|link| link.limits).unwrap_or_default();
+        if shared.is_none()
+            && data.len <= limits.eager_bytes_max.min(AWAIT_CREDIT_BYTES_MAX)
+            && peer.awaits_credit(rails)
+        {
+            return false;
+        }
         let header =
             Header { port, tag: label.tag, note: label.note, ..Header::new(Kind::ANNOUNCE) };
         let body = Announcement {
@@ -187,7 +197,6 @@ impl Protocol {
         peer.announcements_left -= 1;
         (slot.stage, slot.transfer) =
             (Stage::Announced, Transfer { holds: 1, ..Transfer::default() });
-        let limits = peer.link.map(|link| link.limits).unwrap_or_default();
         if limits.head_bytes > 0
             && data.len > limits.head_bytes
             && peer.bulk.is_empty()

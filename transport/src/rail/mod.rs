@@ -96,6 +96,11 @@ pub(crate) struct Exposure {
 pub(crate) trait Sink {
     /// A frame and the start of its payload: all of it, if it has at most `BODY_BYTES_MAX` bytes.
     fn handle_frame(&mut self, peer: PeerId, header: &Header, payload: Span);
+    /// Whether some receive waits for its message. Once none does, further messages are better left where they
+    /// are until the next poll.
+    fn has_receives(&self) -> bool {
+        true
+    }
     /// More of that payload.
     fn handle_bytes(&mut self, peer: PeerId, bytes: Span);
     /// Where the next bytes of that payload belong, for a rail that can put them there itself. Empty if
@@ -107,7 +112,7 @@ pub(crate) trait Sink {
     fn handle_written(&mut self, peer: PeerId, receive: u32, bytes: usize);
     /// The payload that went with `token` is free, and will arrive with no further call.
     fn handle_sent(&mut self, token: Token);
-    /// The link is broken, and all that arrived before has been reported. [`Rail::close`] follows.
+    /// The link is broken, and all that arrived before has been reported, or waits in shared memory. [`Rail::close`] follows.
     fn handle_failure(&mut self, peer: PeerId, cause: Error);
 }
 

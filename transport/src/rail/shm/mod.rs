@@ -124,6 +124,12 @@ impl Shm {
         self.links[link.0 as usize].heap.clone()
     }
 
+    /// Reports what is left in a link that is about to be closed.
+    pub fn drain(&mut self, link: LinkId, sink: &mut impl Sink) {
+        let link = &mut self.links[link.0 as usize];
+        link.rings.drain_all(link.peer, sink);
+    }
+
     /// Wakes the peer, if it sleeps, to see what we have stored in memory that we share.
     #[inline]
     pub fn wake(&self, link: LinkId) {
@@ -251,8 +257,6 @@ impl Rail for Shm {
         if let Ok((0, _)) | Err(Errno::CONNRESET) =
             rustix::net::recv(socket, &mut [0; 256], RecvFlags::DONTWAIT)
         {
-            // The first stops at the mail, if there is any.
-            (0..2).for_each(|_| link.rings.drain(link.peer, sink));
             sink.handle_failure(
                 link.peer,
                 Error::new(ErrorKind::PeerFailed, "its connection closed"),

@@ -208,16 +208,20 @@ impl Rings {
         self.has_slot() | self.has_mail()
     }
 
+    /// Reports all that a peer which has gone had sent.
+    pub fn drain_all(&mut self, peer: PeerId, sink: &mut impl Sink) {
+        // One may stop at the last receive, and one at the mail.
+        (0..3).for_each(|_| self.drain(peer, sink));
+    }
+
     /// Reports what has arrived, up to a ring's worth.
     #[inline(always)]
     pub fn drain(&mut self, peer: PeerId, sink: &mut impl Sink) {
         self.sent_in_a_row = 0;
         // Mail is looked at first, so that all that went into the ring before it shows too.
         let has_mail = self.has_mail();
-        if self.has_slot() {
-            self.drain_ring(peer, sink);
-        }
-        if has_mail {
+        let is_through = !self.has_slot() || self.drain_ring(peer, sink);
+        if has_mail && is_through {
             let header = self.mail.header();
             let mut payload = self.mail.body();
             if header.len as usize > BODY_BYTES_MAX {
@@ -257,9 +261,10 @@ impl Rings {
         Some(taken)
     }
 
-    /// Stops where the mail belongs, or after a ring's worth.
+    /// Stops where the mail belongs, or after a ring's worth. Returns false if it stopped sooner.
     #[inline(never)]
-    fn drain_ring(&mut self, peer: PeerId, sink: &mut impl Sink) {
+    fn drain_ring(&mut self, peer: PeerId, sink: &mut impl Sink) -> bool {
+        let had_receives = sink.has_receives();
         let (slots_end, bytes_end) = (self.inbound.slots + SLOTS, self.inbound.bytes + DATA_BYTES);
         while self.inbound.slots != slots_end && self.has_slot() {
             let slot = self.inbound.slot(0);
@@ -281,7 +286,11 @@ impl Rings {
             }
             self.inbound.slots += 1;
             self.inbound.publish_position();
+            if had_receives && !sink.has_receives() {
+                return false;
+            }
         }
+        true
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ use io_uring::{IoUring, Probe, opcode, squeue, types};
 use crate::Span;
 
 pub(super) const TRANSFERS_MAX: usize = 32;
-const SPANS_MAX: usize = 16;
+const SPANS_MAX: usize = 64;
 const FLAGS: i32 = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
