@@ -102,7 +102,7 @@ impl Board {
         }
     }
 
-    /// What `rank` posted in the round that has just ended. Our own payload may be gone already.
+    /// What `rank` posted in the round that has just ended. In a pair, our own payload may be gone already.
     #[inline(always)]
     pub fn posted(&self, rank: usize) -> Slot {
         self.posted[rank]
@@ -204,6 +204,12 @@ impl Slot {
     fn signature(&self) -> &AtomicU64 {
         // SAFETY: as above.
         unsafe { &(*self.head.cast::<Head>()).signature }
+    }
+
+    /// The start of the note, for a round that says something there after the stamp.
+    pub fn flag(&self) -> &AtomicU64 {
+        // SAFETY: the note is mapped and aligned, and in such a round all use it atomically.
+        unsafe { AtomicU64::from_ptr(self.note().at.cast()) }
     }
 
     #[inline(always)]

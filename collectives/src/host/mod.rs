@@ -7,6 +7,7 @@
 //! a draft is ours alone, and what was posted stays unchanged until we have posted again.
 
 mod board;
+mod first_reduces;
 mod flat;
 mod in_place;
 mod staged;
@@ -27,11 +28,14 @@ pub(crate) struct OnHost {
     board: Board,
     reducer: Reducer,
     state: State,
+    /// More than two ranks take turns on the cores.
+    is_crowded: bool,
 }
 
 #[derive(Clone, Copy)]
 enum State {
     Flat,
+    FirstReduces,
     /// The ranks are telling each other where their buffers are.
     Offering,
     /// The chunk with this number has been posted.
@@ -79,18 +83,28 @@ unsafe fn reduce<const N: usize>(
 }
 
 impl OnHost {
-    pub fn new(rank: u32, members: Box<[Member]>) -> Self {
+    pub fn new(rank: u32, members: Box<[Member]>, is_crowded: bool) -> Self {
         let size = members.len();
         let reducer = Reducer {
             operands: vec![Operand { at: std::ptr::null(), form: Form::Element }; size].into(),
             buffers: vec![(Span::EMPTY, Span::EMPTY); size].into(),
         };
-        Self { board: Board::new(rank as usize, members), reducer, state: State::Flat }
+        Self {
+            board: Board::new(rank as usize, members),
+            reducer,
+            state: State::Flat,
+            is_crowded: is_crowded && size > 2,
+        }
     }
 
     #[inline(always)]
     pub fn begin(&mut self, driver: &Driver, collective: &Collective) {
-        if collective.input.len * (self.board.size() - 1) <= FLAT_BYTES_MAX {
+        let bytes = collective.input.len;
+        if self.is_crowded && (first_reduces::BYTES_MIN..=first_reduces::BYTES_MAX).contains(&bytes)
+        {
+            first_reduces::draft(&self.board, collective);
+            self.state = State::FirstReduces;
+        } else if bytes * (self.board.size() - 1) <= FLAT_BYTES_MAX {
             flat::draft(&self.board, collective);
             self.state = State::Flat;
         } else {
@@ -103,7 +117,7 @@ impl OnHost {
         self.board.post(
             driver,
             collective.signature,
-            collective.input.len > PREFETCH_BYTES_MAX || !matches!(self.state, State::Flat),
+            bytes > PREFETCH_BYTES_MAX || !matches!(self.state, State::Flat),
         );
     }
 
@@ -146,6 +160,10 @@ impl OnHost {
             };
         }
         Ok(match self.state {
+            State::FirstReduces => {
+                first_reduces::finish(board, reducer, collective);
+                Progress::Done
+            }
             State::Staged(chunk) if staged::finish_round(board, reducer, collective, chunk) => {
                 Progress::Done
             }
@@ -208,7 +226,7 @@ impl OnHost {
     /// Takes the buffers of a failed collective back from the other ranks.
     pub fn abandon(&mut self, driver: &Driver, collective: &Collective) {
         let has_lent = match self.state {
-            State::Flat | State::Staged(_) => false,
+            State::Flat | State::FirstReduces | State::Staged(_) => false,
             State::Offering => in_place::has_offered(&self.board),
             State::InPlace(_) | State::InPlaceEnding => true,
         };

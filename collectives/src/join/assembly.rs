@@ -96,10 +96,10 @@ pub(super) fn assemble(
     let domains = std::collections::BTreeSet::from_iter(cards.iter().map(|card| card.address.id()));
     let ranks_max = if is_crowded { CROWDED_ON_HOST_RANKS_MAX } else { ON_HOST_RANKS_MAX };
     if is_one_host && (2..=ranks_max).contains(&cards.len()) && domains.len() == cards.len() {
-        let on_host = set_up_board(domain, rank, &channels, patience);
-        group.runner.with(|runner, driver| match on_host {
-            Ok(on_host) => {
-                runner.method = Method::OnHost(on_host);
+        let members = set_up_board(domain, rank, &channels, patience);
+        group.runner.with(|runner, driver| match members {
+            Ok(members) => {
+                runner.method = Method::OnHost(OnHost::new(rank, members, is_crowded));
                 Ok(())
             }
             Err(error) => {
@@ -132,7 +132,7 @@ fn set_up_board(
     rank: u32,
     channels: &[ChannelId],
     patience: &Patience,
-) -> Result<OnHost> {
+) -> Result<Box<[Member]>> {
     let engine = domain.engine();
     let mut own = Some(domain.alloc_joint(BOARD_BYTES, channels.len() as u32)?);
     let offsets =
@@ -162,7 +162,7 @@ fn set_up_board(
     let members = channels.iter().enumerate().map(member).collect::<Result<_>>()?;
     // Nobody may leave before all have mapped its board.
     tell_all(engine, rank, channels, 0, patience)?;
-    Ok(OnHost::new(rank, members))
+    Ok(members)
 }
 
 /// Sends `value` to every other rank, and returns theirs.
