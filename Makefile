@@ -1,5 +1,6 @@
 PREFIX ?= /usr/local
 CARGO ?= cargo
+SEEDS ?= 200
 export CARGO
 
 release := target/release
@@ -7,7 +8,7 @@ version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 prefix := $(abspath $(PREFIX))
 destination := $(DESTDIR)$(prefix)
 
-.PHONY: build demo test install compare header
+.PHONY: build demo test soak install compare header
 
 build:
 	@scripts/install-packages build
@@ -21,6 +22,15 @@ test:
 	$(CARGO) build --workspace
 	$(CARGO) test --workspace
 	scripts/test-verbs
+
+# The tests that depend on timing, again and again with other traffic.
+soak:
+	@scripts/install-packages build test
+	for seed in $$(seq $(SEEDS)); do \
+		echo "FISHPLATE_TEST_SEED=$$seed"; \
+		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q --test host -- \
+			random_traffic replies_and_bursts completion comms collectives:: event_loop threads joining || exit; \
+	done
 
 install: build
 	install -D -m 755 $(release)/fishplate "$(destination)/bin/fishplate"

@@ -8,6 +8,7 @@ mod fork;
 mod harness;
 mod mismatch;
 mod namespaces;
+mod short_cuts;
 
 mod shm {
     crate::rail_tests!(Rail::Shm);

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use assembly::Contexts;
 use card::Card;
 use fishplate_transport::raw::{resolve, variable, without_signals};
-use fishplate_transport::{Domain, Error, ErrorKind, Handle, Result, SendComm, Settings};
+use fishplate_transport::{Domain, Engine, Error, ErrorKind, Handle, Result, SendComm, Settings};
 use patience::Patience;
 
 use crate::Group;
@@ -132,8 +132,12 @@ impl Group {
     /// Starts a [`join_on`](Self::join_on), which goes on by itself.
     pub fn start_join(domain: &Domain, rendezvous: Rendezvous) -> Result<Joining> {
         let patience = Arc::<Patience>::default();
-        let (domain, shared) = (domain.clone(), patience.clone());
-        Ok(Joining { thread: Some(spawn(move || join(&domain, &rendezvous, &shared))?), patience })
+        let (domain, engine, shared) = (domain.clone(), domain.engine().clone(), patience.clone());
+        Ok(Joining {
+            thread: Some(spawn(move || join(&domain, &rendezvous, &shared))?),
+            patience,
+            engine,
+        })
     }
 }
 
@@ -142,6 +146,7 @@ impl Group {
 pub struct Joining {
     thread: Option<JoinHandle<Result<Group>>>,
     patience: Arc<Patience>,
+    engine: Engine,
 }
 
 impl Joining {
@@ -164,7 +169,10 @@ impl Joining {
 
 impl Drop for Joining {
     fn drop(&mut self) {
-        if let Some(thread) = self.thread.take() {
+        if self.engine.is_inherited() {
+            // The thread is the parent's.
+            std::mem::forget(self.thread.take());
+        } else if let Some(thread) = self.thread.take() {
             self.cancel();
             let _ = thread.join();
         }

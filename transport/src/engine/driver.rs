@@ -25,6 +25,7 @@ pub struct Driver {
     /// which closes with it, so all are kept.
     directory: FxHashMap<u32, Vec<(Address, Credential)>>,
     round: u64,
+    short_cuts: u8,
     /// Who sleeps on the poller. Whoever takes its events or changes what they wait for must ring them.
     sleepers: Vec<Arc<Bell>>,
 }
@@ -40,6 +41,7 @@ impl Driver {
             peers_by_id,
             directory,
             round: 1,
+            short_cuts: 0,
             sleepers: Vec::with_capacity(16),
         }
     }
@@ -112,6 +114,11 @@ impl Driver {
         buffer: Span,
         looks: u32,
     ) -> Option<Received> {
+        // Other peers get their turn, however promptly this one sends.
+        self.short_cuts = self.short_cuts.wrapping_add(1);
+        if self.short_cuts.is_multiple_of(32) {
+            return None;
+        }
         self.protocol.return_credit();
         // What we wait for may be the answer to something that has yet to leave.
         if self.flush() || self.protocol.is_busy() {

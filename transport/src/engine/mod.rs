@@ -122,17 +122,22 @@ impl Engine {
     /// `buffer` must be writable, and nothing else may use it during the call.
     #[inline(always)]
     pub unsafe fn recv(&self, from: Source, tag: u64, buffer: Span) -> Result<Received> {
-        let looks = if self.is_crowded() { 0 } else { LOOKS_AT_ONE_LINK };
-        // SAFETY: passed on from the caller, and `run` returns only once the request has ended.
-        unsafe {
-            if let Source::Channel(channel) = from
-                && let Some(received) =
-                    self.drive(|driver| driver.recv_at_once(channel, tag, buffer, looks))
-            {
-                return Ok(received);
+        if let Source::Channel(channel) = from {
+            let looks = if self.is_crowded() { 0 } else { LOOKS_AT_ONE_LINK };
+            let core = &mut *self.shared.enter();
+            // Collectives and callbacks advance only on the ordinary path.
+            if core.tasks.are_idle() && core.driver.protocol.callbacks_due() == 0 {
+                // SAFETY: passed on from the caller.
+                if let Some(received) =
+                    unsafe { core.driver.recv_at_once(channel, tag, buffer, looks) }
+                {
+                    self.shared.conclude_visit(core);
+                    return Ok(received);
+                }
             }
-            self.run(|driver| driver.recv(from, tag, buffer)).result
         }
+        // SAFETY: passed on from the caller, and `run` returns only once the request has ended.
+        self.run(|driver| unsafe { driver.recv(from, tag, buffer) }).result
     }
 
     /// Waits for a request, and consumes it.
@@ -258,12 +263,14 @@ impl Owner {
         while since.elapsed() < LINGER {
             let mut core = self.shared.enter();
             let driver = &mut core.driver;
-            let moved = driver.read_poller() | driver.poll();
+            let sent = driver.flush();
+            let moved = sent | driver.read_poller() | driver.poll();
             match driver.rails.backlog() {
                 Backlog::None if !driver.protocol.is_busy() => return,
                 Backlog::Bytes(bytes) if bytes < least => (least, since) = (bytes, Instant::now()),
                 #[cfg(feature = "verbs")]
                 Backlog::WithDevice => since = Instant::now(),
+                _ if sent => since = Instant::now(),
                 _ => {}
             }
             drop(core);

@@ -28,8 +28,13 @@ pub(super) struct Tasks {
 
 impl Tasks {
     #[inline(always)]
+    pub fn are_idle(&self) -> bool {
+        self.active.is_empty()
+    }
+
+    #[inline(always)]
     pub fn step(&mut self, driver: &mut Driver) -> bool {
-        !self.active.is_empty() && self.step_active(driver)
+        !self.are_idle() && self.step_active(driver)
     }
 
     fn step_active(&mut self, driver: &mut Driver) -> bool {

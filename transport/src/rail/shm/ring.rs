@@ -108,12 +108,18 @@ impl Rings {
             // SAFETY: passed on from the caller.
             return unsafe { self.push_long(&{ *header }, payload) };
         }
-        let (slot, stamp) = if self.may_mail { self.take_mail() } else { self.next_slot() };
+        let (slot, stamp) = if self.can_take_mail() { self.take_mail() } else { self.next_slot() };
         // SAFETY: the slot is free, and the caller vouches for the payload.
         unsafe {
             slot.body().fill_from(payload);
             slot.publish(Header { rail: stamp, ..*header });
         }
+    }
+
+    /// Our mail hands the parcel back too, so we must have read all of it.
+    #[inline(always)]
+    fn can_take_mail(&self) -> bool {
+        self.may_mail && self.parcel_rest.len == 0
     }
 
     #[inline(always)]
@@ -137,10 +143,8 @@ impl Rings {
     /// As for `push`.
     #[inline(never)]
     unsafe fn push_long(&mut self, header: &Header, payload: Span) {
-        let is_parcel = self.may_mail
-            && self.parcel_rest.len == 0
-            && header.kind == Kind::EAGER
-            && payload.len > PREFETCH_BYTES_MAX;
+        let is_parcel =
+            self.can_take_mail() && header.kind == Kind::EAGER && payload.len > PREFETCH_BYTES_MAX;
         let longest = match header.kind {
             Kind::DATA if header.tag > 2 * DATA_BYTES as u64 => 4 * FRAGMENT_BYTES_MIN,
             Kind::DATA => 2 * FRAGMENT_BYTES_MIN,
