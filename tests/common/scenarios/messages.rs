@@ -7,7 +7,20 @@ use crate::common::{Job, Rail};
 
 /// Sizes on both sides of every point at which some rail or protocol changes its way.
 pub fn sizes(rail: Rail) -> Vec<usize> {
-    let thresholds = [1, 32, 512, 4 * KIB, 16 * KIB, 32 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB];
+    let thresholds = [
+        1,
+        32,
+        512,
+        KIB,
+        4 * KIB,
+        16 * KIB,
+        32 * KIB,
+        64 * KIB,
+        128 * KIB,
+        512 * KIB,
+        MIB,
+        4 * MIB,
+    ];
     let thresholds = thresholds.into_iter().filter(|bytes| *bytes <= MIB || !rail.is_emulated());
     thresholds.flat_map(|bytes| [bytes - 1, bytes, bytes + 1]).collect()
 }

@@ -27,6 +27,8 @@ use crate::{Received, Result, Span};
 
 /// How often a blocking receive looks at its own link alone, before it makes general progress.
 const LOOKS_AT_ONE_LINK: u32 = 200;
+/// A longer receive is likely to get a message in several pieces, and is better posted before that comes.
+const AT_ONCE_BYTES_MAX: usize = 16 << 10;
 /// How long dropping an engine waits for a peer that takes nothing of what was sent to it.
 const LINGER: Duration = Duration::from_millis(800);
 
@@ -122,7 +124,9 @@ impl Engine {
     /// `buffer` must be writable, and nothing else may use it during the call.
     #[inline(always)]
     pub unsafe fn recv(&self, from: Source, tag: u64, buffer: Span) -> Result<Received> {
-        if let Source::Channel(channel) = from {
+        if let Source::Channel(channel) = from
+            && buffer.len <= AT_ONCE_BYTES_MAX
+        {
             let looks = if self.is_crowded() { 0 } else { LOOKS_AT_ONE_LINK };
             let core = &mut *self.shared.enter();
             // Collectives and callbacks advance only on the ordinary path.

@@ -22,7 +22,7 @@ use crate::{Error, ErrorKind, Result, Span, fence};
 
 pub(crate) const LIMITS: Limits = Limits {
     eager_bytes_max: ring::PAYLOAD_BYTES_MAX,
-    data_bytes_max: ring::PAYLOAD_BYTES_MAX,
+    data_bytes_max: ring::PAYLOAD_BYTES_MAX / 2,
     direct_bytes_max: 4 << 20,
     head_bytes: 0,
 };

@@ -23,8 +23,7 @@ use crate::{Result, Span};
 /// Each fragment costs a trip between the cores, but the reader cannot start before the first is whole.
 /// So they get longer as a transfer does.
 const FRAGMENT_BYTES_MIN: usize = 16 << 10;
-pub(super) const PAYLOAD_BYTES_MAX: usize = DATA_BYTES / 4;
-const _: () = assert!(PAYLOAD_BYTES_MAX <= PARCEL_BYTES);
+pub(super) const PAYLOAD_BYTES_MAX: usize = DATA_BYTES / 2;
 /// One more, for the end of the ring.
 const FRAGMENTS_MAX: usize = PAYLOAD_BYTES_MAX / FRAGMENT_BYTES_MIN + 1;
 
@@ -143,11 +142,12 @@ impl Rings {
     /// As for `push`.
     #[inline(never)]
     unsafe fn push_long(&mut self, header: &Header, payload: Span) {
-        let is_parcel =
-            self.can_take_mail() && header.kind == Kind::EAGER && payload.len > PREFETCH_BYTES_MAX;
+        let is_parcel = self.can_take_mail()
+            && header.kind == Kind::EAGER
+            && (PREFETCH_BYTES_MAX + 1..=PARCEL_BYTES).contains(&payload.len);
         let longest = match header.kind {
             Kind::DATA if header.tag > 2 * DATA_BYTES as u64 => 4 * FRAGMENT_BYTES_MIN,
-            Kind::DATA => 2 * FRAGMENT_BYTES_MIN,
+            Kind::DATA if header.tag > 0 => 2 * FRAGMENT_BYTES_MIN,
             _ => FRAGMENT_BYTES_MIN,
         };
         let piece_bytes =
