@@ -132,9 +132,8 @@ impl Engine {
             // Collectives and callbacks advance only on the ordinary path.
             if core.tasks.are_idle() && core.driver.protocol.callbacks_due() == 0 {
                 // SAFETY: passed on from the caller.
-                if let Some(received) =
-                    unsafe { core.driver.recv_at_once(channel, tag, buffer, looks) }
-                {
+                let received = unsafe { core.driver.recv_at_once(channel, tag, buffer, looks) };
+                if let Some(received) = received {
                     self.shared.conclude_visit(core);
                     return Ok(received);
                 }
