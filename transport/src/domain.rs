@@ -158,7 +158,7 @@ impl Domain {
     }
 
     /// `len` zeroed elements that peers on this host use in place, which saves a copy. Any part of the buffer
-    /// may be passed. RDMA registers it once.
+    /// may be passed. RDMA registers a part on its first use, and keeps that cached.
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<SharedBuffer<T>> {
         const { assert!(align_of::<T>() <= 4096) };
         let span = self.parts.heap.alloc(len.saturating_mul(size_of::<T>()), |span| {
@@ -264,7 +264,7 @@ impl Domain {
     /// when locked memory runs short.
     ///
     /// # Safety
-    /// As for [`register_span`](Self::register_span).
+    /// `span` must be writable, and keep its pages until the result is dropped. `alloc` memory does not.
     pub unsafe fn preregister(&self, span: Span) -> Option<Box<dyn Send + Sync>> {
         // SAFETY: passed on from the caller.
         let lease = unsafe { self.vouch(span) };

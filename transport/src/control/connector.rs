@@ -236,7 +236,8 @@ impl Connector {
                 return Ok(());
             }
             Goal::Link { peer, .. } if self.is_accepting_from(peer) => {
-                return self.put_off_dial(key);
+                self.put_off(key);
+                return Ok(());
             }
             Goal::Link { peer, id } => Role::Dialler { peer, id },
             Goal::Introduction(_) => Role::Enquirer,
@@ -246,7 +247,10 @@ impl Connector {
             *dial.endpoints.front().ok_or_else(|| broken("it listens on no rail that we have"))?;
         let socket = match doorway::dial(endpoint) {
             Ok(socket) => socket,
-            Err(Errno::AGAIN) => return self.put_off_dial(key),
+            Err(Errno::AGAIN) => {
+                self.put_off(key);
+                return Ok(());
+            }
             Err(cause @ (Errno::MFILE | Errno::NFILE)) => {
                 return Err(Error::system("make a socket", cause));
             }
@@ -259,11 +263,6 @@ impl Connector {
         let patience = if dial.endpoints.len() > 1 { CONNECT_TIME } else { self.timeout };
         dial.start_at = None;
         self.handshakes.insert(key, (handshake, deadline_after(patience)));
-        Ok(())
-    }
-
-    fn put_off_dial(&mut self, key: u64) -> Result<()> {
-        self.put_off(key);
         Ok(())
     }
 

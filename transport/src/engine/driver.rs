@@ -65,27 +65,20 @@ impl Driver {
     /// As for `send`.
     #[inline(never)]
     unsafe fn start_send(&mut self, to: ChannelId, label: Label, data: Span) -> RequestId {
-        // SAFETY: passed on from the caller.
-        let (id, is_done) = unsafe { self.protocol.start_send(&mut self.rails, to, label, data) };
-        if !is_done {
-            self.continue_send(to, data.len);
-        }
-        id
-    }
-
-    #[inline(never)]
-    fn continue_send(&mut self, to: ChannelId, bytes: usize) {
         /// A message this long is worth a system call of its own.
         const BURST_BYTES_MAX: usize = 64 << 10;
-        if self.protocol.lacks_credit(to, bytes) {
+        // SAFETY: passed on from the caller.
+        let id = unsafe { self.protocol.start_send(&mut self.rails, to, label, data) };
+        if self.protocol.lacks_credit(to, data.len) {
             self.rails.poll(&mut self.protocol);
         }
         self.protocol.transmit(&mut self.rails);
         // A lone message leaves at once. Those that follow it leave together, with the next progress.
-        if self.protocol.starts_burst(to, self.round) || bytes > BURST_BYTES_MAX {
+        if self.protocol.starts_burst(to, self.round) || data.len > BURST_BYTES_MAX {
             self.rails.flush(&mut self.protocol);
         }
         self.settle();
+        id
     }
 
     /// Starts a receive. If it cannot be made, the request ends with the reason.

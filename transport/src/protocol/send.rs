@@ -91,57 +91,32 @@ impl Protocol {
         self.requests.open(Stage::Done, ChannelId::NONE, NO_PEER).0
     }
 
-    /// Starts a send. Returns too whether it is done already.
-    ///
     /// # Safety
     /// `data` must stay readable until the request is done.
-    #[inline(always)]
     pub unsafe fn start_send(
         &mut self,
         rails: &mut Rails,
         to: ChannelId,
         label: Label,
         data: Span,
-    ) -> (RequestId, bool) {
+    ) -> RequestId {
         let channel = &self.channels[to];
-        let (id, slot) = self.requests.open(Stage::Done, to, channel.peer);
-        let peer = &mut self.peers[channel.peer.0 as usize];
-        let mut taken = Taken::No;
-        if data.len < SHARE_BYTES_MIN
-            && channel.error.is_none()
-            && peer.messages.is_empty()
-            && peer.allows_eager(data.len)
-        {
-            // SAFETY: passed on from the caller.
-            taken = unsafe {
-                peer.transmit_eager(rails, channel.remote, label, data, Token(id.index()))
-            };
-            if taken == Taken::Done {
-                return (id, true);
-            }
-        }
+        let (id, slot) = self.requests.open(Stage::Queued, to, channel.peer);
         (slot.key, slot.note, slot.span) =
             (Key { port: channel.local, tag: label.tag }, label.note, data);
         slot.flags.limited = true;
-        if taken == Taken::Later {
-            (slot.stage, slot.transfer) =
-                (Stage::Sending, Transfer { holds: 1, ..Transfer::default() });
-        } else {
-            self.queue_send(id);
+        let (peer_id, peer) = (channel.peer, &self.peers[channel.peer.0 as usize]);
+        // Only an eager message may pass the urgent frames: an announcement could overtake a revocation.
+        let may_skip_queue =
+            data.len < SHARE_BYTES_MIN && peer.messages.is_empty() && peer.allows_eager(data.len);
+        if let Some(error) = channel.error.clone() {
+            self.fail(id.index(), error);
+        } else if !(may_skip_queue && self.transmit_message(rails, id)) {
+            self.peer(peer_id).messages.push_back(id);
+            self.need_link(peer_id);
+            self.mark_busy(peer_id);
         }
-        (id, false)
-    }
-
-    fn queue_send(&mut self, id: RequestId) {
-        let slot = &mut self.requests[id.index()];
-        let peer = slot.peer;
-        if let Some(error) = self.channels[slot.channel].error.clone() {
-            return self.fail(id.index(), error);
-        }
-        slot.stage = Stage::Queued;
-        self.peer(peer).messages.push_back(id);
-        self.need_link(peer);
-        self.mark_busy(peer);
+        id
     }
 
     /// Whether a send that was just started would go eagerly if only some credit had come back.
