@@ -25,5 +25,17 @@ void link_wait_all(void);
 
 void link_barrier(void);
 void link_allreduce(const float *in, float *out, size_t count);
+void link_allgather(const float *in, float *out, size_t share);
+void link_reduce_scatter(const float *in, float *out, size_t share);
+void link_alltoall(const float *in, float *out, size_t share);
+
+/* Sends to the next rank of a ring, and receives from the one before. */
+void link_permute(const float *in, float *out, size_t count);
+
+/* The root is rank 0. */
+void link_broadcast(float *data, size_t count);
+void link_reduce(const float *in, float *out, size_t count);
+void link_gather(const float *in, float *out, size_t share);
+void link_scatter(const float *in, float *out, size_t share);
 
 #endif

@@ -7,12 +7,13 @@
 
 #include <getopt.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 static const char USAGE[] =
     "usage: compare [--batch-ms MS] [--batches N] [--timeout SECONDS] [--cpus A,B] "
-    "[--across-hosts] [--stop-file PATH] OPERATION:BYTES:malloc|alloc...";
+    "[--across-hosts] OPERATION:BYTES:malloc|alloc[:HOPELESS_NS]...";
 
 enum { MESSAGE_BYTES_MAX = 1 << 30 };
 enum buffer_kind { FROM_MALLOC, FROM_ALLOC, BUFFER_KINDS };
@@ -21,8 +22,6 @@ struct options {
     struct pace pace;
     struct stage_settings stage;
     int timeout_seconds;
-    /* Once it exists, no further case starts. A peer that is killed leaves files in /dev/shm. */
-    const char *stop_file;
 };
 
 struct timed_case {
@@ -30,22 +29,22 @@ struct timed_case {
     const struct operation *operation;
     size_t bytes;
     enum buffer_kind buffers;
+    double hopeless_ns; /* if no batch is faster, the operation's larger sizes are skipped */
+    bool is_skipped;
 };
 
 static struct options parse_options(int argc, char **argv) {
     static const struct option known[] = {
         {"batch-ms", required_argument, NULL, 'm'}, {"batches", required_argument, NULL, 'n'},
         {"timeout", required_argument, NULL, 't'},  {"cpus", required_argument, NULL, 'c'},
-        {"across-hosts", no_argument, NULL, 'h'},   {"stop-file", required_argument, NULL, 's'},
-        {0},
+        {"across-hosts", no_argument, NULL, 'h'},   {0},
     };
-    struct options options = {{3e6, 3}, {false, {0, 1}}, 60, NULL};
+    struct options options = {{3e6, 3}, {false, {0, 1}}, 60};
     int *cpus = options.stage.cpus;
     for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
         if (option == 'm') options.pace.batch_ns = atof(optarg) * 1e6;
         else if (option == 'n') options.pace.batches = atoi(optarg);
         else if (option == 't') options.timeout_seconds = atoi(optarg);
-        else if (option == 's') options.stop_file = optarg;
         else if (option == 'h') options.stage.across_hosts = true;
         else if (option != 'c' || sscanf(optarg, "%d,%d", &cpus[0], &cpus[1]) != 2)
             FAIL("%s", USAGE);
@@ -59,9 +58,11 @@ static struct options parse_options(int argc, char **argv) {
 }
 
 static struct timed_case parse_case(const char *text) {
-    struct timed_case parsed = {.name = text};
+    struct timed_case parsed = {.name = text, .hopeless_ns = INFINITY};
     char operation[32], buffers[8];
-    if (sscanf(text, "%31[^:]:%zu:%7s", operation, &parsed.bytes, buffers) != 3) FAIL("%s", USAGE);
+    int fields =
+        sscanf(text, "%31[^:]:%zu:%7[^:]:%lf", operation, &parsed.bytes, buffers, &parsed.hopeless_ns);
+    if (fields < 3) FAIL("%s", USAGE);
     if (!(parsed.operation = operation_named(operation))) FAIL("no operation named %s", operation);
     if (parsed.bytes % sizeof(float) || parsed.bytes > MESSAGE_BYTES_MAX)
         FAIL("%s: the size must be a multiple of 4, up to 1 GiB", text);
@@ -76,9 +77,22 @@ static float *obtain(enum buffer_kind kind, size_t bytes) {
     return buffer;
 }
 
+/* All ranks see the same times, so they agree on this. */
+static bool is_hopeless(const struct timed_case *timed, const struct measurement *measurement) {
+    for (int i = 0; i < measurement->batch_count; i++)
+        if (measurement->batches[i].unit_ns <= timed->hopeless_ns) return false;
+    return true;
+}
+
+static void skip_larger(const struct timed_case *hopeless, struct timed_case *cases, int count) {
+    for (struct timed_case *other = cases; other < cases + count; other++)
+        if (other->operation == hopeless->operation && other->bytes > hopeless->bytes)
+            other->is_skipped = true;
+}
+
 static void print(const struct timed_case *timed, const struct measurement *measurement) {
-    printf("{\"case\": \"%s\", \"tcp_bytes\": %.2f, \"batches\": [", timed->name,
-           measurement->tcp_bytes_per_unit);
+    printf("{\"case\": \"%s\", \"hopeless\": %s, \"tcp_bytes\": %.2f, \"batches\": [", timed->name,
+           is_hopeless(timed, measurement) ? "true" : "false", measurement->tcp_bytes_per_unit);
     for (int i = 0; i < measurement->batch_count; i++) {
         const struct batch *batch = &measurement->batches[i];
         printf("%s{\"ns\": %.2f, \"calls\": %" PRIu64 ", \"probe_ns\": [%.0f, %.0f]}", i ? ", " : "",
@@ -92,7 +106,8 @@ int main(int argc, char **argv) {
     struct options options = parse_options(argc, argv);
     int case_count = argc - optind;
     struct timed_case cases[case_count];
-    size_t capacity[BUFFER_KINDS] = {64, 64};
+    /* However small the size, a buffer may hold one element for each rank. */
+    size_t capacity[BUFFER_KINDS] = {RANKS_MAX * sizeof(float), RANKS_MAX * sizeof(float)};
     for (int i = 0; i < case_count; i++) {
         cases[i] = parse_case(argv[optind + i]);
         size_t bytes = cases[i].bytes * (size_t)cases[i].operation->buffer_messages;
@@ -111,15 +126,17 @@ int main(int argc, char **argv) {
 
     struct call call = {.rank = link_rank(), .ranks = link_size()};
     for (const struct timed_case *timed = cases; timed < cases + case_count; timed++) {
+        if (timed->is_skipped) continue;
         if (timed->operation->pair_only && call.ranks != 2) FAIL("%s needs 2 ranks", timed->name);
         alarm((unsigned)options.timeout_seconds);
         call.in = in[timed->buffers];
         call.out = out[timed->buffers];
         call.count = timed->bytes / sizeof(float);
+        call.share = call.count > (size_t)call.ranks ? call.count / (size_t)call.ranks : 1;
         struct measurement measurement;
         measure(timed->operation, &call, &options.pace, &measurement);
         if (call.rank == 0) print(timed, &measurement);
-        if (stage_sum(options.stop_file && access(options.stop_file, F_OK) == 0) > 0) break;
+        if (is_hopeless(timed, &measurement)) skip_larger(timed, cases, case_count);
     }
 
     free(in[FROM_MALLOC]);

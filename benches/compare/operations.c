@@ -13,24 +13,56 @@ static inline int32_t pattern(uint32_t index, uint32_t stamp) {
     return (int32_t)((index + (index >> 12) + stamp) & 0xfff);
 }
 
-static inline void fill(const struct call *call, size_t count) {
-    float *in = call->in;
+static inline void fill(const struct call *call, float *in, size_t count, int32_t offset) {
     uint32_t stamp = call->stamp;
-    int32_t rank = call->rank;
-    for (uint32_t i = 0; i < (uint32_t)count; i++) in[i] = (float)(pattern(i, stamp) + rank);
+    for (uint32_t i = 0; i < (uint32_t)count; i++) in[i] = (float)(pattern(i, stamp) + offset);
 }
 
-static inline bool holds(const struct call *call, size_t count, int32_t scale, int32_t offset) {
+static inline bool holds(const struct call *call, const float *out, size_t count, int32_t scale,
+                         int32_t offset) {
     int wrong = 0;
     for (uint32_t i = 0; i < (uint32_t)count; i++)
-        wrong |= call->out[i] != (float)(pattern(i, call->stamp) * scale + offset);
+        wrong |= out[i] != (float)(pattern(i, call->stamp) * scale + offset);
     return !wrong;
 }
 
-static void rewrite_message(const struct call *call) { fill(call, call->count); }
+static inline bool holds_message(const struct call *call, size_t count, int from) {
+    return holds(call, call->out, count, 1, from);
+}
+
+/* The sum over all ranks of the pattern plus the rank plus `offset`. */
+static inline bool holds_sum(const struct call *call, size_t count, int32_t offset) {
+    int32_t ranks = call->ranks;
+    return holds(call, call->out, count, ranks, ranks * offset + ranks * (ranks - 1) / 2);
+}
+
+/* Each share is marked with its sender and its receiver, so that one in the wrong place fails. */
+static inline int32_t mark(const struct call *call, int from, int to) {
+    return from + to * call->ranks;
+}
+
+static inline bool holds_shares(const struct call *call, int to) {
+    bool right = true;
+    for (int from = 0; from < call->ranks; from++)
+        right &= holds(call, call->out + from * call->share, call->share, 1, mark(call, from, to));
+    return right;
+}
+
+static void rewrite_message(const struct call *call) {
+    fill(call, call->in, call->count, call->rank);
+}
+
+static void rewrite_own_share(const struct call *call) {
+    fill(call, call->in, call->share, mark(call, call->rank, 0));
+}
+
+static void rewrite_shares(const struct call *call) {
+    for (int to = 0; to < call->ranks; to++)
+        fill(call, call->in + to * call->share, call->share, mark(call, call->rank, to));
+}
 
 static void rate_rewrite(const struct call *call) {
-    if (call->rank == 0) fill(call, WINDOW * call->count);
+    if (call->rank == 0) fill(call, call->in, WINDOW * call->count, 0);
 }
 
 /* As osu_mbw_mr: a window of non-blocking messages, then an acknowledgement. */
@@ -49,7 +81,7 @@ static void rate_run(const struct call *call) {
 }
 
 static bool rate_is_right(const struct call *call) {
-    return call->rank == 0 || holds(call, WINDOW * call->count, 1, 0);
+    return call->rank == 0 || holds_message(call, WINDOW * call->count, 0);
 }
 
 static void pingpong_run(const struct call *call) {
@@ -60,7 +92,7 @@ static void pingpong_run(const struct call *call) {
 }
 
 static bool pingpong_is_right(const struct call *call) {
-    return holds(call, call->count, 1, !call->rank);
+    return holds_message(call, call->count, !call->rank);
 }
 
 static void barrier_run(const struct call *call) {
@@ -72,8 +104,72 @@ static void allreduce_run(const struct call *call) {
     link_allreduce(call->in, call->out, call->count);
 }
 
-static bool allreduce_is_right(const struct call *call) {
-    return holds(call, call->count, call->ranks, call->ranks * (call->ranks - 1) / 2);
+static bool allreduce_is_right(const struct call *call) { return holds_sum(call, call->count, 0); }
+
+static void broadcast_rewrite(const struct call *call) {
+    if (call->rank == 0) rewrite_message(call);
+}
+
+static void broadcast_run(const struct call *call) {
+    link_broadcast(call->rank == 0 ? call->in : call->out, call->count);
+}
+
+static bool broadcast_is_right(const struct call *call) {
+    return call->rank == 0 || holds_message(call, call->count, 0);
+}
+
+static void reduce_run(const struct call *call) { link_reduce(call->in, call->out, call->count); }
+
+static bool reduce_is_right(const struct call *call) {
+    return call->rank != 0 || allreduce_is_right(call);
+}
+
+static void allgather_run(const struct call *call) {
+    link_allgather(call->in, call->out, call->share);
+}
+
+static bool allgather_is_right(const struct call *call) { return holds_shares(call, 0); }
+
+/* With the usual marks, a sum over the most ranks would be too large to be exact. */
+static void reduce_scatter_rewrite(const struct call *call) {
+    for (int to = 0; to < call->ranks; to++)
+        fill(call, call->in + to * call->share, call->share, call->rank + to);
+}
+
+static void reduce_scatter_run(const struct call *call) {
+    link_reduce_scatter(call->in, call->out, call->share);
+}
+
+static bool reduce_scatter_is_right(const struct call *call) {
+    return holds_sum(call, call->share, call->rank);
+}
+
+static void alltoall_run(const struct call *call) {
+    link_alltoall(call->in, call->out, call->share);
+}
+
+static bool alltoall_is_right(const struct call *call) { return holds_shares(call, call->rank); }
+
+static void gather_run(const struct call *call) { link_gather(call->in, call->out, call->share); }
+
+static bool gather_is_right(const struct call *call) {
+    return call->rank != 0 || holds_shares(call, 0);
+}
+
+static void scatter_rewrite(const struct call *call) {
+    if (call->rank == 0) rewrite_shares(call);
+}
+
+static void scatter_run(const struct call *call) { link_scatter(call->in, call->out, call->share); }
+
+static bool scatter_is_right(const struct call *call) {
+    return holds(call, call->out, call->share, 1, mark(call, 0, call->rank));
+}
+
+static void permute_run(const struct call *call) { link_permute(call->in, call->out, call->count); }
+
+static bool permute_is_right(const struct call *call) {
+    return holds_message(call, call->count, (call->rank ? call->rank : call->ranks) - 1);
 }
 
 static const struct operation operations[] = {
@@ -81,6 +177,15 @@ static const struct operation operations[] = {
     {"pingpong", true, 1, 2, rewrite_message, pingpong_run, pingpong_is_right},
     {"barrier", false, 0, 1, NULL, barrier_run, NULL},
     {"allreduce", false, 1, 1, rewrite_message, allreduce_run, allreduce_is_right},
+    {"broadcast", false, 1, 1, broadcast_rewrite, broadcast_run, broadcast_is_right},
+    {"reduce", false, 1, 1, rewrite_message, reduce_run, reduce_is_right},
+    {"allgather", false, 1, 1, rewrite_own_share, allgather_run, allgather_is_right},
+    {"reduce_scatter", false, 1, 1, reduce_scatter_rewrite, reduce_scatter_run,
+     reduce_scatter_is_right},
+    {"alltoall", false, 1, 1, rewrite_shares, alltoall_run, alltoall_is_right},
+    {"gather", false, 1, 1, rewrite_own_share, gather_run, gather_is_right},
+    {"scatter", false, 1, 1, scatter_rewrite, scatter_run, scatter_is_right},
+    {"permute", false, 1, 1, rewrite_message, permute_run, permute_is_right},
 };
 
 const struct operation *operation_named(const char *name) {

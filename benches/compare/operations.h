@@ -8,7 +8,8 @@
 
 struct call {
     float *in, *out;
-    size_t count;   /* elements in one message */
+    size_t count;   /* elements in one message, or in the larger buffer of a collective */
+    size_t share;   /* elements for each rank, where a collective splits that buffer */
     uint32_t stamp; /* differs from call to call, so that a stale result fails the check */
     int rank, ranks;
 };

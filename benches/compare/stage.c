@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <time.h>
 
-enum { RANKS_MAX = 256, PROBE_LINES = 9, PROBE_TRIPS = 40, START_DELAY_NS = 2000 };
+enum { PROBE_LINES = 9, PROBE_TRIPS = 40, START_DELAY_NS = 2000 };
 
 struct note {
     double first, second;

@@ -5,6 +5,8 @@
 
 #include <stdbool.h>
 
+enum { RANKS_MAX = 256 };
+
 struct stage_settings {
     bool across_hosts; /* no mapping and no common clock: use the contender's own messages */
     int cpus[2];       /* where a pair of ranks is pinned, and what the probe measures */

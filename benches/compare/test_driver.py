@@ -1,5 +1,6 @@
 """Checks the driver's judgement on made-up batches, and the commands that it would run."""
 
+import math
 import os
 import shlex
 import subprocess
@@ -8,10 +9,20 @@ import unittest
 from pathlib import Path
 
 from driver import hosts, report
-from driver.cases import MIB, OURS, Case, Configuration
+from driver.cases import (
+    BUFFERS,
+    MIB,
+    OPERATIONS,
+    OURS,
+    Case,
+    Configuration,
+    SizeChoice,
+    select_cases,
+)
 from driver.comparison import Field
 from driver.processes import Command, Outcome, run_together
 from driver.results import Batch, Failure, Results, Sample
+from driver.setbacks import Setbacks
 
 NEAR, FAR = 60, 300
 PINGPONG = Case(Configuration("shm", 2), "pingpong", 8, "malloc")
@@ -64,12 +75,57 @@ class Judgement(unittest.TestCase):
         self.assertRegex(text, r"2\.00× +1\.5× +met")
         self.assertIn("intel, tcp, 8 ranks, allreduce 8 B", text)
 
+    def test_each_operation_has_its_mean_under_the_target(self) -> None:
+        cases = [Case(Configuration("shm", 8), name, 8, "malloc") for name in ("gather", "permute")]
+        samples = [sample(OURS, case, NEAR, 100) for case in cases]
+        samples += [sample("ucx", cases[0], NEAR, 900), sample("ucx", cases[1], NEAR, 100)]
+        comparisons = list(map(Field(samples).compare, cases))
+        text = report.summary("Targets", comparisons, Results("", "", samples))
+        self.assertRegex(text, r"3\.00× +2× +met\n +gather +1/18 +- +9\.00×\n +permute .* 1\.00×")
+
+    def test_a_peer_is_hopeless_only_beside_another_peer(self) -> None:
+        field = Field([sample(OURS, PINGPONG, NEAR, 1), sample("ucx", PINGPONG, NEAR, 1e7)])
+        limits = [field.hopeless_ns(name, PINGPONG) for name in ("mpich", "ucx", OURS)]
+        self.assertEqual(limits, [2e8, math.inf, math.inf])
+
     def test_saved_results_load_unchanged(self) -> None:
         failures = [Failure("mpich", PINGPONG, "hung")]
         results = Results("machine", "now", [sample("ucx", PINGPONG, NEAR, 1, 2)], failures)
         with tempfile.TemporaryDirectory() as folder:
             results.save(Path(folder, "saved.json"))
             self.assertEqual(Results.load(Path(folder, "saved.json")), results)
+
+
+class Choosing(unittest.TestCase):
+    def test_a_range_takes_standard_sizes_and_a_named_size_is_always_run(self) -> None:
+        choice = SizeChoice(named=(48,), ranges=((0, 200),))
+        cases = select_cases(Configuration("shm", 8), list(OPERATIONS), choice, BUFFERS[:1])
+        for name, sizes in (
+            ("allreduce", [8, 48, 64, 200]),
+            ("gather", [8, 48, 200]),
+            ("barrier", [0]),
+        ):
+            self.assertEqual([case.size for case in cases if case.operation == name], sizes)
+
+    def test_failures_of_one_operation_leave_the_others_alone(self) -> None:
+        def allowed() -> list[tuple[str, int]]:
+            return [(case.operation, case.size) for case in cases if setbacks.allows(case)]
+
+        choice, setbacks = SizeChoice((8, 16, 24), ()), Setbacks()
+        cases = select_cases(PINGPONG.configuration, ["gather", "scatter"], choice, BUFFERS[:1])
+        setbacks.note_failure(cases[0])
+        self.assertEqual(len(allowed()), 5)
+        setbacks.note_failure(cases[1])
+        self.assertEqual(allowed(), [("scatter", 8), ("scatter", 16), ("scatter", 24)])
+        setbacks.note_hopeless(cases[4])
+        self.assertEqual(allowed(), [("scatter", 8), ("scatter", 16)])
+
+    def test_a_contender_that_only_fails_is_given_up(self) -> None:
+        setbacks = Setbacks()
+        for name in ("reduce", "gather", "scatter", "permute"):
+            self.assertTrue(setbacks.allows(PINGPONG))
+            setbacks.note_failure(Case(PINGPONG.configuration, name, 8, "malloc"))
+        self.assertFalse(setbacks.allows(PINGPONG))
 
 
 class Launching(unittest.TestCase):

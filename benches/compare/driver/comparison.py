@@ -1,5 +1,6 @@
 """Turns batches into one comparison for each case, from batches of like probe."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -102,8 +103,13 @@ class Field:
         own = times[contender, case]
         return own / min(times.values()) if own >= SLOW_CALL_NS else 1
 
-    def is_hopeless(self, contender: str, case: Case) -> bool:
-        return self.lag_when_slow(contender, case) > HOPELESS_FACTOR
+    def hopeless_ns(self, contender: str, case: Case) -> float:
+        """The time above which a peer is not worth running at larger sizes."""
+        if contender not in PEERS:
+            return math.inf
+        rivals = self._entrants((name for name in PEERS if name != contender), case)
+        fastest_ns = min((Estimate.of(self._batches[e]).ns for e in rivals), default=math.inf)
+        return max(SLOW_CALL_NS, fastest_ns * HOPELESS_FACTOR)
 
     def _best_covered_probe(self, entrants: Sequence[Entrant]) -> float:
         def coverage(probe_ns: float) -> tuple[bool, int, int]:

@@ -36,20 +36,20 @@ def _size(text: str) -> int:
     return int(match[1]) << {"": 0, "K": 10, "M": 20, "G": 30}[match[2]]
 
 
-def _sizes(text: str) -> list[int]:
-    sizes: set[int] = set()
+def _sizes(text: str) -> cases.SizeChoice:
+    named, ranges = [], []
     for part in text.split(","):
         low, is_range, high = part.partition(":")
         if is_range:
-            bounds = _size(low or "0"), _size(high or str(SIZE_MAX))
-            sizes.update(size for size in cases.SIZES if bounds[0] <= size <= bounds[1])
+            ranges.append((_size(low or "0"), _size(high or str(SIZE_MAX))))
         else:
-            sizes.add(_size(part))
-    if not sizes:
+            named.append(_size(part))
+    choice = cases.SizeChoice(tuple(named), tuple(ranges))
+    if not choice.among(cases.SIZES):
         raise argparse.ArgumentTypeError(f"no standard size lies in {text}")
-    if any(size % 4 or not 0 < size <= SIZE_MAX for size in sizes):
+    if any(size % cases.ELEMENT_BYTES or not 0 < size <= SIZE_MAX for size in named):
         raise argparse.ArgumentTypeError("a size is a multiple of 4, from 4 to 1G")
-    return sorted(sizes)
+    return choice
 
 
 def _some_of(known: Sequence[str]) -> Callable[[str], list[str]]:
@@ -101,9 +101,9 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--sizes",
         type=_sizes,
-        default=list(cases.SIZES),
+        default=cases.SizeChoice(),
         metavar="LIST",
-        help="sizes such as 48,3K, or ranges of the standard ones such as :1K or 64K:16M",
+        help="sizes such as 48,3K, or ranges of an operation's own such as :1K or 64K:16M",
     )
     add(
         "--rounds",

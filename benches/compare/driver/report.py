@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
-from driver.cases import BUFFERS, OPERATIONS, SIZES, format_size, select_cases
+from driver.cases import BUFFERS, OPERATIONS, Case, SizeChoice, format_size, select_cases
 from driver.comparison import Comparison, Estimate
 from driver.results import Results
 from driver.targets import TARGETS, Target
@@ -56,23 +56,34 @@ def case_table(title: str, comparisons: Sequence[Comparison]) -> str:
     return f"{title}\n{_table(rows, left_columns=2)}\n"
 
 
-def _target_row(target: Target, comparisons: Sequence[Comparison]) -> list[str] | None:
-    covered = [each for each in comparisons if target.covers(each.case)]
-    ratios = [each.ratio for each in covered if each.ratio]
-    if not ratios:
-        return None
-    mean = statistics.geometric_mean(ratios)
-    over_floor = [each.ours.ns / each.floor.ns for each in covered if each.ours and each.floor]
-    every_case = select_cases(target.configuration, list(OPERATIONS), SIZES, BUFFERS)
+def _mean_ratio(comparisons: Sequence[Comparison]) -> float:
+    return statistics.geometric_mean(each.ratio for each in comparisons if each.ratio)
+
+
+def _mean_cells(comparisons: Sequence[Comparison], standard: Sequence[Case]) -> list[str]:
+    over_floor = [each.ours.ns / each.floor.ns for each in comparisons if each.ours and each.floor]
     return [
-        str(target.configuration),
-        target.work,
-        f"{len(ratios)}/{sum(map(target.covers, every_case))}",
+        f"{len(comparisons)}/{len(standard)}",
         f"{statistics.geometric_mean(over_floor):.2f}×" if over_floor else "-",
-        f"{mean:.2f}×",
-        f"{target.ratio:g}×",
-        "met" if mean >= target.ratio else "MISSED",
+        f"{_mean_ratio(comparisons):.2f}×",
     ]
+
+
+def _target_rows(target: Target, comparisons: Sequence[Comparison]) -> list[list[str]]:
+    """The target's own row, and one for each operation if it has several."""
+    covered = [each for each in comparisons if each.ratio and target.covers(each.case)]
+    if not covered:
+        return []
+    every_case = select_cases(target.configuration, list(OPERATIONS), SizeChoice(), BUFFERS)
+    standard = list(filter(target.covers, every_case))
+    verdict = [f"{target.ratio:g}×", "met" if _mean_ratio(covered) >= target.ratio else "MISSED"]
+    rows = [[str(target.configuration), target.work, *_mean_cells(covered, standard), *verdict]]
+    if len({case.operation for case in standard}) > 1:
+        for name in dict.fromkeys(each.case.operation for each in covered):
+            own = [each for each in covered if each.case.operation == name]
+            own_standard = [case for case in standard if case.operation == name]
+            rows.append(["", f"  {name}", *_mean_cells(own, own_standard), "", ""])
+    return rows
 
 
 def _uncounted(results: Results) -> list[str]:
@@ -89,7 +100,7 @@ def _uncounted(results: Results) -> list[str]:
 
 def summary(title: str, comparisons: Sequence[Comparison], results: Results) -> str:
     sections = []
-    rows = [row for target in TARGETS if (row := _target_row(target, comparisons))]
+    rows = [row for target in TARGETS for row in _target_rows(target, comparisons)]
     if rows:
         head = ["where", "work", "cases", "ours/floor", "mean ratio", "target", ""]
         sections.append(f"{title}\n{_table([head, *rows], left_columns=2)}")

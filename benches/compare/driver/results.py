@@ -63,8 +63,11 @@ class Results:
 
     def adopt(self, other: "Results", contender: str, cases: Sequence[Case]) -> None:
         """Takes over what `other` holds of that contender for those cases."""
-        self.samples += [s for s in other.samples if s.contender == contender and s.case in cases]
-        self.failures += [f for f in other.failures if f.contender == contender and f.case in cases]
+        wanted = set(cases)
+        self.samples += [s for s in other.samples if s.contender == contender and s.case in wanted]
+        self.failures += [
+            f for f in other.failures if f.contender == contender and f.case in wanted
+        ]
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)) + "\n")

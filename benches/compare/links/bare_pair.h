@@ -3,6 +3,7 @@
 #include "../link.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -24,3 +25,21 @@ void link_leave(void) {
 int link_rank(void) { return rank; }
 int link_size(void) { return 2; }
 void link_progress(void) {}
+
+/* Between two ranks, a permute is an exchange. */
+static inline void keep_and_exchange(const float *kept, const float *sent, float *out, size_t share) {
+    memcpy(out + rank * share, kept, share * sizeof *out);
+    link_permute(sent, out + !rank * share, share);
+}
+
+void link_allgather(const float *in, float *out, size_t share) {
+    keep_and_exchange(in, in, out, share);
+}
+
+void link_alltoall(const float *in, float *out, size_t share) {
+    keep_and_exchange(in + rank * share, in + !rank * share, out, share);
+}
+
+static inline void add(float *sum, const float *a, const float *b, size_t count) {
+    for (size_t i = 0; i < count; i++) sum[i] = a[i] + b[i];
+}

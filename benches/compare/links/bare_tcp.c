@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-/* An allreduce adds each piece while it is still in the cache. */
+/* A reduction adds each piece while it is still in the cache. */
 enum { PIECE_ELEMENTS = 64 * 1024 };
 
 struct span {
@@ -97,10 +97,60 @@ void link_barrier(void) {
     exchange(&token[0], &token[1], 1);
 }
 
-void link_allreduce(const float *in, float *out, size_t count) {
-    for (size_t begin = 0; begin < count; begin += PIECE_ELEMENTS) {
-        size_t end = count - begin < PIECE_ELEMENTS ? count : begin + PIECE_ELEMENTS;
-        exchange(in + begin, out + begin, (end - begin) * sizeof *in);
-        for (size_t i = begin; i < end; i++) out[i] += in[i];
+void link_permute(const float *in, float *out, size_t count) {
+    exchange(in, out, count * sizeof *in);
+}
+
+static size_t piece_at(size_t at, size_t count) {
+    return count - at < PIECE_ELEMENTS ? count - at : PIECE_ELEMENTS;
+}
+
+/* `sent` is null on a rank that only receives. */
+static void receive_and_add(const float *kept, const float *sent, float *out, size_t count) {
+    for (size_t at = 0; at < count; at += PIECE_ELEMENTS) {
+        size_t piece = piece_at(at, count);
+        if (sent) link_start_send(sent + at, piece * sizeof *sent, !rank);
+        link_recv(out + at, piece * sizeof *out, !rank);
+        add(out + at, out + at, kept + at, piece);
     }
+}
+
+void link_allreduce(const float *in, float *out, size_t count) {
+    receive_and_add(in, in, out, count);
+}
+
+void link_reduce_scatter(const float *in, float *out, size_t share) {
+    receive_and_add(in + rank * share, in + !rank * share, out, share);
+}
+
+void link_broadcast(float *data, size_t count) {
+    if (rank == 0) link_send(data, count * sizeof *data, 1);
+    else link_recv(data, count * sizeof *data, 0);
+}
+
+void link_reduce(const float *in, float *out, size_t count) {
+    if (rank == 0) receive_and_add(in, NULL, out, count);
+    else link_send(in, count * sizeof *in, 0);
+}
+
+void link_gather(const float *in, float *out, size_t share) {
+    if (rank == 1) {
+        link_send(in, share * sizeof *in, 0);
+        return;
+    }
+    /* The root copies its own share a piece at a time, so that the sender is never held up. */
+    for (size_t at = 0; at < share; at += PIECE_ELEMENTS) {
+        size_t bytes = piece_at(at, share) * sizeof *in;
+        memcpy(out + at, in + at, bytes);
+        link_recv(out + share + at, bytes, 1);
+    }
+}
+
+void link_scatter(const float *in, float *out, size_t share) {
+    if (rank == 1) {
+        link_recv(out, share * sizeof *out, 0);
+        return;
+    }
+    link_send(in + share, share * sizeof *in, 1);
+    memcpy(out, in, share * sizeof *in);
 }

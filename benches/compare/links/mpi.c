@@ -3,7 +3,7 @@
 
 #include <mpi.h>
 
-static int rank, size;
+static int rank, size, next, previous;
 static MPI_Request pending[LINK_PENDING_MAX];
 static int pending_count;
 
@@ -11,6 +11,8 @@ void link_join(void) {
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
+    next = (rank + 1) % size;
+    previous = (rank + size - 1) % size;
 }
 
 void link_leave(void) { MPI_Finalize(); }
@@ -58,4 +60,37 @@ void link_barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
 
 void link_allreduce(const float *in, float *out, size_t count) {
     MPI_Allreduce(in, out, (int)count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+}
+
+void link_allgather(const float *in, float *out, size_t share) {
+    MPI_Allgather(in, (int)share, MPI_FLOAT, out, (int)share, MPI_FLOAT, MPI_COMM_WORLD);
+}
+
+void link_reduce_scatter(const float *in, float *out, size_t share) {
+    MPI_Reduce_scatter_block(in, out, (int)share, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+}
+
+void link_alltoall(const float *in, float *out, size_t share) {
+    MPI_Alltoall(in, (int)share, MPI_FLOAT, out, (int)share, MPI_FLOAT, MPI_COMM_WORLD);
+}
+
+void link_permute(const float *in, float *out, size_t count) {
+    MPI_Sendrecv(in, (int)count, MPI_FLOAT, next, 0, out, (int)count, MPI_FLOAT, previous, 0,
+                 MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+void link_broadcast(float *data, size_t count) {
+    MPI_Bcast(data, (int)count, MPI_FLOAT, 0, MPI_COMM_WORLD);
+}
+
+void link_reduce(const float *in, float *out, size_t count) {
+    MPI_Reduce(in, out, (int)count, MPI_FLOAT, MPI_SUM, 0, MPI_COMM_WORLD);
+}
+
+void link_gather(const float *in, float *out, size_t share) {
+    MPI_Gather(in, (int)share, MPI_FLOAT, out, (int)share, MPI_FLOAT, 0, MPI_COMM_WORLD);
+}
+
+void link_scatter(const float *in, float *out, size_t share) {
+    MPI_Scatter(in, (int)share, MPI_FLOAT, out, (int)share, MPI_FLOAT, 0, MPI_COMM_WORLD);
 }
