@@ -93,6 +93,8 @@ impl Domain {
             tcp: Tcp::new(poller.clone()),
             #[cfg(feature = "verbs")]
             verbs: device.clone().map(|device| Verbs::new(device, poller.clone())),
+            #[cfg(feature = "simulation")]
+            simulated: None,
             poller,
         };
         let (control, commands) = control::mailbox()?;

@@ -36,6 +36,8 @@ mod poller;
 mod protocol;
 mod rail;
 mod settings;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 mod span;
 mod trust;
 mod wire;

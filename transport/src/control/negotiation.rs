@@ -75,7 +75,7 @@ impl Half {
                 reply.offer[..size_of_val(&offer)].copy_from_slice(bytemuck::bytes_of(&offer));
                 Ok(Self::Verbs(link))
             }
-            (RailKind::Verbs, _) => Err(broken("it chose verbs, which we do not have")),
+            _ => Err(broken("it chose a rail that we do not have")),
         }
     }
 

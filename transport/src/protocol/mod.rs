@@ -109,17 +109,23 @@ impl Protocol {
 
     /// Starts using a link, and sets aside all the memory that its traffic will need.
     pub fn handle_link(&mut self, id: PeerId, link: Link, name: String) {
-        self.links += 1;
+        self.use_link(id, link, name);
         self.arrivals
             .reserve(self.links * usize::from(CREDIT), self.links * ANNOUNCEMENTS as usize);
         for list in [&mut self.busy, &mut self.owed_credit, &mut self.saturated] {
             list.reserve(self.links);
         }
         let peer = self.peer(id);
-        (peer.link, peer.name) = (Some(link), name);
         peer.urgent.reserve(ANNOUNCEMENTS as usize);
         peer.messages.reserve(REQUESTS_RESERVED);
         peer.bulk.reserve(ANNOUNCEMENTS as usize);
+    }
+
+    /// Starts using a link. The tables grow as its traffic needs them to.
+    pub fn use_link(&mut self, id: PeerId, link: Link, name: String) {
+        self.links += 1;
+        let peer = self.peer(id);
+        (peer.link, peer.name) = (Some(link), name);
         self.mark_busy(id);
     }
 

@@ -2,6 +2,8 @@
 
 mod set;
 pub(crate) mod shm;
+#[cfg(feature = "simulation")]
+pub(crate) mod simulated;
 pub(crate) mod tcp;
 #[cfg(feature = "verbs")]
 pub(crate) mod verbs;
@@ -14,6 +16,7 @@ use crate::{Error, Span};
 /// A way to carry data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
+#[non_exhaustive]
 pub enum RailKind {
     /// Shared memory, within one host.
     Shm = 1,
@@ -21,9 +24,13 @@ pub enum RailKind {
     Tcp = 2,
     /// RDMA on InfiniBand or RoCE.
     Verbs = 4,
+    /// The network of a [`Simulation`](crate::simulation::Simulation). No domain has it.
+    #[cfg(feature = "simulation")]
+    Simulated = 8,
 }
 
 impl RailKind {
+    /// Those that a domain can have.
     pub(crate) const ALL: [Self; 3] = [Self::Shm, Self::Tcp, Self::Verbs];
 }
 
@@ -33,6 +40,8 @@ impl std::fmt::Display for RailKind {
             Self::Shm => "shm",
             Self::Tcp => "tcp",
             Self::Verbs => "verbs",
+            #[cfg(feature = "simulation")]
+            Self::Simulated => "simulated",
         })
     }
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use super::shm::Shm;
+#[cfg(feature = "simulation")]
+use super::simulated::Simulated;
 use super::tcp::Tcp;
 #[cfg(feature = "verbs")]
 use super::verbs::Verbs;
@@ -24,6 +26,8 @@ pub(crate) struct Rails {
     pub tcp: Tcp,
     #[cfg(feature = "verbs")]
     pub verbs: Option<Verbs>,
+    #[cfg(feature = "simulation")]
+    pub simulated: Option<Box<Simulated>>,
     pub poller: Arc<Poller>,
 }
 
@@ -35,7 +39,9 @@ macro_rules! on_rail {
             (RailKind::Tcp, Rails { tcp: $rail, .. }) => $call,
             #[cfg(feature = "verbs")]
             (RailKind::Verbs, Rails { verbs: Some($rail), .. }) => $call,
-            (RailKind::Verbs, _) => unreachable!("a verbs link without a device"),
+            #[cfg(feature = "simulation")]
+            (RailKind::Simulated, Rails { simulated: Some($rail), .. }) => $call,
+            _ => unreachable!("a link without its rail"),
         }
     };
 }
@@ -49,6 +55,10 @@ macro_rules! on_all_rails {
         }
         #[cfg(feature = "verbs")]
         if let Some($rail) = &mut $rails.verbs {
+            any |= $call;
+        }
+        #[cfg(feature = "simulation")]
+        if let Some($rail) = &mut $rails.simulated {
             any |= $call;
         }
         any

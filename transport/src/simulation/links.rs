@@ -1,0 +1,119 @@
+//! Making links, timing what they carry, and losing them.
+
+use super::agenda::{Event, Time, nanoseconds};
+use super::{Simulation, address_of, name_of};
+use crate::rail::{Link, LinkId, PeerId, RailKind};
+use crate::{Error, ErrorKind};
+
+/// The direction of a link that leads away from a rank.
+pub(super) struct Wire {
+    to: u32,
+    /// What that rank calls the link.
+    their_link: LinkId,
+    /// When all that it has been given will have left.
+    free_at: Time,
+}
+
+/// Queues `bytes` at something that sends them one after another. Returns when they have left.
+fn occupy(free_at: &mut Time, now: Time, bytes: usize, bytes_per_second: f64) -> Time {
+    *free_at = now.max(*free_at) + (bytes as f64 * 1e9 / bytes_per_second).round() as Time;
+    *free_at
+}
+
+fn pair(a: u32, b: u32) -> (u32, u32) {
+    (a.min(b), a.max(b))
+}
+
+impl Simulation {
+    /// Ends a rank at once. What it has in flight is lost, and its peers hear that their links have broken.
+    pub fn kill(&mut self, rank: u32) {
+        self.rank(rank).is_dead = true;
+        self.sever_links(rank, |_| true);
+    }
+
+    /// Breaks the link between two ranks for good. What is in flight is lost, and both hear of it.
+    pub fn cut(&mut self, a: u32, b: u32) {
+        self.cuts.insert(pair(a, b));
+        self.sever_links(a, |to| to == b);
+        self.sever_links(b, |to| to == a);
+    }
+
+    fn sever_links(&mut self, number: u32, is_chosen: impl Fn(u32) -> bool) {
+        let rank = self.rank(number);
+        for link in 0..rank.wires.len() {
+            if is_chosen(rank.wires[link].to) {
+                rank.rail().sever(LinkId(link as u32));
+            }
+        }
+        self.time_departures(number);
+    }
+
+    /// Gives each piece that a rank has sent its time of arrival.
+    pub(super) fn time_departures(&mut self, rank: u32) {
+        let mut departures = std::mem::take(&mut self.rank(rank).rail().departures);
+        let (now, network, host) = (self.agenda.now, &self.network, self.hosts[rank as usize]);
+        for (LinkId(link), bytes) in departures.drain(..) {
+            let wire = &mut self.ranks[rank as usize].wires[link as usize];
+            let is_local = self.hosts[wire.to as usize] == host;
+            let figures = if is_local { network.within_host } else { network.between_hosts };
+            let mut left = occupy(&mut wire.free_at, now, bytes, figures.bytes_per_second);
+            if !is_local {
+                let egress = self.egress_free_at.entry(host).or_default();
+                left = left.max(occupy(egress, now, bytes, network.egress_bytes_per_second));
+            }
+            self.agenda.add(left + nanoseconds(figures.latency), Event::Landing { rank, link });
+        }
+        self.rank(rank).rail().departures = departures;
+    }
+
+    pub(super) fn handle_landing(&mut self, rank: u32, link: LinkId) {
+        let Wire { to, their_link, .. } = self.rank(rank).wires[link.0 as usize];
+        let Some(news) = self.rank(rank).rail().land(link) else { return };
+        if self.rank(rank).rail().has_news() {
+            self.wake(rank);
+        }
+        if !self.rank(to).is_dead {
+            self.rank(to).rail().hear(their_link, news);
+            self.wake(to);
+        }
+    }
+
+    pub(super) fn dial(&mut self, rank: u32, peer: PeerId, dialled: u32, delay: Time) {
+        self.agenda.add(self.agenda.now + delay, Event::Answer { rank, peer: peer.0, dialled });
+    }
+
+    pub(super) fn handle_answer(&mut self, rank: u32, peer: PeerId, dialled: u32) {
+        if self.rank(rank).is_dead || self.rank(rank).driver.protocol.is_settled(peer) {
+            return;
+        }
+        if self.rank(dialled).is_dead || self.cuts.contains(&pair(rank, dialled)) {
+            let cause = Error::new(ErrorKind::PeerFailed, "it cannot be reached");
+            self.rank(rank).driver.handle_dial_failure(peer, cause);
+            return self.wake(rank);
+        }
+        let acceptor = &mut self.rank(dialled).driver;
+        let caller = acceptor.peer_named(address_of(rank).id, || name_of(rank));
+        if acceptor.protocol.is_settled(caller) {
+            // It has yet to hear that their last link is gone.
+            let delay = nanoseconds(self.network.between_hosts.latency).max(1);
+            return self.dial(rank, peer, dialled, delay);
+        }
+        let [ours, theirs] = [rank, dialled].map(|end| LinkId(self.rank(end).wires.len() as u32));
+        self.attach(rank, peer, Wire { to: dialled, their_link: theirs, free_at: 0 });
+        if dialled != rank {
+            self.attach(dialled, caller, Wire { to: rank, their_link: ours, free_at: 0 });
+        }
+    }
+
+    fn attach(&mut self, number: u32, peer: PeerId, wire: Wire) {
+        let is_between_hosts = self.hosts[number as usize] != self.hosts[wire.to as usize];
+        let limits = self.network.framing.limits();
+        let rank = self.rank(number);
+        let id = rank.rail().attach(peer, is_between_hosts);
+        // What a domain sets aside for each link would come to many gigabytes for thousands of ranks.
+        let link = Link { rail: RailKind::Simulated, id, limits };
+        rank.driver.protocol.use_link(peer, link, name_of(wire.to));
+        rank.wires.push(wire);
+        self.wake(number);
+    }
+}
