@@ -1,22 +1,37 @@
-//! Carries out an algorithm's steps with messages.
+//! Carries out an algorithm's steps, with messages and on the board.
 //!
 //! The data is cut into segments, so scratch does not grow with it. Several are under way at once, each in
 //! a lane of its own, so that the wire stays busy while one is being reduced.
 
-use fishplate_transport::raw::{ChannelId, Driver, Label, RequestId, Source, Span};
+use fishplate_transport::raw::{Completion, Driver, Label, RequestId, Source, Span};
 use fishplate_transport::{Domain, Error, ErrorKind};
 
-use crate::algorithm::{Algorithm, CHUNK_BYTES, Layout, Part, Place, Step};
-use crate::collective::Collective;
+use crate::algorithm::{Cut, HostStage, LANES, Plan, Planner, SCRATCH_BYTES, Step};
+use crate::call::Call;
 use crate::fault::{Fault, Progress};
-use crate::reduce::Operand;
+use crate::host::{Mark, OnHost};
+use crate::roster::Roster;
+use crate::scratch::Scratch;
 
-const LANES: usize = 2;
+/// How much one step copies, so that transfers move meanwhile.
+const COPY_BYTES_MAX: usize = 256 << 10;
+/// No plan has more under way at once.
+const TRANSFERS_MAX: usize = 64;
+/// A shorter buffer travels in frames, or in one piece.
+const PREPARE_BYTES_MIN: usize = 8 << 10;
 
 pub(crate) struct Executor {
-    layout: Layout,
-    algorithm: Algorithm,
     lanes: [Lane; LANES],
+}
+
+/// The collective that is running, and what it runs on.
+pub(crate) struct Job<'a> {
+    pub call: &'a Call<'a>,
+    pub cut: Cut,
+    pub mark: Mark,
+    pub planner: Planner<'a>,
+    pub roster: &'a mut Roster,
+    pub on_host: Option<&'a mut OnHost>,
 }
 
 struct Lane {
@@ -25,94 +40,82 @@ struct Lane {
     segment: usize,
     steps: Vec<Step>,
     next_step: usize,
+    /// How much of that step is done: the bytes of a copy, or 1 for a stage that has begun.
+    done: usize,
     under_way: Vec<Transfer>,
-    /// Dropped before the scratch that it covers.
-    registration: Option<Box<dyn Send + Sync>>,
-    /// `Place::Partial`, then `Place::Incoming`.
-    scratch: Vec<u8>,
+    scratch: Scratch,
 }
 
 #[derive(Clone, Copy)]
 struct Transfer {
     id: RequestId,
     rank: u32,
-    is_receive: bool,
+    /// The length that a receive expects.
+    expected: Option<usize>,
 }
 
 impl Executor {
-    pub fn new(layout: Layout) -> Self {
+    /// With a `domain`, its RDMA device may keep the scratch registered.
+    pub fn new(size: u32, domain: Option<&Domain>) -> Self {
         let lane = |_| Lane {
             tag: 0,
             segment: 0,
-            steps: Vec::with_capacity(Algorithm::steps_max(layout.size)),
+            // Only what a plan uses of this is ever touched.
+            steps: Vec::with_capacity(8 * size as usize + 64),
             next_step: 0,
-            under_way: Vec::with_capacity(16),
-            registration: None,
-            scratch: vec![0; 2 * CHUNK_BYTES],
+            done: 0,
+            under_way: Vec::with_capacity(TRANSFERS_MAX),
+            scratch: Scratch::new(SCRATCH_BYTES, domain),
         };
-        Self { layout, algorithm: Algorithm::Ring, lanes: std::array::from_fn(lane) }
+        Self { lanes: std::array::from_fn(lane) }
     }
 
-    /// Spares the first collectives a registration, and all of them the cache's system call.
-    pub fn register_scratch(&mut self, domain: &Domain) {
-        for lane in &mut self.lanes {
-            // SAFETY: the scratch never moves, and outlives the registration.
-            lane.registration = unsafe { domain.preregister(Span::of_mut(&mut lane.scratch)) };
+    pub fn begin(&mut self, driver: &Driver, job: &Job<'_>, sequence: u64) -> Result<(), Fault> {
+        for (buffer, is_written) in [(job.call.output, true), (job.call.input, false)] {
+            // A list may leave gaps that are not the caller's to lend.
+            if buffer.len > PREPARE_BYTES_MIN && !job.call.is_variable {
+                driver.prepare(buffer, is_written);
+            }
         }
-    }
-
-    pub fn begin(&mut self, driver: &Driver, collective: &Collective, sequence: u64) {
-        if collective.input.len > CHUNK_BYTES {
-            driver.prepare(collective.output, true);
-            driver.prepare(collective.input, false);
-        }
-        self.algorithm = Algorithm::choose(self.layout, collective);
         for (index, lane) in self.lanes.iter_mut().enumerate() {
             (lane.tag, lane.segment) = (sequence * LANES as u64 + index as u64, index);
+            let grown = lane.scratch.grow_to(job.cut.scratch_bytes);
+            grown.map_err(|error| Fault { error, culprit: job.planner.rank })?;
         }
+        Ok(())
     }
 
-    pub fn advance(
-        &mut self,
-        driver: &mut Driver,
-        channels: &[ChannelId],
-        collective: &Collective,
-    ) -> Result<Progress, Fault> {
-        let segment_count = self.algorithm.segment_count(self.layout, collective);
-        let segments = collective.count.div_ceil(segment_count).max(1);
-        let (mut moved, mut is_done) = (false, true);
-        for lane in &mut self.lanes {
+    pub fn advance(&mut self, driver: &mut Driver, job: &mut Job<'_>) -> Result<Progress, Fault> {
+        let (mut moved, segments) = (false, job.cut.segments);
+        for index in 0..LANES {
+            let (before, rest) = self.lanes.split_at_mut(index);
+            let (lane, after) = rest.split_first_mut().expect("the index is in range");
             if lane.is_idle() && lane.segment < segments {
-                // Equal segments: a short last one would cost as many steps as a long one.
-                let bound = |segment: usize| {
-                    (collective.count.div_ceil(segments) * segment).min(collective.count)
-                };
-                lane.steps.clear();
-                self.algorithm.plan(
-                    self.layout,
-                    bound(lane.segment)..bound(lane.segment + 1),
-                    &mut lane.steps,
-                );
-                (lane.next_step, lane.segment) = (0, lane.segment + LANES);
+                lane.plan(driver, job);
+                moved = true;
             }
-            moved |= lane.run(driver, channels, collective)?;
-            is_done &= lane.is_idle() && lane.segment >= segments;
+            let is_first =
+                |turn| before.iter().chain(&*after).all(|other| other.next_turn(segments) > turn);
+            moved |= lane.run(driver, job, is_first)?;
         }
-        Ok(match (is_done, moved) {
-            (true, _) => Progress::Done,
-            (false, true) => Progress::Moved,
-            (false, false) => Progress::Blocked,
+        Ok(match self.lanes.iter().all(|lane| lane.is_idle() && lane.segment >= segments) {
+            true => Progress::Done,
+            false if moved => Progress::Moved,
+            false => Progress::Blocked,
         })
     }
 
-    /// The ranks that we are waiting for.
-    pub fn awaited(&self) -> Vec<u32> {
-        let transfers = self.lanes.iter().flat_map(|lane| &lane.under_way);
-        transfers
-            .map(|transfer| transfer.rank)
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .collect()
+    /// The stage that has the board.
+    pub fn stage(&self) -> Option<HostStage> {
+        self.lanes.iter().find_map(|lane| match lane.steps.get(lane.next_step) {
+            Some(Step::Host(stage)) if lane.done > 0 => Some(*stage),
+            _ => None,
+        })
+    }
+
+    /// The ranks whose transfers we are waiting for.
+    pub fn awaited(&self) -> impl Iterator<Item = u32> {
+        self.lanes.iter().flat_map(|lane| &lane.under_way).map(|transfer| transfer.rank)
     }
 
     /// After a failure: whether all transfers have ended, so that the buffers are free.
@@ -129,107 +132,172 @@ impl Lane {
         self.next_step == self.steps.len()
     }
 
-    fn span(&mut self, collective: &Collective, part: Part) -> Span {
-        let bytes = collective.kernel.bytes(part.place.form());
-        // Requests hold parts of the scratch, so no reference to all of it may be made.
-        let scratch = Span { at: self.scratch.as_mut_ptr(), len: self.scratch.len() };
-        let (buffer, offset) = match part.place {
-            Place::Input => (collective.input, part.start * bytes),
-            Place::Output => (collective.output, part.start * bytes),
-            Place::Partial => (scratch, 0),
-            Place::Incoming(_) => (scratch, CHUNK_BYTES),
-        };
-        buffer.part(offset, part.count * bytes)
+    fn plan(&mut self, driver: &Driver, job: &Job<'_>) {
+        let scratch = self.scratch.span();
+        self.steps.clear();
+        let mut plan = Plan::new(job.call, &mut self.steps, scratch);
+        job.planner.plan(&mut plan, &job.cut, self.segment);
+        let used = scratch.part(0, scratch.len - plan.unused_bytes());
+        if used.len > PREPARE_BYTES_MIN && self.segment < LANES {
+            driver.prepare(used, true);
+        }
+        (self.next_step, self.segment) = (0, self.segment + LANES);
     }
 
-    /// Takes steps until one has to wait. Returns whether it took any.
+    /// The ranks of a host must use their board in the same order. A segment's closing stage comes after the
+    /// other lanes' opening ones, so that the wire has work meanwhile.
+    fn turn_of(&self, stage: &HostStage) -> usize {
+        let segment = self.segment - LANES;
+        if stage.is_closing { 2 * self.segment - 1 } else { 2 * segment }
+    }
+
+    /// This lane takes no turn on the board before that one.
+    fn next_turn(&self, segments: usize) -> usize {
+        let planned = self.steps[self.next_step..].iter().find_map(|step| match step {
+            Step::Host(stage) => Some(self.turn_of(stage)),
+            _ => None,
+        });
+        planned.unwrap_or(if self.segment < segments { 2 * self.segment } else { usize::MAX })
+    }
+
+    /// Takes steps until one has to wait. Returns whether anything moved.
     fn run(
         &mut self,
         driver: &mut Driver,
-        channels: &[ChannelId],
-        collective: &Collective,
+        job: &mut Job<'_>,
+        is_first: impl Fn(usize) -> bool,
     ) -> Result<bool, Fault> {
-        let first_step = self.next_step;
+        let (mut moved, mut has_started) = (false, false);
         while let Some(&step) = self.steps.get(self.next_step) {
-            match step {
-                Step::Send { to, part } => {
-                    let (label, data) = (
-                        Label { tag: self.tag, note: collective.signature.digest() },
-                        self.span(collective, part),
-                    );
-                    // SAFETY: the collective does not end before its transfers, and plans wait before reusing a part.
-                    let id = unsafe { driver.send(channels[to as usize], label, data) };
-                    driver.set_limited(id, false);
-                    self.under_way.push(Transfer { id, rank: to, is_receive: false });
-                }
-                Step::Receive { from, part } => {
-                    let buffer = self.span(collective, part);
-                    // SAFETY: as above.
-                    let id = unsafe {
-                        driver.recv(Source::Channel(channels[from as usize]), self.tag, buffer)
-                    };
-                    // The timeout is the whole collective's.
-                    driver.set_limited(id, false);
-                    self.under_way.push(Transfer { id, rank: from, is_receive: true });
-                }
-                Step::Wait if self.collect(driver, channels, collective)? => {}
-                Step::Wait => break,
-                Step::Reduce { first, second, into } => {
-                    let operands = [first, second.unwrap_or(first)].map(|part| Operand {
-                        at: self.span(collective, part).at,
-                        form: part.place.form(),
-                    });
-                    let (operands, target) = (
-                        &operands[..1 + usize::from(second.is_some())],
-                        self.span(collective, into).at,
-                    );
-                    // SAFETY: the parts have the same count, no transfer has them, and they are equal or apart.
-                    unsafe {
-                        collective.kernel.reduce(
-                            operands,
-                            &[target],
-                            into.place.form(),
-                            channels.len() as u32,
-                            into.count,
-                        )
-                    };
-                }
+            let is_transfer = matches!(step, Step::Send { .. } | Step::Receive { .. });
+            if std::mem::replace(&mut has_started, is_transfer) && !is_transfer {
+                driver.flush();
             }
-            self.next_step += 1;
+            let progress = match step {
+                Step::Host(stage) if self.done == 0 && !is_first(self.turn_of(&stage)) => {
+                    Progress::Blocked
+                }
+                // SAFETY: the collective does not end before its transfers, and plans wait before reusing a part.
+                _ => unsafe { self.take_step(driver, job, step)? },
+            };
+            moved |= progress != Progress::Blocked;
+            if progress != Progress::Done {
+                break;
+            }
+            (self.next_step, self.done) = (self.next_step + 1, 0);
         }
-        Ok(self.next_step > first_step)
+        Ok(moved)
     }
 
-    /// Takes the transfers that have ended. Returns whether that was all.
-    fn collect(
+    /// # Safety
+    /// The step's memory must be valid, and nothing else may use what it writes, until the step has ended.
+    unsafe fn take_step(
         &mut self,
         driver: &mut Driver,
-        channels: &[ChannelId],
-        collective: &Collective,
-    ) -> Result<bool, Fault> {
-        for position in (0..self.under_way.len()).rev() {
-            let Transfer { id, rank, is_receive } = self.under_way[position];
-            let Some(completion) = driver.take(id) else { continue };
-            self.under_way.swap_remove(position);
-            let channel = channels[rank as usize];
-            match completion.result {
-                Ok(received) if !is_receive || received.note() == collective.signature.digest() => {
-                }
-                Err(error) if error.kind() != ErrorKind::Truncated => {
-                    return Err(Fault::of_channel(driver, channel, rank, error));
-                }
-                _ => {
-                    let message = format!(
-                        "{} called another operation, count, type or reduction",
-                        driver.name_of(channel)
-                    );
-                    return Err(Fault {
-                        error: Error::new(ErrorKind::Mismatch, message),
-                        culprit: rank,
-                    });
+        job: &mut Job<'_>,
+        step: Step,
+    ) -> Result<Progress, Fault> {
+        match step {
+            Step::Send { to, data } => {
+                let (channel, label) = (
+                    job.roster.channel(driver, to),
+                    Label { tag: self.tag, note: job.mark.digest },
+                );
+                // SAFETY: passed on from the caller.
+                let id = unsafe { driver.send_with_others(channel, label, data) };
+                self.watch(driver, Transfer { id, rank: to, expected: None });
+            }
+            Step::Receive { from, buffer } => {
+                let source = Source::Channel(job.roster.channel(driver, from));
+                // SAFETY: passed on from the caller.
+                let id = unsafe { driver.recv(source, self.tag, buffer) };
+                self.watch(driver, Transfer { id, rank: from, expected: Some(buffer.len) });
+            }
+            Step::Wait => return self.collect(driver, job),
+            Step::Copy { from, to } => {
+                let target = Span { at: to, ..from }.part(self.done, COPY_BYTES_MAX);
+                // SAFETY: passed on from the caller.
+                unsafe { target.fill_part_from(from.after(self.done), job.call.output.len) };
+                self.done += target.len;
+                if self.done < from.len {
+                    return Ok(Progress::Moved);
                 }
             }
+            Step::Zero(span) if span.len == 0 => {}
+            // SAFETY: passed on from the caller.
+            Step::Zero(span) => unsafe { span.at.write_bytes(0, span.len) },
+            Step::Reduce { first, second, into, form, count } => {
+                let operands =
+                    &[first, second.unwrap_or(first)][..1 + usize::from(second.is_some())];
+                // SAFETY: passed on from the caller. A plan's parts are equal or apart.
+                let reduced = unsafe { job.call.reduce(operands, &[into], form, count) };
+                reduced.map_err(|error| Fault::of_reducer(job.planner.rank, &error))?;
+            }
+            Step::Host(stage) => {
+                let on_host =
+                    job.on_host.as_mut().expect("only a rank with a board plans a stage on it");
+                let call = stage.call(job.call);
+                return match std::mem::replace(&mut self.done, 1) {
+                    0 => Ok(on_host.begin_anew(driver, &call, job.mark, 1)?.after_a_move()),
+                    _ => on_host.advance(driver, &call, 1),
+                };
+            }
         }
-        Ok(self.under_way.is_empty())
+        Ok(Progress::Done)
+    }
+
+    fn watch(&mut self, driver: &mut Driver, transfer: Transfer) {
+        // The timeout is the whole collective's.
+        driver.set_limited(transfer.id, false);
+        self.under_way.push(transfer);
+    }
+
+    /// Takes the transfers that have ended.
+    fn collect(&mut self, driver: &mut Driver, job: &mut Job<'_>) -> Result<Progress, Fault> {
+        let mut progress = Progress::Blocked;
+        for position in (0..self.under_way.len()).rev() {
+            let Some(completion) = driver.take(self.under_way[position].id) else { continue };
+            self.under_way.swap_remove(position).check(driver, job, completion)?;
+            progress = Progress::Moved;
+        }
+        Ok(if self.under_way.is_empty() { Progress::Done } else { progress })
+    }
+}
+
+impl Transfer {
+    fn check(
+        self,
+        driver: &mut Driver,
+        job: &mut Job<'_>,
+        completion: Completion,
+    ) -> Result<(), Fault> {
+        let received =
+            completion.result.as_ref().map_or_else(Error::received, |received| Some(*received));
+        let channel = job.roster.channel(driver, self.rank);
+        let elements = |bytes| job.call.elements_in(bytes);
+        let what = match (completion.result, received, self.expected) {
+            (Err(error), ..) if error.kind() != ErrorKind::Truncated => {
+                return Err(Fault::of_channel(driver, channel, self.rank, error));
+            }
+            (_, Some(received), Some(_)) if received.note() != job.mark.digest => {
+                "called another operation, count, type, reduction, root or list, now or earlier"
+                    .to_owned()
+            }
+            (Ok(received), _, Some(expected)) if received.bytes != expected => {
+                format!(
+                    "sent {} elements where {} were expected",
+                    elements(received.bytes),
+                    elements(expected)
+                )
+            }
+            (Ok(_), ..) => return Ok(()),
+            (Err(error), _, expected) => {
+                format!(
+                    "sent more than the {} elements expected: {error}",
+                    elements(expected.unwrap_or(0))
+                )
+            }
+        };
+        Err(Fault::mismatch(driver, channel, self.rank, what))
     }
 }

@@ -21,21 +21,27 @@
 //! ```
 
 mod algorithm;
-mod collective;
+mod call;
 mod executor;
 mod fault;
 mod group;
 mod host;
 mod join;
 mod reduce;
+mod roster;
 mod runner;
+mod scratch;
+mod topology;
 
+pub use algorithm::{Algorithm, BroadcastPlan, Strategy, Subdivision};
+pub use call::{Operation, Shares};
 pub use group::Group;
 pub use half::{bf16, f16};
 pub use join::{Joining, RANKS_MAX, Rendezvous, UniqueId};
-pub use reduce::{DataType, Element, Op};
+pub use reduce::{DataType, Element, Op, Reduce, Reducer};
 
 /// What language bindings are built from. Programs do not need it, and it changes freely.
 pub mod raw {
-    pub use crate::collective::Collective;
+    pub use crate::call::{Arguments, Items, Lists, PermuteRoute};
+    pub use crate::reduce::Combiner;
 }

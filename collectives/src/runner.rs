@@ -1,102 +1,111 @@
 //! Runs a group's collectives one after another, as a task of its engine.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
-use fishplate_transport::raw::{ChannelId, ContextId, Driver, RequestId, Task};
+use fishplate_transport::raw::{Driver, RequestId, Task};
 use fishplate_transport::{Error, ErrorKind, Result};
 
-use crate::collective::Collective;
-use crate::executor::Executor;
+use crate::algorithm::{Chooser, Cut, Planner};
+use crate::call::{Call, Checked, History, Items, Kept, SpareLists};
+use crate::executor::{Executor, Job};
 use crate::fault::{Fault, Progress};
-use crate::host::OnHost;
+use crate::host::{Mark, OnHost, fits_board};
+use crate::roster::Roster;
 
 /// The queue grows, and so allocates, only beyond this.
 const QUEUE_RESERVED: usize = 256;
 /// How often a blocking call looks at shared memory alone, before it makes general progress.
 const SPINS: u32 = 400;
-
-/// How a group's collectives move their data. All ranks agree on it at join.
-pub(crate) enum Method {
-    Messages(Executor),
-    OnHost(OnHost),
-}
+/// A rank that cancels connects to this many others to tell them. The rest hear from those that they wait for.
+const TOLD_RANKS_MAX: usize = 64;
 
 pub(crate) struct Runner {
-    pub method: Method,
     rank: u32,
-    context: ContextId,
-    /// By rank.
-    channels: Box<[ChannelId]>,
-    queue: VecDeque<(RequestId, Collective)>,
-    /// The first in the queue has begun.
-    has_begun: bool,
-    /// How many collectives have begun.
+    pub chooser: Chooser,
+    pub roster: Roster,
+    pub on_host: Option<OnHost>,
+    executor: Executor,
+    queue: VecDeque<(RequestId, Kept)>,
+    spare_lists: SpareLists,
+    /// How the first in the queue runs, once it has begun.
+    running: Option<Way>,
+    /// How many collectives have begun, and what they were.
     sequence: u64,
+    history: History,
     interruptions_seen: u64,
     /// Once a collective has failed, so does every later one.
     failure: Option<Error>,
 }
 
-/// What came of a blocking call's first attempt.
-pub(crate) enum Started {
-    Done,
-    Pending(RequestId),
+#[derive(Clone, Copy)]
+enum Way {
+    OnBoard,
+    ByPlan(Cut),
 }
 
 impl Runner {
-    pub fn new(method: Method, rank: u32, context: ContextId, channels: Box<[ChannelId]>) -> Self {
-        let queue = VecDeque::with_capacity(QUEUE_RESERVED);
+    pub fn new(rank: u32, chooser: Chooser, roster: Roster, executor: Executor) -> Self {
         Self {
-            method,
             rank,
-            context,
-            channels,
-            queue,
-            has_begun: false,
+            chooser,
+            roster,
+            on_host: None,
+            executor,
+            queue: VecDeque::with_capacity(QUEUE_RESERVED),
+            spare_lists: SpareLists::default(),
+            running: None,
             sequence: 0,
+            history: History::default(),
             interruptions_seen: 0,
             failure: None,
         }
     }
 
-    fn channel(&self, rank: u32) -> ChannelId {
-        self.channels[rank as usize]
-    }
-
     /// Queues a collective, and takes its first steps if it is next.
-    pub fn start(&mut self, driver: &mut Driver, collective: &Collective) -> RequestId {
+    #[inline(never)]
+    pub fn start(&mut self, driver: &mut Driver, checked: &Checked<'_>) -> Result<RequestId> {
+        let kept = Kept::new(checked, &mut self.spare_lists)?;
         let id = driver.begin_operation();
-        self.queue.push_back((id, *collective));
+        self.queue.push_back((id, kept));
         self.step(driver);
-        id
+        Ok(id)
     }
 
     /// As `start`, for a caller that is going to wait. A short collective ends here, and needs no request.
     #[inline(always)]
-    pub fn run(&mut self, driver: &mut Driver, collective: &Collective, may_spin: bool) -> Started {
-        let (Method::OnHost(on_host), true, None) =
-            (&mut self.method, may_spin && self.queue.is_empty(), &self.failure)
+    pub fn run(
+        &mut self,
+        driver: &mut Driver,
+        checked: &Checked<'_>,
+        may_spin: bool,
+    ) -> Result<Option<RequestId>> {
+        let call = &checked.call;
+        let is_plain = !call.is_variable && !matches!(checked.arguments.items, Items::Combined(_));
+        let is_next = self.queue.is_empty() && self.failure.is_none();
+        let (true, Some(on_host)) =
+            (is_plain && is_next && self.chooser.keeps_sharing(call.operation), &mut self.on_host)
         else {
-            return Started::Pending(self.start(driver, collective));
+            return self.start(driver, checked).map(Some);
         };
         self.sequence += 1;
-        on_host.begin(driver, collective);
-        let outcome = on_host.advance(driver, collective, SPINS);
-        if let Ok(Progress::Done) = outcome {
-            return Started::Done;
-        }
-        Started::Pending(self.keep_running(driver, collective, outcome.err()))
+        self.history.record(call.signature);
+        let mark = Mark { summary: call.signature.summary, digest: self.history.digest() };
+        Ok(match on_host.begin(driver, call, mark, if may_spin { SPINS } else { 1 }) {
+            Ok(Progress::Done) => None,
+            outcome => Some(self.keep_running(driver, call, outcome.err())),
+        })
     }
 
+    #[inline(never)]
     fn keep_running(
         &mut self,
         driver: &mut Driver,
-        collective: &Collective,
+        call: &Call<'static>,
         fault: Option<Fault>,
     ) -> RequestId {
         let id = driver.begin_operation();
-        self.queue.push_back((id, *collective));
-        self.has_begun = true;
+        self.queue.push_back((id, Kept::plain(call)));
+        self.running = Some(Way::OnBoard);
         driver.set_limited(id, true);
         if let Some(fault) = fault {
             self.fail(driver, fault);
@@ -104,29 +113,63 @@ impl Runner {
         id
     }
 
-    fn advance(&mut self, driver: &mut Driver, collective: &Collective) -> Result<Progress, Fault> {
-        let begins = !std::mem::replace(&mut self.has_begun, true);
-        self.sequence += u64::from(begins);
-        let progress = match &mut self.method {
-            Method::Messages(executor) => {
+    /// Advances the first in the queue.
+    fn advance(&mut self, driver: &mut Driver) -> Result<Progress, Fault> {
+        let call = &self.queue[0].1.call();
+        let begins = self.running.is_none();
+        let way = *self.running.get_or_insert_with(|| {
+            self.sequence += 1;
+            self.history.record(call.signature);
+            self.chooser.choose(call).map_or(Way::OnBoard, Way::ByPlan)
+        });
+        let mark = Mark { summary: call.signature.summary, digest: self.history.digest() };
+        let progress = match (way, self.on_host.as_mut()) {
+            (Way::OnBoard, None) => unreachable!("the board is chosen only where there is one"),
+            (Way::OnBoard, Some(on_host)) if begins => on_host.begin_anew(driver, call, mark, 1)?,
+            (Way::OnBoard, Some(on_host)) => on_host.advance(driver, call, 1)?,
+            (Way::ByPlan(cut), on_host) => {
+                let on_host = on_host.filter(|on_host| {
+                    !cut.strategy.is_two_level || fits_board(call, on_host.size())
+                });
+                let planner = Planner {
+                    topology: &self.chooser.topology,
+                    rank: self.rank,
+                    has_board: on_host.is_some(),
+                };
+                let job = &mut Job { call, cut, mark, planner, roster: &mut self.roster, on_host };
                 if begins {
-                    executor.begin(driver, collective, self.sequence);
+                    self.executor.begin(driver, job, self.sequence)?;
                 }
-                executor.advance(driver, &self.channels, collective)?
-            }
-            Method::OnHost(on_host) => {
-                if begins {
-                    on_host.begin(driver, collective);
-                }
-                let progress = on_host.advance(driver, collective, 1)?;
-                if progress == Progress::Blocked {
-                    on_host.check_awaited(driver)?
-                } else {
-                    progress
-                }
+                self.executor.advance(driver, job)?
             }
         };
-        Ok(if begins && progress == Progress::Blocked { Progress::Moved } else { progress })
+        if progress == Progress::Blocked {
+            self.check_others(driver, call)?;
+        }
+        Ok(if begins { progress.after_a_move() } else { progress })
+    }
+
+    /// What the board is doing for the running `call`, if anything.
+    fn stage<'a>(&self, call: &Call<'a>) -> Option<(&OnHost, Call<'a>)> {
+        let stage = match self.running? {
+            Way::OnBoard => *call,
+            Way::ByPlan(_) => self.executor.stage()?.call(call),
+        };
+        Some((self.on_host.as_ref()?, stage))
+    }
+
+    /// Fails if what we wait for will never come.
+    fn check_others(&self, driver: &Driver, call: &Call<'_>) -> Result<(), Fault> {
+        if let Some(on_host) = &self.on_host {
+            on_host.check_calls(driver)?;
+        }
+        if let Some((on_host, stage)) = self.stage(call) {
+            on_host.check_awaited(driver, &stage)?;
+        }
+        let farewell = driver.least_farewell(self.roster.context);
+        farewell
+            .and_then(|farewell| Fault::of_farewell(farewell, self.sequence))
+            .map_or(Ok(()), Err)
     }
 
     /// The reason to stop, if a collective in the queue has been cancelled or has timed out.
@@ -137,22 +180,31 @@ impl Runner {
             return None;
         }
         let error = self.queue.iter().find_map(|(id, _)| driver.interruption(*id).cloned())?;
-        let awaited = match &self.method {
-            Method::Messages(executor) => executor.awaited(),
-            Method::OnHost(on_host) => on_host.awaited(),
-        };
+        let mut awaited = BTreeSet::from_iter(self.executor.awaited());
+        awaited.extend(
+            self.stage(&self.queue[0].1.call())
+                .into_iter()
+                .flat_map(|(on_host, stage)| on_host.awaited(&stage)),
+        );
         let (ErrorKind::TimedOut, Some(&culprit)) = (error.kind(), awaited.first()) else {
             return Some(Fault { error, culprit: self.rank });
         };
-        let names: Vec<_> =
-            awaited.iter().take(8).map(|rank| driver.name_of(self.channel(*rank))).collect();
-        let more = if awaited.len() > names.len() {
-            format!(" and {} more", awaited.len() - names.len())
-        } else {
-            String::new()
+        let name = |rank: &u32| {
+            let channel = self.roster.channel(driver, *rank);
+            driver.name_of(channel)
+        };
+        let names: Vec<_> = awaited.iter().take(8).map(name).collect();
+        let more = match awaited.len() - names.len() {
+            0 => String::new(),
+            more => format!(" and {more} more"),
         };
         let message = format!("{error}, waiting for {}{more}", names.join(", "));
         Some(Fault { error: Error::new(ErrorKind::TimedOut, message), culprit })
+    }
+
+    /// What `fail` would tell the other ranks.
+    pub fn farewell(&self, fault: &Fault) -> u64 {
+        fault.farewell(self.sequence + u64::from(self.running.is_none()))
     }
 
     /// Ends the group's collectives for good, here and on the other ranks.
@@ -162,33 +214,54 @@ impl Runner {
             return;
         }
         let mut error = fault.error.clone();
-        if let Some((_, collective)) = self.queue.front().filter(|_| self.has_begun) {
-            let message = format!(
-                "collective {}, {}, on rank {}: {error}",
-                self.sequence, collective.signature, self.rank
+        if let Some((_, kept)) = self.queue.front().filter(|_| self.running.is_some()) {
+            let (sequence, summary, rank) =
+                (self.sequence, kept.call().signature.summary, self.rank);
+            error = Error::new(
+                error.kind(),
+                format!("collective {sequence}, {summary}, on rank {rank}: {error}"),
             );
-            error = Error::new(error.kind(), message);
-            if let Method::OnHost(on_host) = &mut self.method {
-                on_host.abandon(driver, collective);
-            }
+        }
+        if let Some(on_host) = &mut self.on_host {
+            on_host.abandon(driver);
+        }
+        if error.kind() == ErrorKind::Cancelled && fault.culprit == self.rank {
+            let others = self.roster.opened().filter(|(rank, _)| *rank != self.rank);
+            others.take(TOLD_RANKS_MAX).for_each(|(_, channel)| driver.connect(channel));
         }
         self.failure = Some(error);
-        driver.close_context(self.context, fault.farewell());
+        driver.close_context(self.roster.context, self.farewell(&fault));
+    }
+
+    /// Why a collective that starts now could not be relied on to succeed.
+    pub fn failure(&self, driver: &Driver) -> Option<Error> {
+        self.failure.clone().or_else(|| {
+            self.roster.opened().find_map(|(rank, channel)| {
+                Some(
+                    Fault::of_channel(
+                        driver,
+                        channel,
+                        rank,
+                        driver.channel_error(channel)?.clone(),
+                    )
+                    .error,
+                )
+            })
+        })
     }
 
     /// Closes the group's channels in good order. It must be idle.
     pub fn leave(&mut self, driver: &mut Driver) {
-        driver.close_context(self.context, 0);
-        self.channels.iter().for_each(|channel| driver.release_channel(*channel));
+        driver.close_context(self.roster.context, 0);
+        self.roster.opened().for_each(|(_, channel)| driver.release_channel(channel));
     }
 }
 
 impl Task for Runner {
     fn step(&mut self, driver: &mut Driver) -> bool {
         let mut moved = false;
-        while let (Some(&(id, collective)), None) = (self.queue.front(), &self.failure) {
-            let outcome = self.advance(driver, &collective);
-            match outcome.and_then(|progress| match progress {
+        while let (Some(&(id, _)), None) = (self.queue.front(), &self.failure) {
+            match self.advance(driver).and_then(|progress| match progress {
                 Progress::Done => Ok(progress),
                 _ => self.find_interruption(driver).map_or(Ok(progress), Err),
             }) {
@@ -198,8 +271,10 @@ impl Task for Runner {
                     return true;
                 }
                 Ok(Progress::Done) => {
-                    self.queue.pop_front();
-                    self.has_begun = false;
+                    if let Some((_, kept)) = self.queue.pop_front() {
+                        kept.recycle(&mut self.spare_lists);
+                    }
+                    self.running = None;
                     // SAFETY: the collective has run to its end.
                     unsafe { driver.finish_operation(id, Ok(())) };
                 }
@@ -207,12 +282,9 @@ impl Task for Runner {
             }
             moved = true;
         }
-        let Some(failure) = &self.failure else { return moved };
-        if let Method::Messages(executor) = &mut self.method
-            && !executor.lets_go(driver)
-        {
+        let Some(failure) = self.failure.as_ref().filter(|_| self.executor.lets_go(driver)) else {
             return moved;
-        }
+        };
         for (id, _) in self.queue.drain(..) {
             // SAFETY: its transfers have ended, and the other ranks have been cut off.
             unsafe { driver.finish_operation(id, Err(failure.clone())) };

@@ -13,7 +13,7 @@ use crate::{Error, RailKind, Result};
 const IPS_MAX: usize = 4;
 
 /// A domain's identity and where it listens, as plain bytes. It holds no secret.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Address {
     /// Random, so a restarted process is a new peer.
@@ -77,7 +77,8 @@ impl Address {
         Ok(address)
     }
 
-    pub(crate) fn has(&self, rail: RailKind) -> bool {
+    /// Whether the domain may use `rail`.
+    pub fn has(&self, rail: RailKind) -> bool {
         self.rails & rail as u8 != 0
     }
 
@@ -96,8 +97,13 @@ impl Address {
         self.machine
     }
 
+    /// Equal for domains in one network namespace of one machine.
+    pub fn host(&self) -> (u64, u32) {
+        (self.machine, self.network)
+    }
+
     pub(crate) fn shares_network_with(&self, other: &Self) -> bool {
-        self.machine == other.machine && self.network == other.network
+        self.host() == other.host()
     }
 
     /// Whether the two can be joined by shared memory.

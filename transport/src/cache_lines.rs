@@ -16,6 +16,12 @@ pub(crate) static LAST_LEVEL_BYTES: LazyLock<usize> = LazyLock::new(|| {
     text.trim().trim_end_matches('K').parse().map_or(usize::MAX, |kibibytes: usize| kibibytes << 10)
 });
 
+#[inline(always)]
+fn outgrows_caches(bytes: usize) -> bool {
+    // The first test spares short data a look at the size.
+    bytes > 1 << 20 && bytes > *LAST_LEVEL_BYTES
+}
+
 impl Span {
     /// As [`fill_from`](Self::fill_from), for a target that another core has been reading.
     ///
@@ -40,11 +46,40 @@ impl Span {
     ///
     /// # Safety
     /// As for `fill_from`.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut, unused_variables))]
-    pub(crate) unsafe fn fill_part_from(self, source: Span, whole_bytes: usize) {
-        let (mut target, mut source) = (self.part(0, source.len), source);
+    #[inline(always)]
+    pub unsafe fn fill_part_from(self, source: Span, whole_bytes: usize) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if outgrows_caches(whole_bytes) {
+                self.stream_from(source)
+            } else {
+                self.fill_from(source)
+            }
+        }
+    }
+
+    /// The same for [`overwrite_from`](Self::overwrite_from).
+    ///
+    /// # Safety
+    /// As for `fill_from`.
+    pub unsafe fn overwrite_part_from(self, source: Span, whole_bytes: usize) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if outgrows_caches(whole_bytes) {
+                self.stream_from(source)
+            } else {
+                self.overwrite_from(source)
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `fill_from`.
+    #[inline(never)]
+    unsafe fn stream_from(self, source: Span) {
+        let target = self.part(0, source.len);
         #[cfg(target_arch = "x86_64")]
-        if whole_bytes > *LAST_LEVEL_BYTES {
+        let (target, source) = {
             use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
             let head = target.part(0, target.at.align_offset(LINE));
             let end = head.len + (target.len - head.len) / LINE * LINE;
@@ -62,8 +97,8 @@ impl Span {
                 }
                 _mm_sfence();
             }
-            (target, source) = (target.after(end), source.after(end));
-        }
+            (target.after(end), source.after(end))
+        };
         // SAFETY: passed on from the caller.
         unsafe { target.fill_from(source) };
     }

@@ -202,17 +202,6 @@ impl Domain {
         Ok(lease)
     }
 
-    /// # Safety
-    /// `span` must keep its pages until the result is dropped.
-    unsafe fn vouch(&self, _span: Span) -> Option<Box<dyn Send + Sync>> {
-        #[cfg(feature = "verbs")]
-        if let Some(device) = &self.parts.device {
-            // SAFETY: passed on from the caller.
-            return Some(Box::new(unsafe { device.vouch(_span) }));
-        }
-        None
-    }
-
     /// What the verbs rail has done so far, if there is one.
     #[cfg(feature = "verbs")]
     pub fn verbs_counters(&self) -> Option<crate::VerbsCounters> {
@@ -262,19 +251,18 @@ impl Domain {
         self.open_doorway(ip, 0)
     }
 
-    /// Puts `span` in the RDMA device's cache, if it fits. Unlike a registered span, it is evicted
-    /// when locked memory runs short.
+    /// Lets the RDMA device's cache keep any part of `span` that gets registered. Unlike a registered span, it
+    /// is evicted when locked memory runs short.
     ///
     /// # Safety
-    /// `span` must be writable, and keep its pages until the result is dropped. `alloc` memory does not.
-    pub unsafe fn preregister(&self, span: Span) -> Option<Box<dyn Send + Sync>> {
-        // SAFETY: passed on from the caller.
-        let lease = unsafe { self.vouch(span) };
+    /// `span` must keep its pages until the result is dropped.
+    pub unsafe fn vouch(&self, _span: Span) -> Option<Box<dyn Send + Sync>> {
         #[cfg(feature = "verbs")]
         if let Some(device) = &self.parts.device {
-            let _ = device.register(span, true);
+            // SAFETY: passed on from the caller.
+            return Some(Box::new(unsafe { device.vouch(_span) }));
         }
-        lease
+        None
     }
 
     /// Memory for `users` processes of this host, this one included.

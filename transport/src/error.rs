@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Unreachable,
     /// The operating system or a device refused something that we need.
     System,
+    /// A user's reducer panicked or gave an error, on this rank or another.
+    Reducer,
 }
 
 /// A kind and a message that names the cause.

@@ -1,41 +1,55 @@
-//! Allreduce round a ring: the fewest bytes from the busiest rank.
+//! Reduce-scatter and allgather round a ring: the fewest bytes, and only to a neighbour. Allreduce is both.
 //!
-//! 2 (n - 1) steps, in each of which a rank sends S / n, for any n. Scratch: 2 S / n.
+//! Each takes n - 1 steps, in each of which a rank sends one block of B = S / n, for any n. Scratch: 2 B to
+//! reduce, and none to gather.
 
-use std::ops::Range;
+use super::cost::Cost;
+use super::plan::{Blocks, Part, Plan, Team};
+use crate::reduce::Form;
 
-use super::{Layout, Place, Step};
+pub(super) fn cost(size: u32, block_bytes: usize) -> Cost {
+    let steps = size - 1;
+    Cost::of_equal_messages(block_bytes, steps, steps, u64::from(size) * u64::from(steps))
+}
 
-/// `layout.size` is at least 2.
-pub(super) fn plan(
-    Layout { rank, size, .. }: Layout,
-    segment: &Range<usize>,
-    steps: &mut Vec<Step>,
+/// No block is longer than `longest`.
+pub(super) fn reduce_scatter(
+    plan: &mut Plan<'_>,
+    team: Team<'_>,
+    inputs: Blocks<'_>,
+    longest: usize,
+    result: Part,
 ) {
-    let (to, from) = ((rank + 1) % size, (rank + size - 1) % size);
-    // The slice that this rank sends in a step. It receives the next step's.
-    let slice = |step: u32| {
-        let index = ((rank + 2 * size - step) % size) as usize;
-        let bound = |index: usize| segment.start + segment.len() * index / size as usize;
-        bound(index)..bound(index + 1)
-    };
-    for step in 0..2 * (size - 1) {
-        let (outgoing, incoming, is_reducing) = (slice(step), slice(step + 1), step < size - 1);
-        let sent = if is_reducing { Place::contribution(step > 0) } else { Place::Output };
-        let theirs =
-            if is_reducing { Place::Incoming(sent.form()) } else { Place::Output }.part(&incoming);
-        steps.extend([
-            Step::Receive { from, part: theirs },
-            Step::Send { to, part: sent.part(&outgoing) },
-            Step::Wait,
-        ]);
-        if is_reducing {
-            let into = Place::result(step == size - 2).part(&incoming);
-            steps.push(Step::Reduce {
-                first: theirs,
-                second: Some(Place::Input.part(&incoming)),
-                into,
-            });
+    if team.size == 1 {
+        return plan.reduce(inputs(0), None, result);
+    }
+    let [partial, incoming] = [(); 2].map(|()| plan.scratch(longest, Form::Partial));
+    let mut outgoing = inputs(team.behind(1));
+    for step in 2..=team.size {
+        let ours = inputs(team.behind(step));
+        let theirs = Plan::shaped(incoming, plan.in_form(ours, outgoing.form));
+        plan.receive(team, team.behind(1), theirs);
+        plan.send(team, team.ahead(1), outgoing);
+        plan.wait();
+        outgoing = if step == team.size { result } else { partial.slice(0..ours.count) };
+        plan.reduce(theirs, ours, outgoing);
+    }
+}
+
+/// `own` may be our block of the `outputs` already.
+pub(super) fn allgather(plan: &mut Plan<'_>, team: Team<'_>, own: Part, outputs: Blocks<'_>) {
+    for step in 0..team.size.max(2) - 1 {
+        if team.size > 1 {
+            plan.receive(team, team.behind(1), outputs(team.behind(step + 1)));
+            plan.send(
+                team,
+                team.ahead(1),
+                if step == 0 { own } else { outputs(team.behind(step)) },
+            );
         }
+        if step == 0 {
+            plan.copy(own, outputs(team.position));
+        }
+        plan.wait();
     }
 }

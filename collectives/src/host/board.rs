@@ -1,83 +1,126 @@
 //! Memory in which the ranks of a host post to each other, in rounds.
 //!
-//! In a round, each rank fills a slot of its own, stamps it, and reads the others' once all are stamped.
-//! Two slots take turns: whoever has seen all stamps of one round knows that nobody reads the round before.
+//! In a round, each rank stamps a head of its own, and reads those of the ranks whose data it needs. Heads and
+//! short payloads go round rings, so a rank that needs nobody's data can run many rounds ahead.
 //!
-//! Two ranks trade their payload areas instead. Reading a line that another core wrote moves it to the reader's
-//! cache, so each writes where it has just read, at no cost to the other.
+//! A long payload goes into one of two areas, in a round in which all wait for all: whoever has seen all stamps
+//! of one such round knows that nobody reads the one before. Two ranks trade their areas instead. Reading a line
+//! that another core wrote moves it to the reader's cache, so each writes where it has just read.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
-use fishplate_transport::raw::{
-    ChannelId, Driver, HeapView, JointMemory, LINE, PREFETCH_BYTES_MAX, Span,
-};
+use fishplate_transport::raw::{ChannelId, Driver, HeapView, JointMemory, LINE, Span};
 
-use crate::collective::Signature;
+use crate::call::Summary;
 
-/// What a slot holds besides its first line.
-const PAYLOAD_BYTES: usize = 256 << 10;
-/// A short payload follows its head, apart from the stamp's pair of lines. Its reader fetches it while it is
-/// being written, so trading its place would gain nothing.
-const SHORT_OFFSET: usize = 2 * LINE;
-const HEAD_BYTES: usize = SHORT_OFFSET + PREFETCH_BYTES_MAX;
-/// After two heads and the word for `abandon`. String moves like half a page off from where most buffers start.
-const PAYLOADS_OFFSET: usize = 4096 + 2048;
-pub(crate) const BOARD_BYTES: usize = PAYLOADS_OFFSET + 2 * PAYLOAD_BYTES;
+const HEADS: u64 = 256;
+/// Processors fetch lines in pairs.
+const HEAD_STRIDE: usize = 2 * LINE;
+const RING_BYTES: usize = 512 << 10;
+/// The most that one round puts in the ring. A rank that has caught up must leave room for another.
+pub(super) const RING_PART_BYTES_MAX: usize = RING_BYTES / 8;
+pub(super) const AREA_BYTES: usize = 256 << 10;
 
-/// A slot's first line.
+/// A rank says how far it has come only this often for each turn of a ring, so that it seldom loses the line.
+const REPORTS: u64 = 16;
+
+const STATUS_OFFSET: usize = HEADS as usize * HEAD_STRIDE;
+/// String moves like half a page off from where most buffers start.
+const RING_OFFSET: usize = STATUS_OFFSET + 2048;
+const AREAS_OFFSET: usize = RING_OFFSET + RING_BYTES;
+pub(crate) const BOARD_BYTES: usize = AREAS_OFFSET + 2 * AREA_BYTES;
+
 #[repr(C)]
 struct Head {
+    /// The digest of the rank's calls, above the round.
     stamp: AtomicU64,
-    signature: AtomicU64,
+    summary: AtomicU64,
     /// These bytes arrive with the stamp.
     note: [u8; NOTE_BYTES],
 }
 
 pub(super) const NOTE_BYTES: usize = LINE - 16;
 
+#[repr(C)]
+struct Status {
+    /// The rank reads nothing from before this round, or from before this count of ring bytes.
+    round: AtomicU64,
+    ring_start: AtomicU64,
+    /// The round in which it took its buffers back.
+    abandoned: AtomicU64,
+}
+
+/// Where a round's data is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    Note,
+    Ring,
+    Area,
+}
+
+/// What all ranks must post in a round, if they made the same calls.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    pub summary: Summary,
+    pub digest: u32,
+}
+
 pub(crate) struct Member {
+    /// In the group.
+    pub rank: u32,
     pub memory: JointMemory,
     /// `None` for ourselves.
     pub heap: Option<Arc<HeapView>>,
     pub channel: ChannelId,
 }
 
+/// A point in both rings.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    round: u64,
+    ring: u64,
+}
+
+/// Ranks are positions in `members` here.
 pub(super) struct Board {
     pub rank: usize,
     pub members: Box<[Member]>,
     /// Where each member's memory starts.
     bases: Box<[Span]>,
-    /// Each rank's slot in the last round, and ours in the next. They are worked out while the stamp travels.
-    posted: Box<[Slot]>,
-    draft: Slot,
-    /// The round that we posted last.
+    /// The round that we posted last, and what its head holds.
     round: u64,
-    /// How many of those rounds used `Slot::payload`.
+    stamp: u64,
+    summary: Summary,
+    /// The part of the ring that was reserved last, as a count of all bytes so far.
+    ring: Range<u64>,
+    /// We may write up to here without looking at the others.
+    limit: Position,
+    /// From here on, our status is out of date.
+    next_report: Position,
+    /// How many rounds have used an area.
     turn: usize,
-    /// All ranks below this one have been seen in that round.
+    /// All awaited ranks below this one have been seen in our round.
     arrived: usize,
 }
 
 impl Board {
     pub fn new(rank: usize, members: Box<[Member]>) -> Self {
-        let bases = members.iter().map(|member| member.memory.span()).collect();
-        let nowhere =
-            Slot { head: std::ptr::null_mut(), payload: std::ptr::null_mut(), payload_bytes: 0 };
-        let posted = vec![nowhere; members.len()].into();
-        let mut board =
-            Self { rank, members, bases, posted, draft: nowhere, round: 0, turn: 0, arrived: 0 };
-        board.locate_slots();
-        board
-    }
-
-    #[inline(always)]
-    fn locate_slots(&mut self) {
-        for rank in 0..self.size() {
-            self.posted[rank] = self.slot(rank, self.round, self.turn);
+        Self {
+            rank,
+            bases: members.iter().map(|member| member.memory.span()).collect(),
+            members,
+            round: 0,
+            stamp: 0,
+            summary: Summary(0),
+            ring: 0..0,
+            limit: Position::default(),
+            next_report: Position::default(),
+            turn: 0,
+            arrived: 0,
         }
-        self.draft = self.slot(self.rank, self.round + 1, self.turn + 1);
     }
 
     #[inline(always)]
@@ -85,145 +128,220 @@ impl Board {
         self.bases.len()
     }
 
-    /// Each rank starts at its neighbour, so that not all read from the same one.
-    pub fn others(&self) -> impl Iterator<Item = usize> {
-        (self.rank + 1..self.size()).chain(0..self.rank)
+    /// Those of `ranks` that are not us. Each rank starts at its neighbour, so that not all go to the same one.
+    #[inline(always)]
+    pub fn others_in(&self, ranks: Range<usize>) -> impl Iterator<Item = usize> + use<> {
+        (ranks.start.max(self.rank + 1)..ranks.end).chain(ranks.start..ranks.end.min(self.rank))
+    }
+
+    pub fn others(&self) -> impl Iterator<Item = usize> + use<> {
+        self.others_in(0..self.size())
     }
 
     #[inline(always)]
-    fn slot(&self, rank: usize, round: u64, turn: usize) -> Slot {
-        // A pair needs one area each, so it uses both halves as one.
-        let (owner, area, areas) =
-            if self.size() == 2 { ((rank + turn) % 2, 0, 2) } else { (rank, turn % 2, 1) };
-        Slot {
-            head: self.bases[rank].at.wrapping_add(round as usize % 2 * HEAD_BYTES),
-            payload: self.bases[owner].at.wrapping_add(PAYLOADS_OFFSET + area * PAYLOAD_BYTES),
-            payload_bytes: areas * PAYLOAD_BYTES,
+    fn head(&self, rank: usize, round: u64) -> *mut Head {
+        self.bases[rank].at.wrapping_add((round % HEADS) as usize * HEAD_STRIDE).cast()
+    }
+
+    /// The stamp and the summary.
+    #[inline(always)]
+    fn words(&self, rank: usize, round: u64) -> (&AtomicU64, &AtomicU64) {
+        let head = self.head(rank, round);
+        // SAFETY: the head is mapped while we live, and these words are only used atomically.
+        unsafe { (&(*head).stamp, &(*head).summary) }
+    }
+
+    fn status(&self, rank: usize) -> &Status {
+        // SAFETY: as above.
+        unsafe { &*self.bases[rank].after(STATUS_OFFSET).at.cast() }
+    }
+
+    #[inline(always)]
+    fn locate(&self, rank: usize, place: Place, ahead: usize) -> Span {
+        let at = |owner: usize, offset: usize| self.bases[owner].at.wrapping_add(offset);
+        let turn = self.turn + ahead;
+        match place {
+            Place::Note => {
+                let head = self.head(rank, self.round + ahead as u64).cast::<u8>();
+                Span { at: head.wrapping_add(std::mem::offset_of!(Head, note)), len: NOTE_BYTES }
+            }
+            Place::Ring => Span {
+                at: at(rank, RING_OFFSET + self.ring.start as usize % RING_BYTES),
+                len: (self.ring.end - self.ring.start) as usize,
+            },
+            // A pair needs one area each, so it uses both as one.
+            Place::Area if self.size() == 2 => {
+                Span { at: at((rank + turn) % 2, AREAS_OFFSET), len: 2 * AREA_BYTES }
+            }
+            Place::Area => {
+                Span { at: at(rank, AREAS_OFFSET + turn % 2 * AREA_BYTES), len: AREA_BYTES }
+            }
         }
     }
 
-    /// What `rank` posted in the round that has just ended. In a pair, our own payload may be gone already.
+    /// What `rank` posted in our round. In a pair, our own area may be gone already.
     #[inline(always)]
-    pub fn posted(&self, rank: usize) -> Slot {
-        self.posted[rank]
+    pub fn posted(&self, rank: usize, place: Place) -> Span {
+        self.locate(rank, place, 0)
     }
 
-    /// What we will post next. Its payload may be the very bytes that the other rank posted last.
+    /// What we will post next. An area may be the very bytes that the other rank posted last.
     #[inline(always)]
-    pub fn draft(&self) -> Slot {
-        self.draft
+    pub fn draft(&self, place: Place) -> Span {
+        self.locate(self.rank, place, 1)
+    }
+
+    /// The start of a note, for a round that says something there after the stamp.
+    pub fn flag(&self, note: Span) -> &AtomicU64 {
+        // SAFETY: a note is mapped and aligned, and in such a round all use it atomically.
+        unsafe { AtomicU64::from_ptr(note.at.cast()) }
+    }
+
+    /// Sets the next head and `ring_bytes` aside, unless some rank may still read them. After a round in which
+    /// we waited for all, the next head is free without this.
+    #[inline(always)]
+    pub fn reserve(&mut self, ring_bytes: usize) -> bool {
+        let ring = self.next_ring_part(ring_bytes);
+        let has_room =
+            |board: &Self| board.round < board.limit.round && ring.end <= board.limit.ring;
+        if !has_room(self) {
+            self.look_at_readers();
+            if !has_room(self) {
+                return false;
+            }
+        }
+        self.ring = ring;
+        true
     }
 
     #[inline(always)]
-    pub fn post(&mut self, driver: &Driver, signature: Signature, has_payload: bool) {
-        let (draft, round) = (self.draft, self.round + 1);
-        draft.signature().store(signature.0, Relaxed);
-        draft.stamp().store(round, Release);
-        (self.round, self.turn, self.arrived) = (round, self.turn + usize::from(has_payload), 0);
-        self.locate_slots();
-        self.members
-            .iter()
-            .filter(|member| member.heap.is_some())
-            .for_each(|member| driver.nudge(member.channel));
+    fn next_ring_part(&self, bytes: usize) -> Range<u64> {
+        let (bytes, end) = (bytes.next_multiple_of(HEAD_STRIDE) as u64, self.ring.end);
+        let fits = end % RING_BYTES as u64 + bytes <= RING_BYTES as u64;
+        let start = if fits { end } else { end.next_multiple_of(RING_BYTES as u64) };
+        start..start + bytes
+    }
+
+    fn limit_set_by(&self, rank: usize) -> Position {
+        let Status { round, ring_start, .. } = self.status(rank);
+        Position { round: round.load(Acquire), ring: ring_start.load(Acquire) }.one_turn_on()
+    }
+
+    #[inline(never)]
+    fn look_at_readers(&mut self) {
+        let mut limit = Position { round: u64::MAX, ring: u64::MAX };
+        for theirs in self.others().map(|rank| self.limit_set_by(rank)) {
+            limit = Position {
+                round: limit.round.min(theirs.round),
+                ring: limit.ring.min(theirs.ring),
+            };
+        }
+        self.limit = limit;
+    }
+
+    /// Whether `rank` keeps `reserve` from succeeding.
+    pub fn is_in_the_way(&self, rank: usize, ring_bytes: usize) -> bool {
+        let limit = self.limit_set_by(rank);
+        rank != self.rank
+            && (self.round >= limit.round || self.next_ring_part(ring_bytes).end > limit.ring)
     }
 
     #[inline(always)]
-    pub fn has_posted(&self, rank: usize) -> bool {
-        rank == self.rank || self.posted(rank).stamp().load(Acquire) == self.round
+    pub fn post(&mut self, driver: &Driver, mark: Mark, place: Place) {
+        let round = self.round + 1;
+        let stamp = u64::from(mark.digest) << 32 | u64::from(round as u32);
+        let (stamp_word, summary_word) = self.words(self.rank, round);
+        summary_word.store(mark.summary.0, Relaxed);
+        stamp_word.store(stamp, Release);
+        (self.round, self.stamp, self.summary, self.arrived) = (round, stamp, mark.summary, 0);
+        self.turn += usize::from(place == Place::Area);
+        if round >= self.next_report.round || self.ring.start >= self.next_report.ring {
+            self.report();
+        }
+        for member in self.members.iter().filter(|member| member.heap.is_some()) {
+            driver.nudge(member.channel);
+        }
     }
 
-    /// Whether all have posted, within `looks` at those who have not. The error is a rank with another signature.
+    #[inline(never)]
+    fn report(&mut self) {
+        let status = self.status(self.rank);
+        status.round.store(self.round, Release);
+        status.ring_start.store(self.ring.start, Release);
+        self.next_report = Position {
+            round: self.round + HEADS / REPORTS,
+            ring: self.ring.start + RING_BYTES as u64 / REPORTS,
+        };
+    }
+
+    /// `None` if `rank` has not posted in our round, and else whether it made the same calls.
+    #[inline(always)]
+    pub fn agrees(&self, rank: usize) -> Option<bool> {
+        let (stamp, summary) = self.words(rank, self.round);
+        let stamp = stamp.load(Acquire);
+        (stamp as u32 == self.stamp as u32)
+            .then(|| stamp == self.stamp && summary.load(Relaxed) == self.summary.0)
+    }
+
+    /// Whether all of `ranks` have posted, within `looks` at those who have not. The error is a rank that
+    /// disagrees. `awaited` says what to fetch of a rank meanwhile, so that both trips overlap.
     #[inline(always)]
     pub fn await_round(
         &mut self,
-        signature: Signature,
-        awaited_bytes: usize,
+        ranks: Range<usize>,
         mut looks: u32,
-    ) -> Result<bool, (usize, Signature)> {
-        let (own, round) = (self.rank, self.round);
-        for (rank, slot) in
-            self.posted.iter().enumerate().skip(self.arrived).filter(|(rank, _)| *rank != own)
-        {
-            // If the payload is on its way when the stamp shows, both trips overlap.
-            while {
-                slot.short_payload().part(0, awaited_bytes).prefetch();
-                slot.stamp().load(Acquire) != round
-            } {
-                looks -= 1;
-                if looks == 0 {
-                    self.arrived = rank;
-                    return Ok(false);
+        awaited: impl Fn(&Self, usize) -> Span,
+    ) -> Result<bool, usize> {
+        for rank in (ranks.start.max(self.arrived)..ranks.end).filter(|rank| *rank != self.rank) {
+            let payload = awaited(self, rank);
+            loop {
+                payload.prefetch();
+                match self.agrees(rank) {
+                    Some(true) => break,
+                    Some(false) => return Err(rank),
+                    None if looks <= 1 => {
+                        self.arrived = rank;
+                        return Ok(false);
+                    }
+                    None => looks -= 1,
                 }
                 std::hint::spin_loop();
             }
-            let theirs = Signature(slot.signature().load(Relaxed));
-            if theirs != signature {
-                return Err((rank, theirs));
-            }
+        }
+        if ranks.len() == self.size() {
+            self.limit = Position { round: self.round, ring: self.ring.start }.one_turn_on();
         }
         Ok(true)
     }
 
-    fn abandoned(&self, rank: usize) -> &AtomicU64 {
-        // SAFETY: the word is mapped and aligned, and is only used atomically.
-        unsafe { AtomicU64::from_ptr(self.bases[rank].after(2 * HEAD_BYTES).at.cast()) }
+    /// The earliest calls still on the board in which `rank` and we differ: ours, and its.
+    pub fn first_difference(&self, rank: usize) -> Option<(Summary, Summary)> {
+        (self.round.saturating_sub(HEADS) + 1..=self.round).find_map(|round| {
+            let [ours, theirs] = [self.rank, rank].map(|rank| {
+                let (stamp, summary) = self.words(rank, round);
+                (stamp.load(Acquire), Summary(summary.load(Relaxed)))
+            });
+            (theirs.0 as u32 == round as u32 && ours != theirs).then_some((ours.1, theirs.1))
+        })
     }
 
     /// Says that we take our buffers back without waiting for the end of this round.
     pub fn abandon(&self) {
-        self.abandoned(self.rank).store(self.round, Relaxed);
+        self.status(self.rank).abandoned.store(self.round, Relaxed);
         fence(Release);
     }
 
     /// Whether `rank` has taken its buffers back in this round, by the end of our earlier reads.
     pub fn has_abandoned(&self, rank: usize) -> bool {
         fence(Acquire);
-        self.abandoned(rank).load(Relaxed) == self.round
+        self.status(rank).abandoned.load(Relaxed) == self.round
     }
 }
 
-/// One rank's slot. It is mapped for as long as the board that it came from.
-#[derive(Clone, Copy)]
-pub(super) struct Slot {
-    head: *mut u8,
-    payload: *mut u8,
-    payload_bytes: usize,
-}
-
-// SAFETY: the memory is shared anyway.
-unsafe impl Send for Slot {}
-
-impl Slot {
+impl Position {
+    /// The last round and the end of the ring bytes that leave this position readable.
     #[inline(always)]
-    fn stamp(&self) -> &AtomicU64 {
-        // SAFETY: a slot starts with a `Head`, whose words are only used atomically.
-        unsafe { &(*self.head.cast::<Head>()).stamp }
-    }
-
-    #[inline(always)]
-    fn signature(&self) -> &AtomicU64 {
-        // SAFETY: as above.
-        unsafe { &(*self.head.cast::<Head>()).signature }
-    }
-
-    /// The start of the note, for a round that says something there after the stamp.
-    pub fn flag(&self) -> &AtomicU64 {
-        // SAFETY: the note is mapped and aligned, and in such a round all use it atomically.
-        unsafe { AtomicU64::from_ptr(self.note().at.cast()) }
-    }
-
-    #[inline(always)]
-    pub fn note(self) -> Span {
-        Span { at: self.head.wrapping_add(std::mem::offset_of!(Head, note)), len: NOTE_BYTES }
-    }
-
-    #[inline(always)]
-    pub fn short_payload(self) -> Span {
-        Span { at: self.head.wrapping_add(SHORT_OFFSET), len: PREFETCH_BYTES_MAX }
-    }
-
-    #[inline(always)]
-    pub fn payload(self) -> Span {
-        Span { at: self.payload, len: self.payload_bytes }
+    fn one_turn_on(self) -> Self {
+        Self { round: self.round + HEADS - 1, ring: self.ring + RING_BYTES as u64 }
     }
 }

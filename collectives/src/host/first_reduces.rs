@@ -5,41 +5,38 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use fishplate_transport::raw::Span;
+use fishplate_transport::Result;
 
-use super::board::{Board, Slot};
-use super::{Reducer, reduce};
-use crate::collective::Collective;
+use super::Operands;
+use super::board::{Board, Place};
+use crate::call::Call;
 
 /// Below this, reducing costs no more than looking for a result.
 pub(super) const BYTES_MIN: usize = 512;
-/// Above this, sharing the reduction out is worth a second round. An input and a result fit in one payload.
+/// Above this, sharing the reduction out is worth a second round. An input and a result fit in one area.
 pub(super) const BYTES_MAX: usize = 32 << 10;
 
-fn result_in(slot: Slot) -> Span {
-    slot.payload().after(BYTES_MAX)
-}
-
-pub(super) fn draft(board: &Board, collective: &Collective) {
-    board.draft().flag().store(0, Relaxed);
+pub(super) fn draft(board: &Board, call: &Call<'_>) {
+    board.flag(board.draft(Place::Note)).store(0, Relaxed);
     // SAFETY: see the parent module.
-    unsafe { board.draft().payload().overwrite_from(collective.input) };
+    unsafe { board.draft(Place::Area).overwrite_from(call.input) };
 }
 
-pub(super) fn finish(board: &Board, reducer: &mut Reducer, collective: &Collective) {
-    let Collective { input, output, .. } = *collective;
-    if let Some(slot) =
-        board.others().map(|rank| board.posted(rank)).find(|slot| slot.flag().load(Acquire) != 0)
-    {
+pub(super) fn finish(board: &Board, operands: &mut Operands, call: &Call<'_>) -> Result<()> {
+    let Call { input, output, .. } = *call;
+    let has_result = |rank| board.flag(board.posted(rank, Place::Note));
+    let result_of = |rank| board.posted(rank, Place::Area).after(BYTES_MAX);
+    if let Some(rank) = board.others().find(|rank| has_result(*rank).load(Acquire) != 0) {
         // SAFETY: see the parent module.
-        return unsafe { output.fill_from(result_in(slot)) };
+        unsafe { output.fill_from(result_of(rank)) };
+        return Ok(());
     }
-    let own = board.posted(board.rank);
-    let operand = |rank| if rank == board.rank { input } else { board.posted(rank).payload() };
+    let operand = |rank| if rank == board.rank { input } else { board.posted(rank, Place::Area) };
     // SAFETY: see the parent module. Nobody reads our result before the flag is set.
     unsafe {
-        reduce(&mut reducer.operands, collective, operand, [output]);
-        result_in(own).overwrite_from(output);
+        operands.reduce(call, operand, [output], input.len)?;
+        result_of(board.rank).overwrite_from(output);
     }
-    own.flag().store(1, Release);
+    has_result(board.rank).store(1, Release);
+    Ok(())
 }

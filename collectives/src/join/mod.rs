@@ -5,6 +5,7 @@
 
 mod assembly;
 mod card;
+mod membership;
 mod patience;
 mod registry;
 
@@ -14,13 +15,16 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use assembly::Contexts;
-use card::Card;
+pub(crate) use assembly::{Contexts, assemble};
+use card::{Card, crowding};
 use fishplate_transport::raw::{resolve, variable, without_signals};
 use fishplate_transport::{Domain, Engine, Error, ErrorKind, Handle, Result, SendComm, Settings};
-use patience::Patience;
+pub(crate) use membership::Membership;
+use membership::Seat;
+pub(crate) use patience::Patience;
 
 use crate::Group;
+use crate::algorithm::Overrides;
 
 /// The most ranks in a group.
 pub const RANKS_MAX: u32 = 1 << 16;
@@ -187,6 +191,7 @@ fn spawn<T: Send + 'static>(run: impl FnOnce() -> T + Send + 'static) -> Result<
 fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience) -> Result<Group> {
     rendezvous.check()?;
     let Rendezvous { rank, size, ref place } = *rendezvous;
+    let overrides = Overrides::from_env()?;
     let (credential, ip) = match place {
         Place::Root(_) if size == 1 => {
             (fishplate_transport::raw::Credential::random()?, Some([127, 0, 0, 1].into()))
@@ -196,7 +201,7 @@ fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience) -> Result
     };
     domain.admit(credential);
     let (doorway, contexts) = (domain.open_to_network(ip)?, Contexts::open(domain));
-    let card = Card::new(rank, size, &contexts, doorway.address());
+    let card = Card::new(rank, size, &contexts, overrides, doorway.address());
     let deadline = domain.settings().deadline();
     let cards = match place {
         Place::Root(_) if size == 1 => vec![card],
@@ -215,7 +220,19 @@ fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience) -> Result
             registry::exchange(&comm, card, deadline, patience)?
         }
     };
-    assembly::assemble(domain, rank, &cards, credential, contexts, doorway, patience)
+    if let Some(other) = cards.iter().find(|card| card.overrides != cards[0].overrides) {
+        let (name, first, theirs) = (Overrides::VARIABLE, cards[0].overrides, other.overrides);
+        let message = format!("{name} is {first} on rank 0, and {theirs} on rank {}", other.rank);
+        return Err(Error::new(ErrorKind::Mismatch, message));
+    }
+    let (is_crowded_here, cores) = crowding(&cards, &card);
+    if is_crowded_here {
+        domain.engine().set_crowded();
+    }
+    let seats =
+        cards.iter().map(|card| Seat { address: card.address, contexts: card.contexts }).collect();
+    let membership = Membership { seats, credential, doorway: Some(Arc::new(doorway)), cores };
+    assemble(domain, rank, membership, contexts, overrides, patience)
 }
 
 /// The address by which the root sees us. For a job on one host, that is no outside address.

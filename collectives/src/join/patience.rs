@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use fishplate_transport::{Canceller, Outcome, Request, Result};
 
 #[derive(Default)]
-pub(super) struct Patience(Mutex<State>);
+pub(crate) struct Patience(Mutex<State>);
 
 #[derive(Default)]
 struct State {

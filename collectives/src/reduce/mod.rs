@@ -1,10 +1,12 @@
 //! Element-wise reductions, vectorised for the processor that runs them.
 //!
 //! `arithmetic` says what happens to one element, `lanes` applies that to a register, `sweep` walks
-//! the buffers, `isa` compiles it all for each instruction set, and `catalog` lists the results.
+//! the buffers, `isa` compiles it all for each instruction set, and `catalog` lists the results. `custom`
+//! runs those that users supply.
 
 mod arithmetic;
 mod catalog;
+mod custom;
 mod isa;
 mod lanes;
 mod sweep;
@@ -13,6 +15,7 @@ mod tests;
 mod types;
 
 use catalog::{Catalog, Functions};
+pub use custom::{Combiner, Reduce, Reducer};
 use sweep::Finish;
 pub use types::{DataType, Element, Op};
 

@@ -45,6 +45,8 @@ typedef enum fishplate_status {
     FISHPLATE_SYSTEM,
     // A bug in fishplate.
     FISHPLATE_INTERNAL,
+    // A user's reducer failed, on this rank or another.
+    FISHPLATE_REDUCER_FAILED,
 } fishplate_status;
 
 // A connect under way.

@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use fishplate::Result;
-use fishplate::raw::Collective;
+use fishplate::raw::{Arguments, Items};
+use fishplate::{Operation, Result};
 
 use crate::element::{data_type, fishplate_op, fishplate_type, reduction};
 use crate::group::fishplate_group;
@@ -17,14 +17,14 @@ use crate::status::{boundary, fishplate_status};
 #[inline(always)]
 unsafe fn run_or_start(
     g: Option<&fishplate_group>,
-    collective: &Collective,
+    collective: &Arguments<'_>,
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> Result<()> {
     // SAFETY: passed on from the caller.
     unsafe {
         let group = &live(g)?.group;
         let Some(request) = request else { return group.run_raw(collective) };
-        request.write(group.start_raw(collective).0);
+        request.write(group.start_raw(collective)?.0);
     }
     Ok(())
 }
@@ -37,7 +37,7 @@ pub extern "C" fn fishplate_barrier(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     // SAFETY: it has no buffers.
-    boundary(|| unsafe { run_or_start(g, &Collective::barrier(), request) })
+    boundary(|| unsafe { run_or_start(g, &Arguments::barrier(), request) })
 }
 
 /// Sets `out` on every rank to `op` over all ranks' `in`, element by element. `in` may be `out`, but must not
@@ -55,7 +55,13 @@ pub unsafe extern "C" fn fishplate_allreduce(
 ) -> fishplate_status {
     boundary(|| {
         let (data_type, op) = (data_type(r#type)?, reduction(op)?);
-        let collective = Collective::allreduce(r#in.cast(), out.cast(), count, data_type, op)?;
+        let collective = Arguments::new(
+            Operation::Allreduce,
+            r#in.cast(),
+            out.cast(),
+            count,
+            Items::Reduced(data_type, op),
+        );
         // SAFETY: the caller keeps the buffers.
         unsafe { run_or_start(g, &collective, request) }
     })

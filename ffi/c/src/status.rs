@@ -34,6 +34,8 @@ pub enum fishplate_status {
     FISHPLATE_SYSTEM,
     /// A bug in fishplate.
     FISHPLATE_INTERNAL,
+    /// A user's reducer failed, on this rank or another.
+    FISHPLATE_REDUCER_FAILED,
 }
 
 use fishplate_status::*;
@@ -67,6 +69,7 @@ fn report(error: Error) -> fishplate_status {
         ErrorKind::Closed => FISHPLATE_CLOSED,
         ErrorKind::Refused => FISHPLATE_REFUSED,
         ErrorKind::Unreachable => FISHPLATE_UNREACHABLE,
+        ErrorKind::Reducer => FISHPLATE_REDUCER_FAILED,
         _ => FISHPLATE_SYSTEM,
     }
 }

@@ -97,7 +97,7 @@ impl StandIn {
             return self.step_back();
         }
         let mut core = self.shared.enter_as_guest();
-        self.deadline = if self.shared.arm(&mut core, &self.bell, false) {
+        self.deadline = if self.shared.arm(&mut core, &self.bell) {
             core.driver.protocol.next_deadline()
         } else {
             Some(Instant::now())

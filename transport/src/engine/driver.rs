@@ -57,14 +57,34 @@ impl Driver {
             if self.protocol.send_at_once(&mut self.rails, to, label, data) {
                 return self.protocol.done_request();
             }
-            self.start_send(to, label, data)
+            self.start_send(to, label, data, true)
         }
+    }
+
+    /// As [`send`](Self::send), but the message may wait for [`flush`](Self::flush), to leave with others.
+    ///
+    /// # Safety
+    /// As for `send`.
+    pub unsafe fn send_with_others(
+        &mut self,
+        to: ChannelId,
+        label: Label,
+        data: Span,
+    ) -> RequestId {
+        // SAFETY: passed on from the caller.
+        unsafe { self.start_send(to, label, data, false) }
     }
 
     /// # Safety
     /// As for `send`.
     #[inline(never)]
-    unsafe fn start_send(&mut self, to: ChannelId, label: Label, data: Span) -> RequestId {
+    unsafe fn start_send(
+        &mut self,
+        to: ChannelId,
+        label: Label,
+        data: Span,
+        may_flush: bool,
+    ) -> RequestId {
         /// A message this long is worth a system call of its own.
         const BURST_BYTES_MAX: usize = 64 << 10;
         // SAFETY: passed on from the caller.
@@ -74,7 +94,7 @@ impl Driver {
         }
         self.protocol.transmit(&mut self.rails);
         // A lone message leaves at once. Those that follow it leave together, with the next progress.
-        if self.protocol.starts_burst(to, self.round) || data.len > BURST_BYTES_MAX {
+        if may_flush && (self.protocol.starts_burst(to, self.round) || data.len > BURST_BYTES_MAX) {
             self.rails.flush(&mut self.protocol);
         }
         self.settle();
@@ -238,6 +258,16 @@ impl Driver {
         self.protocol.farewell(id)
     }
 
+    /// The least farewell other than 0 that has come over any channel of a context.
+    pub fn least_farewell(&self, context: ContextId) -> Option<u64> {
+        self.protocol.least_farewell(context)
+    }
+
+    /// Starts connecting to a channel's peer, without waiting for its first use.
+    pub fn connect(&mut self, id: ChannelId) {
+        self.protocol.need_link(self.protocol.peer_of(id));
+    }
+
     /// What to call the other end in a message, such as `rank 3 (process 4711 on node7)`.
     pub fn name_of(&self, id: ChannelId) -> String {
         self.protocol.name_of(id)
@@ -295,14 +325,17 @@ impl Driver {
     pub(crate) fn peer_at(&mut self, address: &Address, credential: &Credential) -> PeerId {
         let peer = self.peer_named(address.id, || address.to_string());
         if !self.protocol.is_settled(peer) {
-            self.directory.entry(peer.0).or_default().push((*address, *credential));
+            let (known, way) = (self.directory.entry(peer.0).or_default(), (*address, *credential));
+            if !known.contains(&way) {
+                known.push(way);
+            }
         }
         peer
     }
 
     /// Starts on the rails whatever can go now. Returns whether anything did.
     #[inline(always)]
-    pub(crate) fn flush(&mut self) -> bool {
+    pub fn flush(&mut self) -> bool {
         (self.protocol.has_chores() || self.rails.may_gather()) && self.flush_now()
     }
 

@@ -94,7 +94,7 @@ impl Engine {
     pub fn arm(&self) -> bool {
         let mut core = self.shared.enter();
         self.owner.watch_for_host(&mut core);
-        self.shared.arm(&mut core, &self.owner.host_bell, true)
+        self.shared.arm(&mut core, &self.owner.host_bell)
             && core.driver.protocol.callbacks_due() == 0
     }
 

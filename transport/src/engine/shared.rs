@@ -127,7 +127,7 @@ impl Shared {
 
     /// Prepares for sleeping on the poller and on `bell`. Returns false if there was work instead, which the
     /// caller must look at.
-    pub fn arm(&self, core: &mut Core, bell: &Arc<Bell>, steps_tasks: bool) -> bool {
+    pub fn arm(&self, core: &mut Core, bell: &Arc<Bell>) -> bool {
         let driver = &mut core.driver;
         driver.remove_sleeper(bell);
         bell.silence();
@@ -135,7 +135,7 @@ impl Shared {
         // Time comes before the poll, which acts on what it finds. Events may have been another sleeper's.
         let mut moved =
             driver.protocol.handle_time(Instant::now()) | driver.read_poller() | driver.poll();
-        moved |= steps_tasks && core.tasks.step(driver);
+        moved |= core.tasks.step(driver);
         if moved {
             driver.wake_sleepers();
         } else {

@@ -6,7 +6,8 @@ use slab::Slab;
 
 use super::{Driver, Engine};
 
-/// Work that is built on requests, such as a group's collectives. Only the application's threads step it.
+/// Work that is built on requests, such as a group's collectives. Whoever drives the engine steps it, and
+/// that is the control thread while the application stays away.
 pub trait Task: Send + 'static {
     /// Does what can be done now, in bounded time. Returns whether anything moved.
     fn step(&mut self, driver: &mut Driver) -> bool;

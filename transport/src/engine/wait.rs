@@ -103,8 +103,7 @@ impl Engine {
             std::thread::sleep(YIELD_TIME);
             return None;
         };
-        let is_armed =
-            shared.arm(&mut core, &bell, true) && core.driver.protocol.callbacks_due() == 0;
+        let is_armed = shared.arm(&mut core, &bell) && core.driver.protocol.callbacks_due() == 0;
         let found = check(&mut core.driver);
         if is_armed && found.is_none() {
             let deadline = core.driver.protocol.next_deadline();

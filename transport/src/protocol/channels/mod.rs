@@ -75,6 +75,7 @@ struct Context {
     early_farewells: FxHashMap<u32, u64>,
     /// Why a receive from any rank might wait for ever.
     error: Option<Error>,
+    least_farewell: Option<u64>,
 }
 
 #[derive(Default)]
@@ -184,6 +185,10 @@ impl Protocol {
 
     pub fn farewell(&self, id: ChannelId) -> Option<u64> {
         self.channels[id].farewell
+    }
+
+    pub fn least_farewell(&self, context: ContextId) -> Option<u64> {
+        self.channels.contexts.get(&context.0)?.least_farewell
     }
 
     fn name(&self, peer: PeerId, port: Port) -> String {
@@ -328,8 +333,11 @@ impl Protocol {
             .contexts
             .get_mut(&port.context)
             .filter(|context| context.is_group && farewell != 0);
-        let fails_any =
-            context.map(|context| context.error.get_or_insert_with(|| error.clone())).is_some();
+        let fails_any = context.is_some();
+        if let Some(context) = context {
+            context.error.get_or_insert_with(|| error.clone());
+            context.least_farewell = Some(farewell.min(context.least_farewell.unwrap_or(farewell)));
+        }
         let any = Port { source: Key::ANY_SOURCE, ..port };
         // The peer declines what we have announced, and transfers under way run to their end.
         for index in self.requests.indices() {

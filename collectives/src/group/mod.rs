@@ -1,0 +1,200 @@
+//! A group of ranks: what it tells about itself, how it runs a collective, and its end.
+
+mod collectives;
+mod messages;
+mod slices;
+mod split;
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use fishplate_transport::raw::{ChannelId, ContextId, RequestId, Task, TaskHandle};
+use fishplate_transport::{Domain, Engine, Error, ErrorKind, Result, SharedBuffer};
+
+use crate::call::{Arguments, Lengths, PermuteRoute, mix};
+use crate::fault::Fault;
+use crate::join::Membership;
+use crate::runner::Runner;
+use crate::topology::Topology;
+use crate::{BroadcastPlan, Operation, Strategy};
+
+/// Ranks that have joined each other. Dropping it leaves.
+///
+/// Any thread may use it. All ranks must start the same collectives in the same order, and they run in that
+/// order. Bad arguments and truncation leave the group usable. After a collective has failed or was
+/// cancelled, every later one fails too.
+pub struct Group {
+    pub(crate) runner: TaskHandle<Runner>,
+    pub(crate) domain: Domain,
+    pub(crate) rank: u32,
+    /// For the caller's own messages. Collectives have a context and channels of their own.
+    pub(crate) context: ContextId,
+    pub(crate) channels: Box<[ChannelId]>,
+    pub(crate) topology: Arc<Topology>,
+    pub(crate) membership: Membership,
+}
+
+impl Group {
+    /// This process's number in the group, from 0.
+    #[inline]
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    /// The number of ranks.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.channels.len() as u32
+    }
+
+    /// The domain that the group runs on.
+    pub fn domain(&self) -> &Domain {
+        &self.domain
+    }
+
+    /// The engine that drives it.
+    #[inline(always)]
+    pub fn engine(&self) -> &Engine {
+        self.runner.engine()
+    }
+
+    /// As [`Domain::alloc`]. When all ranks of a host pass such buffers, collectives need no copy in between.
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<SharedBuffer<T>> {
+        self.domain.alloc(len)
+    }
+
+    /// What carries the data to `rank`, such as `shm` or `tcp (io_uring)`, while we are connected to it.
+    pub fn rail_to(&self, rank: u32) -> Option<String> {
+        let channel = *self.channels.get(rank as usize)?;
+        self.engine().drive(|driver| driver.describe_rail(channel))
+    }
+
+    /// Each rank's host, numbered as they first appear. A host is a network namespace of a machine.
+    pub fn hosts(&self) -> &[u32] {
+        &self.topology.hosts
+    }
+
+    /// The hierarchical tree of a broadcast from `root`.
+    pub fn broadcast_plan(&self, root: u32) -> Result<BroadcastPlan> {
+        BroadcastPlan::new(self.hosts(), root)
+    }
+
+    /// Makes `operation` run by `strategy` from now on, or with `None` by what the cost model finds fastest. It is
+    /// a collective. A call that `strategy` cannot run, such as a `gatherv` by `tree`, is left to the model.
+    pub fn set_strategy(
+        &self,
+        operation: Operation,
+        strategy: impl Into<Option<Strategy>>,
+    ) -> Result<()> {
+        let strategy = strategy.into();
+        let (mut overrides, can_share) =
+            self.runner.with(|runner, _| (runner.chooser.overrides(), runner.chooser.can_share()));
+        overrides.set(operation, strategy)?;
+        if strategy == Some(Strategy::SHARED) && !can_share {
+            return Err(Error::invalid(
+                "the algorithm shared needs several ranks on one host, with a domain each and the shm rail",
+            ));
+        }
+        let route =
+            PermuteRoute { hash: overrides.words().into_iter().fold(1, mix), ..Default::default() };
+        // SAFETY: it has no buffers.
+        unsafe { self.run_raw(&Arguments { route, ..Arguments::barrier() }) }?;
+        self.runner.with(|runner, _| runner.chooser.set_overrides(overrides));
+        Ok(())
+    }
+
+    /// What the latest collective ran with. `FISHPLATE_LOG=debug` shows every change.
+    pub fn last_strategy(&self) -> Option<Strategy> {
+        self.runner.with(|runner, _| runner.chooser.last)
+    }
+
+    /// Why the group is of no more use: a collective has failed, or a rank that we are connected to has died,
+    /// left or given up.
+    pub fn failure(&self) -> Option<Error> {
+        self.engine().progress();
+        self.runner.with(|runner, driver| runner.failure(driver))
+    }
+
+    /// Cancels all that is under way and all that follows, from any thread. Ranks that depend on this one
+    /// get an error that names it.
+    pub fn abort(&self) {
+        self.runner.with(|runner, driver| {
+            let fault = Fault {
+                error: Error::new(ErrorKind::Cancelled, "the group was aborted"),
+                culprit: self.rank,
+            };
+            driver.close_context(self.context, runner.farewell(&fault));
+            runner.fail(driver, fault);
+        });
+    }
+
+    /// Leaves in good order, as dropping does. It does not wait for the other ranks to leave, and what was sent
+    /// to them still arrives.
+    pub fn leave(self) {}
+
+    /// # Safety
+    /// As for `run_raw`, where the buffers have `lengths`.
+    #[inline(always)]
+    unsafe fn run(&self, arguments: &Arguments<'_>, lengths: Option<Lengths>) -> Result<()> {
+        let (checked, may_spin) =
+            (arguments.check(self.rank, self.size(), lengths)?, !self.engine().is_crowded());
+        match self.runner.with(|runner, driver| runner.run(driver, &checked, may_spin))? {
+            None => Ok(()),
+            Some(id) => self.engine().wait(id).result.map(drop),
+        }
+    }
+
+    /// # Safety
+    /// As for `start_raw`, where the buffers have `lengths`.
+    #[inline(never)]
+    unsafe fn start(
+        &self,
+        arguments: &Arguments<'_>,
+        lengths: Option<Lengths>,
+    ) -> Result<RequestId> {
+        let checked = arguments.check(self.rank, self.size(), lengths)?;
+        self.runner.with(|runner, driver| runner.start(driver, &checked))
+    }
+}
+
+/// For language bindings.
+impl Group {
+    /// Checks a collective's arguments, and runs it to its end.
+    ///
+    /// # Safety
+    /// Its input must be readable and its output writable, and nothing else may change them, until then.
+    #[inline(always)]
+    pub unsafe fn run_raw(&self, arguments: &Arguments<'_>) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.run(arguments, None) }
+    }
+
+    /// Checks a collective's arguments, and starts it. Its lists are copied.
+    ///
+    /// # Safety
+    /// As for [`run_raw`](Self::run_raw), until the request has ended.
+    #[inline(always)]
+    pub unsafe fn start_raw(&self, arguments: &Arguments<'_>) -> Result<RequestId> {
+        // SAFETY: passed on from the caller. The copy keeps a blocking caller's arguments out of memory.
+        unsafe { self.start(&{ *arguments }, None) }
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if self.engine().is_inherited() {
+            return;
+        }
+        if !self.runner.with(|runner, _| runner.is_idle()) {
+            self.abort();
+            // It fails once all before it have let go of their buffers.
+            let _ = self.barrier();
+        }
+        self.runner.with(|runner, driver| {
+            runner.leave(driver);
+            driver.close_context(self.context, 0);
+            self.channels.iter().for_each(|channel| driver.release_channel(*channel));
+        });
+        self.engine().wait_until(|driver| (!driver.has_pending_in(self.context)).then_some(()));
+    }
+}

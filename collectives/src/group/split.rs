@@ -1,0 +1,85 @@
+//! Making groups out of some ranks of a group.
+
+use bytemuck::{Pod, Zeroable};
+use fishplate_transport::{Error, ErrorKind, Result};
+
+use super::Group;
+use crate::call::mix;
+use crate::join::{Contexts, Patience, assemble};
+
+/// What each rank tells the others.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Wish {
+    /// Equal for the ranks of one new group, and 0 for a rank that joins none.
+    group: u64,
+    key: i64,
+    contexts: [u32; 2],
+}
+
+/// Subgroups. They use this group's domain and connections, start with its strategies, and may outlive it.
+impl Group {
+    /// Makes one group of the ranks of each colour, ordered by `key` and then by their rank here. It is a
+    /// collective, and a rank without a colour gets `None`.
+    pub fn split(&self, colour: impl Into<Option<u32>>, key: i64) -> Result<Option<Self>> {
+        let group = colour.into().map_or(0, |colour| u64::from(colour) + 1);
+        self.divide(group, key, |wishes| {
+            let mut ranks: Vec<_> =
+                (0..self.size()).filter(|rank| wishes[*rank as usize].group == group).collect();
+            ranks.sort_by_key(|rank| wishes[*rank as usize].key);
+            Ok(ranks)
+        })
+    }
+
+    /// Makes a group of `ranks`, in that order. It is a collective of all ranks here, and one that is not in
+    /// its own list gets `None`. Ranks may pass different lists, if those in each list pass that same list.
+    pub fn subgroup(&self, ranks: &[u32]) -> Result<Option<Self>> {
+        let mut is_listed = vec![false; self.size() as usize];
+        for &rank in ranks {
+            if std::mem::replace(
+                is_listed.get_mut(rank as usize).ok_or_else(|| self.no_such_rank(rank))?,
+                true,
+            ) {
+                return Err(Error::invalid(format_args!("rank {rank} is listed twice")));
+            }
+        }
+        // The top bit keeps it apart from every colour.
+        let hash = ranks.iter().fold(1, |hash, rank| mix(hash, u64::from(*rank))) | 1 << 63;
+        self.divide(if is_listed[self.rank as usize] { hash } else { 0 }, 0, |wishes| {
+            match ranks.iter().find(|rank| wishes[**rank as usize].group != hash) {
+                None => Ok(ranks.to_vec()),
+                Some(rank) => Err(Error::new(
+                    ErrorKind::Mismatch,
+                    format_args!(
+                        "rank {rank} is in the list of rank {}, but passed another",
+                        self.rank
+                    ),
+                )),
+            }
+        })
+    }
+
+    /// `choose` finds the ranks of our new group among all ranks' wishes.
+    fn divide(
+        &self,
+        group: u64,
+        key: i64,
+        choose: impl FnOnce(&[Wish]) -> Result<Vec<u32>>,
+    ) -> Result<Option<Self>> {
+        let contexts = Contexts::open(&self.domain);
+        let mut wishes =
+            vec![Wish { group, key, contexts: contexts.numbers() }; self.size() as usize];
+        self.allgather::<u64>(bytemuck::cast_slice_mut(&mut wishes))?;
+        if group == 0 {
+            return Ok(None);
+        }
+        let ranks = choose(&wishes)?;
+        let own = ranks.iter().position(|rank| *rank == self.rank).expect("we share our own wish");
+        let membership = self
+            .membership
+            .subset(ranks.iter().map(|rank| (*rank, wishes[*rank as usize].contexts)));
+        let overrides = self.runner.with(|runner, _| runner.chooser.overrides());
+        assemble(&self.domain, own as u32, membership, contexts, overrides, &Patience::default())
+            .map(Some)
+    }
+}

@@ -1,0 +1,86 @@
+//! Gives the ranks of a host their board.
+
+use fishplate_transport::raw::{ChannelId, JointMemory, Label, Source, Span};
+use fishplate_transport::{Domain, Engine, Error, ErrorKind, Received, Request, Result};
+
+use super::OnHost;
+use super::board::{BOARD_BYTES, Member};
+use crate::join::Patience;
+
+/// Collectives count their tags up from 1.
+const SET_UP_TAG: u64 = 0;
+
+/// `ranks` are those of our host, with a channel to each. All of them call this.
+pub(crate) fn set_up_board(
+    domain: &Domain,
+    ranks: &[u32],
+    channels: &[ChannelId],
+    position: usize,
+    is_crowded: bool,
+    patience: &Patience,
+) -> Result<OnHost> {
+    let engine = domain.engine();
+    let mut own = Some(domain.alloc_joint(BOARD_BYTES, channels.len() as u32)?);
+    let offsets = tell_all(
+        engine,
+        position,
+        channels,
+        own.as_ref().map_or(0, JointMemory::offset),
+        patience,
+    )?;
+    let member = |(index, &channel): (usize, &ChannelId)| {
+        let rank = ranks[index];
+        if let Some(memory) = own.take_if(|_| index == position) {
+            return Ok(Member { rank, memory, heap: None, channel });
+        }
+        let heap = engine.drive(|driver| {
+            driver.peer_heap(channel).ok_or_else(|| {
+                let unreachable = format!(
+                    "{} is on this host, but shared memory does not reach it",
+                    driver.name_of(channel)
+                );
+                driver
+                    .channel_error(channel)
+                    .cloned()
+                    .unwrap_or_else(|| Error::new(ErrorKind::System, unreachable))
+            })
+        })?;
+        let memory = JointMemory::new(heap.clone(), offsets[index], BOARD_BYTES)?;
+        Ok(Member { rank, memory, heap: Some(heap), channel })
+    };
+    let members = channels.iter().enumerate().map(member).collect::<Result<_>>()?;
+    // Nobody may leave before all have mapped its board.
+    tell_all(engine, position, channels, 0, patience)?;
+    Ok(OnHost::new(position, members, is_crowded))
+}
+
+/// Sends `value` to every other rank, and returns theirs.
+fn tell_all(
+    engine: &Engine,
+    position: usize,
+    channels: &[ChannelId],
+    value: u64,
+    patience: &Patience,
+) -> Result<Vec<u64>> {
+    let others = || channels.iter().enumerate().filter(|(index, _)| *index != position);
+    let send = |(_, channel): (usize, &ChannelId)| {
+        let buffer = vec![value];
+        // SAFETY: the request keeps the buffer.
+        let id = engine.drive(|driver| unsafe {
+            driver.send(*channel, Label::tag(SET_UP_TAG), Span::of(&buffer))
+        });
+        Request::<_, ()>::from_raw(engine, id, buffer)
+    };
+    let sends: Vec<_> = others().map(send).collect();
+    let mut values = vec![value; channels.len()];
+    for (index, channel) in others() {
+        let mut buffer = vec![0];
+        // SAFETY: the request keeps the buffer.
+        let id = engine.drive(|driver| unsafe {
+            driver.recv(Source::Channel(*channel), SET_UP_TAG, Span::of_mut(&mut buffer))
+        });
+        values[index] = patience.wait(Request::<_, Received>::from_raw(engine, id, buffer))?.1[0];
+    }
+    sends.into_iter().try_for_each(|send| patience.wait(send).map(drop))?;
+    Ok(values)
+}

@@ -1,0 +1,73 @@
+//! Who is in a group and how to reach them, and what follows from that for its collectives.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use fishplate_transport::RailKind;
+use fishplate_transport::raw::{Address, Credential, Doorway};
+
+use crate::topology::{Fabric, Topology};
+
+/// Every rank of a host reads every other's board, and needs a link to it. Beyond this, messages scale better.
+const BOARD_RANKS_MAX: usize = 256;
+/// The same where ranks take turns on the cores, and so make those links one after another.
+const CROWDED_BOARD_RANKS_MAX: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(super) struct Seat {
+    pub address: Address,
+    /// For messages, and for collectives.
+    pub contexts: [u32; 2],
+}
+
+#[derive(Clone)]
+pub(crate) struct Membership {
+    /// By rank.
+    pub(super) seats: Arc<[Seat]>,
+    pub(super) credential: Credential,
+    /// Kept while some rank may yet connect over the network.
+    pub(super) doorway: Option<Arc<Doorway>>,
+    /// As in `Fabric`. A subgroup shares its cores with the rest of the job.
+    pub(super) cores: Option<u32>,
+}
+
+impl Membership {
+    /// Some of these ranks, each with its new contexts.
+    pub fn subset(&self, ranks: impl Iterator<Item = (u32, [u32; 2])>) -> Self {
+        let seats =
+            ranks.map(|(rank, contexts)| Seat { contexts, ..self.seats[rank as usize] }).collect();
+        Self { seats, ..self.clone() }
+    }
+
+    /// Whether shared memory joins all ranks.
+    pub(super) fn needs_no_network(&self) -> bool {
+        let first = &self.seats[0].address;
+        self.seats.len() == 1
+            || self.seats.iter().all(|seat| seat.address.shares_memory_with(first))
+    }
+
+    /// Whether these ranks of one host work on a board.
+    pub(super) fn have_board(&self, ranks: &[u32]) -> bool {
+        let addresses = || ranks.iter().map(|rank| &self.seats[*rank as usize].address);
+        let ranks_max =
+            if self.cores.is_some() { CROWDED_BOARD_RANKS_MAX } else { BOARD_RANKS_MAX };
+        // Ranks that share a domain have one link between them all, which cannot lend memory.
+        (2..=ranks_max).contains(&ranks.len())
+            && addresses().all(|address| address.has(RailKind::Shm))
+            && BTreeSet::from_iter(addresses().map(Address::id)).len() == ranks.len()
+    }
+
+    pub(super) fn topology(&self) -> Topology {
+        let best = |rail, otherwise| {
+            if self.seats.iter().all(|seat| seat.address.has(rail)) { rail } else { otherwise }
+        };
+        let between_hosts = best(RailKind::Verbs, RailKind::Tcp);
+        let within_hosts = best(RailKind::Shm, between_hosts);
+        let fabric = Fabric { within_hosts, between_hosts, has_boards: false, cores: self.cores };
+        let mut topology = Topology::new(self.seats.iter().map(|seat| seat.address.host()), fabric);
+        let mut hosts = (0..topology.host_count()).map(|host| topology.ranks_on(host));
+        let has_boards = hosts.all(|ranks| ranks.len() == 1 || self.have_board(ranks));
+        topology.fabric.has_boards = has_boards;
+        topology
+    }
+}
