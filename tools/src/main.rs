@@ -39,12 +39,8 @@ enum Command {
     #[command(after_help = pair::BANDWIDTH_EXAMPLES)]
     SendBw(pair::BandwidthOptions),
 
-    /// Measure and check allreduce over a range of sizes
-    ///
-    /// Start it as every rank of a job, or with --local. The flags and the table are those of
-    /// nccl-tests, and a GB is 10^9 bytes. A wrong result makes the exit status 1.
-    #[command(after_help = sweep::examples::<sweep::Allreduce>())]
-    Allreduce(sweep::Options),
+    #[command(flatten)]
+    Sweep(sweep::Sweep),
 
     #[command(name = launch::SUPERVISOR_SUBCOMMAND, hide = true)]
     Supervise(launch::Assignment),
@@ -55,7 +51,7 @@ fn main() -> ExitCode {
         Command::Run(job) => launch::run(&job),
         Command::SendLat(options) => pair::send_latency(&options),
         Command::SendBw(options) => pair::send_bandwidth(&options),
-        Command::Allreduce(options) => sweep::run::<sweep::Allreduce>(&options),
+        Command::Sweep(sweep) => sweep::run(&sweep),
         Command::Supervise(assignment) => launch::supervise(&assignment),
     }
 }

@@ -55,6 +55,11 @@ impl Report {
         self.write(Format::Json, format_args!("{comma}\n    {}", to_json(row)));
     }
 
+    /// A line for the table alone, which readers of its rows skip.
+    pub fn comment(&mut self, text: impl Display) {
+        self.write(Format::Table, format_args!("# {text}\n"));
+    }
+
     pub fn summary(&mut self, summary: &(impl Display + Serialize)) {
         self.write(Format::Table, format_args!("{summary}\n"));
         self.summary_json = to_json(summary);

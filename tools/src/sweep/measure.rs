@@ -3,12 +3,12 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use fishplate::{Group, Op};
+use fishplate::{Group, Op, Strategy};
 
 use super::options::type_name;
 use super::table::{Figures, Row};
-use super::{Call, Collective, Number, Options, Shape, Values};
-use crate::bench::Memory;
+use super::{Call, Number, Options, Performer, Shape, Values, barrier};
+use crate::bench::{Memory, scramble};
 
 #[derive(Clone, Copy)]
 enum Placement {
@@ -31,45 +31,51 @@ impl<'a, T: Number> Bench<'a, T> {
         Ok(Self { options, input: buffer()?, output: buffer()?, seed: 0 })
     }
 
-    pub fn measure<C: Collective>(&mut self, call: &Call, elements: usize) -> Result<Row> {
-        let shape = C::shape(call, elements);
-        let size_bytes = shape.elements() * size_of::<T>();
-        let mut figures = |placement| -> Result<Figures> {
-            let seconds = self.time::<C>(call, &shape, placement)?;
-            let wrong = self.count_wrong::<C>(call, &shape, placement)?;
-            Ok(Figures::new(size_bytes, seconds, C::bus_factor(call.group.size()), wrong))
+    pub fn measure<P: Performer>(&mut self, call: &Call, elements: usize) -> Result<Row> {
+        let Call { group, collective, .. } = *call;
+        let shape = Shape::new(call, elements, size_of::<T>());
+        let size_bytes = shape.elements * size_of::<T>();
+        let mut figures = |placement| -> Result<_> {
+            let (seconds, strategy) = self.time::<P>(call, &shape, placement)?;
+            let wrong = self.count_wrong::<P>(call, &shape, placement)?;
+            let bus_factor = collective.bus_factor(group.size());
+            Ok((Figures::new(size_bytes, seconds, bus_factor, wrong), strategy))
         };
+        let (out_of_place, strategy) = figures(Placement::OutOfPlace)?;
+        let in_place = call.can_be_in_place().then(|| figures(Placement::InPlace)).transpose()?;
         Ok(Row {
             size_bytes,
             count_elements: shape.count,
-            data_type: type_name(T::TYPE),
-            redop: call.op.to_string(),
-            root: shape.root,
-            out_of_place: figures(Placement::OutOfPlace)?,
-            in_place: figures(Placement::InPlace)?,
+            data_type: collective.has_data().then(|| type_name(T::TYPE)),
+            redop: collective.reduces().then(|| call.op.to_string()),
+            root: collective.has_root().then_some(call.root),
+            algorithm: strategy.map(|strategy| strategy.to_string()),
+            out_of_place,
+            in_place: in_place.map(|(figures, _)| figures),
         })
     }
 
-    /// The seconds that a call takes, as a mean over calls and ranks.
-    fn time<C: Collective>(
+    /// The seconds that a call takes, as a mean over calls and ranks, and how it was run.
+    fn time<P: Performer>(
         &mut self,
         call: &Call,
         shape: &Shape,
         placement: Placement,
-    ) -> Result<f64> {
+    ) -> Result<(f64, Option<Strategy>)> {
         let Options { warm_up_iterations, iterations, .. } = *self.options;
-        self.prepare::<C>(call, shape, placement);
-        (0..warm_up_iterations).try_for_each(|_| self.run::<C>(call, shape, placement))?;
+        self.prepare(call, shape, placement);
+        (0..warm_up_iterations).try_for_each(|_| self.run::<P>(call, shape, placement))?;
         call.group.barrier()?;
         let start = Instant::now();
-        (0..iterations).try_for_each(|_| self.run::<C>(call, shape, placement))?;
+        (0..iterations).try_for_each(|_| self.run::<P>(call, shape, placement))?;
         let mut seconds = [start.elapsed().as_secs_f64() / iterations as f64];
+        let strategy = call.group.last_strategy();
         call.group.allreduce(&mut seconds, Op::Avg)?;
-        Ok(seconds[0])
+        Ok((seconds[0], strategy))
     }
 
     /// Over all ranks and checked calls, if there are any.
-    fn count_wrong<C: Collective>(
+    fn count_wrong<P: Performer>(
         &mut self,
         call: &Call,
         shape: &Shape,
@@ -77,11 +83,7 @@ impl<'a, T: Number> Bench<'a, T> {
     ) -> Result<Option<u64>> {
         let mut own = 0;
         for _ in 0..self.options.checked_iterations {
-            let values = self.prepare::<C>(call, shape, placement);
-            self.run::<C>(call, shape, placement)?;
-            let pairs =
-                self.output[shape.output.clone()].iter().zip(C::expected(call, shape, &values));
-            own += pairs.filter(|(got, expected)| **got != *expected).count() as u64;
+            own += self.check::<P>(call, shape, placement)?;
         }
         let mut total = [own];
         call.group.allreduce(&mut total, Op::Sum)?;
@@ -89,38 +91,51 @@ impl<'a, T: Number> Bench<'a, T> {
         Ok((self.options.checked_iterations > 0).then_some(total[0].max(own)))
     }
 
-    /// Writes a new input, and makes all of the output wrong that is not also input.
-    fn prepare<C: Collective>(
+    /// Makes one call, and counts what is wrong with it on this rank.
+    fn check<P: Performer>(
         &mut self,
         call: &Call,
         shape: &Shape,
         placement: Placement,
-    ) -> Values {
+    ) -> Result<u64> {
+        let values = self.prepare(call, shape, placement);
+        let mut run = || self.run::<P>(call, shape, placement);
+        if !call.collective.has_data() {
+            let late_rank = (scramble(values.seed) % u64::from(values.ranks)) as u32;
+            return Ok(barrier::lets_a_rank_through(call.group, late_rank, run)?.into());
+        }
+        run()?;
+        let pairs = self.output[shape.output.clone()].iter().zip(values.expected::<T>(shape));
+        Ok(pairs.filter(|(got, expected)| **got != *expected).count() as u64)
+    }
+
+    /// Writes a new input, and makes all of the output wrong that is not also input.
+    fn prepare(&mut self, call: &Call, shape: &Shape, placement: Placement) -> Values {
         self.seed += 1;
         let values = Values { ranks: call.group.size(), op: call.op, seed: self.seed };
-        let spoiled = C::expected(call, shape, &values).map(T::spoiled);
-        fill(&mut self.output[shape.output.clone()], spoiled);
+        fill(&mut self.output[shape.output.clone()], values.expected(shape).map(T::spoiled));
         let input = match placement {
             Placement::OutOfPlace => &mut self.input,
             Placement::InPlace => &mut self.output,
         };
-        fill(&mut input[shape.input.clone()], values.input(call.group.rank()));
+        fill(&mut input[shape.input.clone()], values.input(call.group.rank(), shape.input.clone()));
         values
     }
 
-    fn run<C: Collective>(
+    fn run<P: Performer>(
         &mut self,
         call: &Call,
         shape: &Shape,
         placement: Placement,
     ) -> fishplate::Result<()> {
         match placement {
-            Placement::OutOfPlace => C::run(
+            Placement::OutOfPlace => P::run(
                 call,
+                shape,
                 &self.input[shape.input.clone()],
                 &mut self.output[shape.output.clone()],
             ),
-            Placement::InPlace => C::run_in_place(call, &mut self.output[..shape.elements()]),
+            Placement::InPlace => P::run_in_place(call, shape, &mut self.output[shape.in_place()]),
         }
     }
 }

@@ -1,141 +1,129 @@
 //! Times and checks a collective over sizes, types and reductions, as nccl-tests does.
-//!
-//! A further collective needs a [`Collective`] and a subcommand.
 
-mod allreduce;
+mod barrier;
+mod call;
+mod collective;
+mod command;
 mod measure;
 mod options;
+mod plan;
+mod shape;
 mod table;
 mod values;
 
-use std::ops::Range;
 use std::process::ExitCode;
 
-pub use allreduce::Allreduce;
 use anyhow::{Result, ensure};
-use fishplate::{DataType, Domain, Element, Group, Op, Rendezvous, bf16, f16};
+use call::{Call, Library, Performer};
+use collective::Collective;
+pub use command::Sweep;
+use fishplate::{DataType, Domain, Group, Op, Rendezvous, bf16, f16};
 use measure::Bench;
-pub use options::{Options, examples};
-use table::{Member, Setup, Summary};
+use options::Options;
+use plan::Plan;
+use shape::Shape;
+use table::{Member, Row, Setup, Summary};
 use values::{Number, Values};
 
-use crate::bench::{Report, check_fits_in_memory, host_name, is_follower, launcher_variable};
+use crate::bench::{Report, host_name, is_follower, launcher_variable};
 
-/// What the sweep needs to know of one collective.
-pub trait Collective {
-    const COMMAND: &str;
-
-    /// The bytes that cross a rank's link, for each byte of the size.
-    fn bus_factor(ranks: u32) -> f64;
-
-    /// How this rank uses a size of at most `elements`.
-    fn shape(call: &Call, elements: usize) -> Shape;
-
-    fn run<T: Element>(call: &Call, input: &[T], output: &mut [T]) -> fishplate::Result<()>;
-
-    fn run_in_place<T: Element>(call: &Call, data: &mut [T]) -> fishplate::Result<()>;
-
-    /// What this rank's output should hold. It may go on past the output's end.
-    fn expected<T: Number>(call: &Call, shape: &Shape, values: &Values) -> impl Iterator<Item = T>;
+/// The report, and what it has said so far.
+struct Output<'a> {
+    report: &'a mut Report,
+    summary: Summary,
+    algorithm: Option<String>,
 }
 
-/// The arguments of a collective, besides its buffers.
-pub struct Call<'a> {
-    group: &'a Group,
-    op: Op,
-}
-
-pub struct Shape {
-    /// For the column of that name.
-    count: usize,
-    root: Option<u32>,
-    /// Where the input and the output lie in the one buffer of a call in place.
-    input: Range<usize>,
-    output: Range<usize>,
-}
-
-impl Shape {
-    fn elements(&self) -> usize {
-        self.input.end.max(self.output.end)
+impl Output<'_> {
+    fn add(&mut self, row: Row) {
+        // A column more would upset the programs that read the table of nccl-tests.
+        if row.algorithm != self.algorithm {
+            let name = row.algorithm.as_deref().unwrap_or("none");
+            self.report.comment(format_args!("Algorithm: {name}"));
+        }
+        self.summary.add(&row);
+        self.report.row(&row);
+        self.algorithm = row.algorithm;
     }
 }
 
-pub fn run<C: Collective>(options: &Options) -> ExitCode {
+pub fn run(sweep: &Sweep) -> ExitCode {
+    let Sweep { collective, options } = sweep;
     let mut report = match is_follower() {
-        true => Report::silent(C::COMMAND),
-        false => Report::new(C::COMMAND, options.common.json),
+        true => Report::silent(collective.command),
+        false => Report::new(collective.command, options.common.json),
     };
     if let Some(ranks) = options.local.filter(|_| !options.common.is_local_rank) {
-        return options.common.run_locally(ranks, check(options, ranks.get()), report);
+        let checked = Plan::new(sweep, ranks.get() as u32).and_then(|plan| plan.fits(ranks.get()));
+        return options.common.run_locally(ranks, checked, report);
     }
-    let outcome = join(options).and_then(|group| sweep::<C>(&group, options, &mut report));
+    let outcome = join(sweep).and_then(|group| measure_all::<Library>(&group, sweep, &mut report));
     report.conclude(outcome)
 }
 
-fn check(options: &Options, ranks_on_host: usize) -> Result<()> {
-    let bytes_max = options.sizes()?.last().copied().unwrap_or(0);
-    check_fits_in_memory(2 * bytes_max as u64 * ranks_on_host as u64)
-}
-
-fn join(options: &Options) -> Result<Group> {
+fn join(sweep: &Sweep) -> Result<Group> {
     ensure!(
         launcher_variable("FISHPLATE_RANK").is_some(),
         "no launcher has set FISHPLATE_RANK; add `--local N` for N ranks on this host, or start \
          this under `fishplate run -n N --`"
     );
-    check(options, 1)?;
+    // The size of the group is not known yet, so any root passes.
+    Plan::new(sweep, u32::MAX)?.fits(1)?;
     let rendezvous = Rendezvous::from_env()?;
-    Ok(Group::join_on(&Domain::new(options.common.settings()?)?, rendezvous)?)
+    Ok(Group::join_on(&Domain::new(sweep.options.common.settings()?)?, rendezvous)?)
 }
 
-fn sweep<C: Collective>(group: &Group, options: &Options, report: &mut Report) -> Result<()> {
-    let sizes = options.sizes()?;
-    report.begin(&Setup::new(C::COMMAND, options, &sizes, roll_call(group)?));
-    let mut summary = Summary::default();
-    for data_type in options.data_types() {
-        let sweep_type = match data_type {
-            DataType::I8 => sweep_type::<C, i8>,
-            DataType::U8 => sweep_type::<C, u8>,
-            DataType::I16 => sweep_type::<C, i16>,
-            DataType::U16 => sweep_type::<C, u16>,
-            DataType::I32 => sweep_type::<C, i32>,
-            DataType::U32 => sweep_type::<C, u32>,
-            DataType::I64 => sweep_type::<C, i64>,
-            DataType::U64 => sweep_type::<C, u64>,
-            DataType::F16 => sweep_type::<C, f16>,
-            DataType::Bf16 => sweep_type::<C, bf16>,
-            DataType::F32 => sweep_type::<C, f32>,
-            DataType::F64 => sweep_type::<C, f64>,
-        };
-        sweep_type(group, options, &sizes, report, &mut summary)?;
+fn measure_all<P: Performer>(group: &Group, sweep: &Sweep, report: &mut Report) -> Result<()> {
+    let plan = Plan::new(sweep, group.size())?;
+    if plan.strategy.is_some() {
+        group.set_strategy(sweep.collective.operation, plan.strategy)?;
     }
-    report.summary(&summary);
-    let wrong = summary.wrong_elements();
+    report.begin(&Setup::new(sweep, &plan.sizes, roll_call(group)?));
+    let mut output = Output { report, summary: Summary::default(), algorithm: None };
+    for data_type in &plan.data_types {
+        let measure_type = match data_type {
+            DataType::I8 => measure_type::<P, i8>,
+            DataType::U8 => measure_type::<P, u8>,
+            DataType::I16 => measure_type::<P, i16>,
+            DataType::U16 => measure_type::<P, u16>,
+            DataType::I32 => measure_type::<P, i32>,
+            DataType::U32 => measure_type::<P, u32>,
+            DataType::I64 => measure_type::<P, i64>,
+            DataType::U64 => measure_type::<P, u64>,
+            DataType::F16 => measure_type::<P, f16>,
+            DataType::Bf16 => measure_type::<P, bf16>,
+            DataType::F32 => measure_type::<P, f32>,
+            DataType::F64 => measure_type::<P, f64>,
+        };
+        measure_type(group, sweep, &plan, &mut output)?;
+    }
+    output.report.summary(&output.summary);
+    let wrong = output.summary.wrong_elements();
     ensure!(wrong == 0, "{wrong} elements of the results were wrong");
     Ok(())
 }
 
-fn sweep_type<C: Collective, T: Number>(
+fn measure_type<P: Performer, T: Number>(
     group: &Group,
-    options: &Options,
-    sizes: &[usize],
-    report: &mut Report,
-    summary: &mut Summary,
+    sweep: &Sweep,
+    plan: &Plan,
+    output: &mut Output,
 ) -> Result<()> {
-    let lengths = || sizes.iter().map(|bytes| bytes / size_of::<T>()).filter(|&len| len > 0);
-    let Some(longest) = lengths().next_back() else { return Ok(()) };
-    let mut bench = Bench::<T>::new(group, options, longest)?;
-    for op in options.ops() {
-        for elements in lengths() {
+    let Sweep { collective, ref options } = *sweep;
+    let lengths = plan.lengths(size_of::<T>());
+    let Some(&longest) = lengths.last() else { return Ok(()) };
+    let mut bench = Bench::<T>::new(group, options, longest.max(1))?;
+    for (op, root) in plan.ops.iter().flat_map(|&op| plan.roots.clone().map(move |root| (op, root)))
+    {
+        let call = Call { group, collective, op, root, is_variable: options.variable };
+        for &elements in &lengths {
             // All ranks stop together, or the others would report rank 0 as failed.
-            let mut closed = [u8::from(report.is_closed())];
+            let mut closed = [u8::from(output.report.is_closed())];
             group.allreduce(&mut closed, Op::Max)?;
             if closed == [1] {
                 return Ok(());
             }
-            let row = bench.measure::<C>(&Call { group, op }, elements)?;
-            summary.add(&row);
-            report.row(&row);
+            output.add(bench.measure::<P>(&call, elements)?);
         }
     }
     Ok(())
@@ -162,55 +150,79 @@ fn roll_call(group: &Group) -> Result<Vec<Member>> {
 #[cfg(test)]
 mod tests {
     use clap::Parser;
-    use fishplate::Settings;
+    use fishplate::{Element, Operation, Settings, UniqueId};
 
     use super::*;
 
-    /// Leaves the last element out when out of place, and clears the first in place.
+    /// Leaves the last element of an allreduce out, or in place clears the first. Out of place, it
+    /// swaps the halves of any other output, and lets all ranks straight through a barrier.
     struct Faulty;
 
-    impl Collective for Faulty {
-        const COMMAND: &str = "faulty";
-
-        fn bus_factor(_: u32) -> f64 {
-            1.0
+    impl Performer for Faulty {
+        fn run<T: Element>(
+            call: &Call,
+            shape: &Shape,
+            input: &[T],
+            output: &mut [T],
+        ) -> fishplate::Result<()> {
+            let last = input.len().saturating_sub(1);
+            match call.collective.operation {
+                Operation::Barrier => Ok(()),
+                Operation::Allreduce => {
+                    Library::run(call, shape, &input[..last], &mut output[..last])
+                }
+                _ => Library::run(call, shape, input, output)
+                    .map(|()| output.rotate_left(output.len() / 2)),
+            }
         }
 
-        fn shape(call: &Call, elements: usize) -> Shape {
-            Allreduce::shape(call, elements)
-        }
-
-        fn run<T: Element>(call: &Call, input: &[T], output: &mut [T]) -> fishplate::Result<()> {
-            Allreduce::run(call, &input[..input.len() - 1], &mut output[..input.len() - 1])
-        }
-
-        fn run_in_place<T: Element>(_: &Call, data: &mut [T]) -> fishplate::Result<()> {
+        fn run_in_place<T: Element>(
+            call: &Call,
+            shape: &Shape,
+            data: &mut [T],
+        ) -> fishplate::Result<()> {
+            if call.collective.operation != Operation::Allreduce {
+                return Library::run_in_place(call, shape, data);
+            }
             data[0] = T::zeroed();
             Ok(())
         }
+    }
 
-        fn expected<T: Number>(
-            call: &Call,
-            shape: &Shape,
-            values: &Values,
-        ) -> impl Iterator<Item = T> {
-            Allreduce::expected(call, shape, values)
-        }
+    fn measure<P: Performer>(group: &Group, line: &str) -> Result<()> {
+        let words = ["fishplate"].into_iter().chain(line.split(' '));
+        let crate::Command::Sweep(sweep) = crate::Command::parse_from(words) else {
+            unreachable!()
+        };
+        measure_all::<P>(group, &sweep, &mut Report::silent(sweep.collective.command))
+    }
+
+    fn join(rendezvous: Rendezvous) -> Group {
+        Group::join_on(&Domain::new(Settings::default()).unwrap(), rendezvous).unwrap()
     }
 
     #[test]
     fn wrong_elements_are_counted_and_fail_the_run() {
-        let crate::Command::Allreduce(options) =
-            crate::Command::parse_from(["fishplate", "allreduce", "-e", "64K", "-c", "3"])
-        else {
-            unreachable!()
-        };
-        let domain = Domain::new(Settings::default()).unwrap();
-        let group = Group::join_on(&domain, Rendezvous::at_root("", 0, 1)).unwrap();
-        let mut report = Report::silent(Faulty::COMMAND);
-        sweep::<Allreduce>(&group, &options, &mut report).unwrap();
-        let error = sweep::<Faulty>(&group, &options, &mut report).unwrap_err();
+        let (group, line) = (join(Rendezvous::at_root("", 0, 1)), "allreduce -e 64K -c 3");
+        measure::<Library>(&group, line).unwrap();
+        let error = measure::<Faulty>(&group, line).unwrap_err();
         assert_eq!(error.to_string(), "6 elements of the results were wrong");
-        assert_eq!(report.conclude(Err(error)), ExitCode::FAILURE);
+        assert_eq!(Report::silent("").conclude(Err(error)), ExitCode::FAILURE);
+    }
+
+    #[test]
+    fn every_collective_notices_a_fault() {
+        let id = UniqueId::new().unwrap();
+        let run_rank = |rank| {
+            let group = join(Rendezvous::by_id(id, rank, 2));
+            for Collective { command, .. } in Collective::ALL {
+                let error = measure::<Faulty>(&group, &format!("{command} -e 1K -n 1 -c 20"));
+                assert!(error.unwrap_err().to_string().ends_with("were wrong"), "{command}");
+            }
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| run_rank(1));
+            run_rank(0);
+        });
     }
 }

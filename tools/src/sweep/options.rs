@@ -1,10 +1,11 @@
 //! The command line of the collective benchmarks.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use clap::Args;
-use fishplate::{DataType, Op};
+use fishplate::{DataType, Op, Operation, Strategy};
 
-use super::Collective;
 use crate::bench::{CommonOptions, amount};
 use crate::launch::RankCount;
 
@@ -14,16 +15,13 @@ const ITERATIONS_MAX: usize = 100_000_000;
 const SIZES_MAX: usize = 10_000;
 const OPS: [Op; 5] = [Op::Sum, Op::Prod, Op::Min, Op::Max, Op::Avg];
 
-pub fn examples<C: Collective>() -> String {
-    let command = C::COMMAND;
-    format!(
-        "Examples:
-  fishplate {command} --local 2 -b 8 -e 64M -f 4
-  fishplate {command} --local 4 -b 1M -e 1M -d all -o all --buffers alloc
-  fishplate run -n 8 -- fishplate {command} -b 1K -e 1M -f 2 --rails tcp --json"
-    )
+#[derive(Clone, Copy)]
+enum Roots {
+    One(u32),
+    All,
 }
 
+// As in nccl-tests, a collective takes the flags that mean nothing to it, so one script runs all.
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Options {
@@ -76,6 +74,18 @@ pub struct Options {
     #[arg(value_parser = parse_ops)]
     ops: Box<[Op]>,
 
+    /// The root's rank, or all
+    #[arg(short = 'r', long = "root", value_name = "RANK", default_value = "0")]
+    #[arg(value_parser = parse_roots)]
+    roots: Roots,
+
+    /// Run the form that takes a count for each rank, with uneven shares
+    #[arg(long)]
+    pub variable: bool,
+
+    #[arg(long, value_name = "NAME")]
+    algorithm: Option<String>,
+
     #[command(flatten)]
     pub common: CommonOptions,
 }
@@ -108,6 +118,25 @@ impl Options {
     pub fn ops(&self) -> impl Iterator<Item = Op> {
         self.ops.iter().copied()
     }
+
+    pub fn roots(&self, ranks: u32) -> Result<Range<u32>> {
+        let Roots::One(root) = self.roots else { return Ok(0..ranks) };
+        ensure!(root < ranks, "-r names rank {root}, but the last rank is {}", ranks - 1);
+        Ok(root..root + 1)
+    }
+
+    pub fn strategy(&self, operation: Operation) -> Result<Option<Strategy>> {
+        let Some(name) = &self.algorithm else { return Ok(None) };
+        let is_named = |strategy: &Strategy| strategy.to_string().eq_ignore_ascii_case(name.trim());
+        let strategy = operation.strategies().find(is_named);
+        let known = strategy_names(operation);
+        ensure!(strategy.is_some(), "{operation} has no algorithm {name:?}; it has {known}");
+        Ok(strategy)
+    }
+}
+
+pub fn strategy_names(operation: Operation) -> String {
+    operation.strategies().map(|strategy| strategy.to_string()).collect::<Vec<_>>().join(", ")
 }
 
 /// The name that nccl-tests uses.
@@ -134,6 +163,13 @@ fn parse_types(text: &str) -> Result<Box<[DataType]>, String> {
 
 fn parse_ops(text: &str) -> Result<Box<[Op]>, String> {
     one_or_all(text, &OPS, |op| op.to_string())
+}
+
+fn parse_roots(text: &str) -> Result<Roots, String> {
+    match text.trim() {
+        text if text.eq_ignore_ascii_case("all") => Ok(Roots::All),
+        text => text.parse().map(Roots::One).map_err(|_| "expected a rank, or all".into()),
+    }
 }
 
 /// A choice goes by `name`, and also by what the library calls it.

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use super::Options;
+use super::{Collective, Options, Sweep};
 use crate::bench::BufferKind;
 use crate::bench::amount::in_words;
 
@@ -25,8 +25,9 @@ pub struct Member {
 #[derive(Serialize)]
 pub struct Setup<'a> {
     #[serde(skip)]
-    command: &'static str,
+    collective: Collective,
     sizes_bytes: &'a [usize],
+    variable: bool,
     iterations: usize,
     warm_up_iterations: usize,
     checked_iterations: usize,
@@ -35,17 +36,14 @@ pub struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    pub fn new(
-        command: &'static str,
-        options: &Options,
-        sizes_bytes: &'a [usize],
-        ranks: Vec<Member>,
-    ) -> Self {
+    pub fn new(sweep: &Sweep, sizes_bytes: &'a [usize], ranks: Vec<Member>) -> Self {
+        let options = &sweep.options;
         let Options { iterations, warm_up_iterations, checked_iterations, .. } = *options;
         let buffers = options.common.buffers;
         Self {
-            command,
+            collective: sweep.collective,
             sizes_bytes,
+            variable: options.variable,
             iterations,
             warm_up_iterations,
             checked_iterations,
@@ -59,7 +57,11 @@ impl Display for Setup<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [first, last] = [self.sizes_bytes.first(), self.sizes_bytes.last()]
             .map(|bytes| in_words(bytes.map_or(0, |&bytes| bytes as u64)));
-        writeln!(f, "# fishplate {}, {first} to {last}, {} buffers", self.command, self.buffers)?;
+        write!(f, "# fishplate {}", self.collective.command)?;
+        if self.collective.has_data() {
+            write!(f, ", {first} to {last}, {} buffers", self.buffers)?;
+        }
+        writeln!(f, "{}", if self.variable { ", uneven shares" } else { "" })?;
         writeln!(
             f,
             "# Calls for each figure: {} to warm up, {} timed, {} checked\n#",
@@ -78,20 +80,26 @@ pub struct Row {
     pub size_bytes: usize,
     pub count_elements: usize,
     #[serde(rename = "type")]
-    pub data_type: &'static str,
-    pub redop: String,
+    pub data_type: Option<&'static str>,
+    pub redop: Option<String>,
     pub root: Option<u32>,
+    pub algorithm: Option<String>,
     pub out_of_place: Figures,
-    pub in_place: Figures,
+    /// `None` if the collective has no such form.
+    pub in_place: Option<Figures>,
 }
 
 impl Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { size_bytes, count_elements, data_type, redop, out_of_place, in_place, .. } =
-            self;
+        let Self { size_bytes, count_elements, out_of_place, .. } = self;
+        let [data_type, redop] =
+            [self.data_type, self.redop.as_deref()].map(|s| s.unwrap_or("none"));
         let root = self.root.map_or(-1, i64::from);
         write!(f, "{size_bytes:12} {count_elements:12} {data_type:>9} {redop:>6} {root:5}")?;
-        write!(f, " {out_of_place} {in_place}")
+        match &self.in_place {
+            Some(in_place) => write!(f, " {out_of_place} {in_place}"),
+            None => write!(f, " {out_of_place} {0:>10} {0:>7} {0:>7} {0:>6}", "N/A"),
+        }
     }
 }
 
@@ -130,7 +138,7 @@ pub struct Summary {
 
 impl Summary {
     pub fn add(&mut self, row: &Row) {
-        for figures in [&row.out_of_place, &row.in_place] {
+        for figures in [&row.out_of_place].into_iter().chain(&row.in_place) {
             self.wrong_elements = figures.wrong_elements.map(|wrong| wrong + self.wrong_elements());
             self.figures += 1;
             self.average_busbw_gb_per_sec += (figures.busbw_gb_per_sec

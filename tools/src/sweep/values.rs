@@ -2,8 +2,11 @@
 //!
 //! They are small whole numbers, so no order of reduction rounds and results compare as equal.
 
+use std::ops::Range;
+
 use fishplate::{Element, Op, bf16, f16};
 
+use super::Shape;
 use crate::bench::scramble;
 
 /// Values repeat after this many elements. It is prime, so no chunk or slice is a multiple of it.
@@ -63,29 +66,40 @@ pub struct Values {
 }
 
 impl Values {
-    /// Endless.
-    pub fn input<T: Number>(&self, rank: u32) -> impl Iterator<Item = T> {
-        repeating(move |index| T::from_whole(self.whole(rank, index)))
+    /// What `rank` has in that part of its buffer.
+    pub fn input<T: Number>(&self, rank: u32, range: Range<usize>) -> impl Iterator<Item = T> {
+        self.part(Some(rank), range)
     }
 
-    /// Endless.
-    pub fn reduced<T: Number>(&self) -> impl Iterator<Item = T> {
-        repeating(|index| {
-            let combine = |a: i64, b: i64| match self.op {
-                Op::Sum | Op::Avg => a + b,
-                Op::Prod => a * b,
-                Op::Min => a.min(b),
-                Op::Max => a.max(b),
-                Op::BitAnd => a & b,
-                Op::BitOr => a | b,
-                Op::BitXor => a ^ b,
-            };
-            let others = (1..self.ranks).map(|rank| self.whole(rank, index));
-            match (self.op, others.fold(self.whole(0, index), combine)) {
-                (Op::Avg, sum) => T::average(sum, self.ranks),
-                (_, result) => T::from_whole(result),
-            }
-        })
+    /// What the output should hold.
+    pub fn expected<T: Number>(&self, shape: &Shape) -> impl Iterator<Item = T> {
+        shape.pieces.iter().flat_map(|piece| self.part(piece.from, piece.range.clone()))
+    }
+
+    fn part<T: Number>(&self, from: Option<u32>, range: Range<usize>) -> impl Iterator<Item = T> {
+        let value_at = |index: usize| match (from, (index % PERIOD) as u64) {
+            (Some(rank), index) => T::from_whole(self.whole(rank, index)),
+            (None, index) => self.reduced(index),
+        };
+        let period: Vec<T> = range.clone().take(PERIOD).map(value_at).collect();
+        (0..PERIOD).cycle().take(range.len()).map(move |index| period[index])
+    }
+
+    fn reduced<T: Number>(&self, index: u64) -> T {
+        let combine = |a: i64, b: i64| match self.op {
+            Op::Sum | Op::Avg => a + b,
+            Op::Prod => a * b,
+            Op::Min => a.min(b),
+            Op::Max => a.max(b),
+            Op::BitAnd => a & b,
+            Op::BitOr => a | b,
+            Op::BitXor => a ^ b,
+        };
+        let others = (1..self.ranks).map(|rank| self.whole(rank, index));
+        match (self.op, others.fold(self.whole(0, index), combine)) {
+            (Op::Avg, sum) => T::average(sum, self.ranks),
+            (_, result) => T::from_whole(result),
+        }
     }
 
     fn whole(&self, rank: u32, index: u64) -> i64 {
@@ -97,9 +111,4 @@ impl Values {
             _ => 1 + bits % 63,
         }
     }
-}
-
-fn repeating<T: Copy>(value_at: impl Fn(u64) -> T) -> impl Iterator<Item = T> {
-    let period: Vec<T> = (0..PERIOD as u64).map(value_at).collect();
-    (0..PERIOD).cycle().map(move |index| period[index])
 }

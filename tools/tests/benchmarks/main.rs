@@ -1,6 +1,7 @@
 //! The benchmark commands, through real processes. No test depends on how long anything takes.
 
 mod allreduce;
+mod collectives;
 mod pair;
 mod support;
 
@@ -49,6 +50,10 @@ fn bad_arguments_are_refused_with_their_cause() {
         ("allreduce --local 64 -b 1T", "of memory"),
         ("allreduce --local 2 -d quad", "bfloat16"),
         ("allreduce --local 2 -o mean", "avg"),
+        ("gather --local 2 -r 2", "the last rank is 1"),
+        ("gather --local 2 -r -1", "a rank, or all"),
+        ("broadcast --local 2 --variable", "no --variable form"),
+        ("allreduce --local 2 --algorithm quick", "ring"),
     ] {
         let ended = finish(&mut fishplate(line));
         ended.assert_failed(cause);
@@ -67,7 +72,7 @@ fn a_failed_run_still_prints_json() {
 
 #[test]
 fn help_has_examples() {
-    for command in ["send-lat", "send-bw", "allreduce"] {
+    for command in ["send-lat", "send-bw"].into_iter().chain(collectives::ALL) {
         let help = succeed(&format!("{command} --help")).stdout;
         assert!(help.contains(&format!("Examples:\n  fishplate {command} ")), "{help}");
     }
