@@ -1,6 +1,7 @@
 //! Buffers for tests, and contents by which a misplaced byte shows.
 
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
 use bytemuck::Pod;
 use fishplate::{Buffer, Domain, SharedBuffer};
@@ -20,6 +21,13 @@ pub fn scramble(value: u64) -> u64 {
 /// Numbers that a seed decides.
 pub struct Random(pub u64);
 
+/// The seed of a test that draws its traffic. `FISHPLATE_TEST_SEED` gives another, and a failure shows it.
+pub fn test_seed() -> u64 {
+    let seed = std::env::var("FISHPLATE_TEST_SEED").map_or(1, |text| text.parse().unwrap());
+    println!("FISHPLATE_TEST_SEED={seed}");
+    seed
+}
+
 impl Random {
     pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
@@ -30,6 +38,27 @@ impl Random {
     pub fn length(&mut self, bits: usize) -> usize {
         let bits = self.below(bits + 1);
         self.below(1 << bits)
+    }
+
+    pub fn one_in(&mut self, cases: usize) -> bool {
+        self.below(cases) == 0
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
+    pub fn shuffled<T>(&mut self, items: impl IntoIterator<Item = T>) -> Vec<T> {
+        let mut items = Vec::from_iter(items);
+        (1..items.len()).for_each(|last| items.swap(last, self.below(last + 1)));
+        items
+    }
+
+    /// Sleeps for up to two milliseconds, once in `cases`.
+    pub fn dawdle(&mut self, cases: usize) {
+        if self.one_in(cases) {
+            std::thread::sleep(Duration::from_micros(self.length(11) as u64));
+        }
     }
 }
 
@@ -64,9 +93,17 @@ pub fn assert_pattern(bytes: &[u8], seed: u64) {
     }
 }
 
+/// The first byte that is not [`GUARD`].
+pub fn first_touched(bytes: &[u8]) -> Option<usize> {
+    if bytes.chunks(KIB).all(|chunk| [GUARD; KIB].starts_with(chunk)) {
+        return None;
+    }
+    bytes.iter().position(|byte| *byte != GUARD)
+}
+
 #[track_caller]
 pub fn assert_untouched(bytes: &[u8]) {
-    if let Some(at) = bytes.iter().position(|byte| *byte != GUARD) {
+    if let Some(at) = first_touched(bytes) {
         panic!("byte {at} of {} was overwritten", bytes.len());
     }
 }

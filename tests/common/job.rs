@@ -16,8 +16,9 @@ use std::time::{Duration, Instant};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
+use super::namespaces::Namespaces;
 use super::noticeboard::{Noticeboard, anonymous_file};
-use super::{Rail, Rank, seccomp};
+use super::{Rail, Rank, hosts, seccomp};
 
 /// In a rank, which of its test's jobs it belongs to.
 const JOB_NUMBER: &str = "FISHPLATE_TEST_JOB";
@@ -99,7 +100,12 @@ impl Job {
         std::process::exit(0)
     }
 
-    fn spawn(self, job_number: &str) -> Ranks {
+    fn spawn(mut self, job_number: &str) -> Ranks {
+        let hosts = (self.rail == Rail::Hosts).then(hosts::make);
+        if let Some(hosts) = &hosts {
+            self.wrapper = [hosts::entrance(hosts), self.wrapper].concat();
+            self = self.env("FISHPLATE_ROOT", hosts::ROOT);
+        }
         let thread = std::thread::current();
         let test = thread.name().expect("a job starts on its test's own thread");
         let ((port, root), board) = (reserve_port(), Noticeboard::create());
@@ -109,6 +115,7 @@ impl Job {
             deadline: Instant::now() + self.time_limit,
             title: format!("job {job_number}, of {} ranks on {:?}", self.size, self.rail),
             _port: port,
+            _hosts: hosts,
         };
         let executable = std::env::current_exe().unwrap().into_os_string();
         let words: Vec<_> = self.wrapper.iter().map(Into::into).chain([executable]).collect();
@@ -158,6 +165,7 @@ pub struct Ranks {
     deadline: Instant,
     title: String,
     _port: OwnedFd,
+    _hosts: Option<Namespaces>,
 }
 
 impl Ranks {

@@ -12,8 +12,12 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod allocations;
+pub mod calls;
 pub mod data;
+pub mod errors;
+pub mod hosts;
 mod job;
+pub mod namespaces;
 mod noticeboard;
 mod rail;
 mod rank;

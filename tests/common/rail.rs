@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::hosts::host_of;
+
 /// A rail, and the circumstances that it runs in.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Rail {
@@ -12,16 +14,27 @@ pub enum Rail {
     /// TCP in a process to which seccomp forbids io_uring.
     TcpWithoutUring,
     Verbs,
+    /// Three network namespaces that stand for [hosts](super::hosts): shared memory within, and TCP between.
+    Hosts,
 }
 
 impl Rail {
     /// The value of `FISHPLATE_RAILS`.
     pub fn setting(self) -> &'static str {
         match self {
-            Self::Chosen => "",
+            Self::Chosen | Self::Hosts => "",
             Self::Shm => "shm",
             Self::Tcp | Self::TcpWithoutUring => "tcp:lo",
             Self::Verbs => "verbs",
+        }
+    }
+
+    /// The rail that joins two ranks of a job.
+    pub fn between(self, one: u32, other: u32) -> Self {
+        match self {
+            Self::Hosts if host_of(one) == host_of(other) => Self::Shm,
+            Self::Hosts => Self::Tcp,
+            _ => self,
         }
     }
 
@@ -45,6 +58,11 @@ impl Rail {
     /// A count of rounds or messages: `full`, or a tenth of it under emulation.
     pub fn scaled(self, full: usize) -> usize {
         if self.is_emulated() { full.div_ceil(10) } else { full }
+    }
+
+    /// The cases to run: `all`, or the first of them under emulation.
+    pub fn fewer<T>(self, all: &[T]) -> &[T] {
+        if self.is_emulated() { &all[..1] } else { all }
     }
 
     /// Whatever takes this long has hung.

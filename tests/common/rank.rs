@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use fishplate::{Domain, Group};
 
@@ -30,11 +31,30 @@ impl Rank {
             let greeting = group.start_send(vec![self.number], self.next(), GREETING_TAG);
             group.recv(&mut [0u32], self.previous(), GREETING_TAG).unwrap();
             greeting.wait().0.unwrap();
-            self.rail.assert_is(group.rail_to(self.next()));
-            self.rail.assert_is(group.rail_to(self.previous()));
+            for peer in [self.next(), self.previous()] {
+                self.rail.between(self.number, peer).assert_is(group.rail_to(peer));
+            }
             self.meet();
         }
         group
+    }
+
+    /// Joins, and connects to every rank.
+    pub fn join_and_connect(&self) -> Group {
+        let group = self.join();
+        let greetings: Vec<_> =
+            (0..self.size).map(|peer| group.start_send(vec![0u8], peer, 0)).collect();
+        (0..self.size).for_each(|peer| _ = group.recv(&mut [0u8], peer, 0).unwrap());
+        greetings.into_iter().for_each(|greeting| greeting.wait().0.unwrap());
+        group
+    }
+
+    /// Waits until the connection to the registry has ended, which it does in the background.
+    pub fn settle(&self, group: &Group) {
+        self.meet();
+        std::thread::sleep(Duration::from_millis(if self.rail.is_emulated() { 1000 } else { 200 }));
+        group.engine().progress();
+        self.meet();
     }
 
     /// A domain with the job's settings.

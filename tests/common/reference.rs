@@ -1,18 +1,17 @@
 //! Inputs for reductions, and their results worked out one rank after another.
 
-use std::fmt::Debug;
+use bytemuck::Pod;
+use fishplate::{Element, Op, Reducer, bf16, f16};
 
-use fishplate::{Element, Op, bf16, f16};
-
-use super::data::scramble;
+use super::data::{fill, scramble};
 
 /// Inputs repeat after this many elements. It is prime, so no chunk size is a multiple of it.
 const PERIOD: usize = 1009;
 
-pub trait Reducible: Element + PartialEq + Debug {
+pub trait Reducible: Element {
     const OPS: &[Op];
 
-    /// A value from random bits. For floats, no order of reduction over up to eight ranks rounds.
+    /// A value from random bits. For floats, no order of reduction over up to nine ranks rounds.
     fn sample(bits: u64, op: Op) -> Self;
 
     fn reduce(values: &[Self], op: Op) -> Self;
@@ -73,49 +72,126 @@ macro_rules! floats {
 integers!(i8, u8, i16, u16, i32, u32, i64, u64);
 floats!(f16: f16::from_f64, bf16: bf16::from_f64, f32: |wide| wide as f32, f64: f64::from);
 
+/// A struct for a [`Reducer`]. Any bytes are a value, and the order of merging does not matter.
+pub trait Mergeable: Pod + Send + Sync {
+    fn merge(&mut self, other: &Self);
+}
+
+/// A way to reduce `T`, as the reference does it.
+pub trait Rule<T>: Copy {
+    fn sample(self, bits: u64) -> T;
+
+    fn reduce(self, values: &[T]) -> T;
+}
+
+impl<T: Reducible> Rule<T> for Op {
+    fn sample(self, bits: u64) -> T {
+        T::sample(bits, self)
+    }
+
+    fn reduce(self, values: &[T]) -> T {
+        T::reduce(values, self)
+    }
+}
+
+/// The reducer must be made from [`Mergeable::merge`].
+impl<T: Mergeable> Rule<T> for &Reducer<T> {
+    fn sample(self, bits: u64) -> T {
+        let mut value = T::zeroed();
+        fill(bytemuck::bytes_of_mut(&mut value), bits);
+        value
+    }
+
+    fn reduce(self, values: &[T]) -> T {
+        let mut total = values[0];
+        values[1..].iter().for_each(|value| total.merge(value));
+        total
+    }
+}
+
 /// One reduction over `ranks` ranks, whose inputs `seed` decides.
-#[derive(Clone, Copy, Debug)]
-pub struct Reduction {
-    pub op: Op,
+#[derive(Clone, Copy)]
+pub struct Reduction<R = Op> {
+    pub op: R,
     pub ranks: u32,
     pub seed: u64,
 }
 
-impl Reduction {
-    fn input<T: Reducible>(self, rank: u32, index: usize) -> T {
-        T::sample(scramble(self.seed << 24 ^ u64::from(rank) << 16 ^ index as u64), self.op)
+impl<R> Reduction<R> {
+    fn input<T>(&self, rank: u32, index: usize) -> T
+    where
+        R: Rule<T>,
+    {
+        self.op.sample(scramble(self.seed << 24 ^ u64::from(rank) << 16 ^ index as u64))
     }
 
+    /// The first `len` elements of `rank`'s input.
+    pub fn input_of<T>(&self, rank: u32, len: usize) -> Repeating<T>
+    where
+        R: Rule<T>,
+    {
+        Repeating::new(len, |index| self.input(rank, index))
+    }
+
+    /// The first `len` elements of the result.
+    pub fn result<T>(&self, len: usize) -> Repeating<T>
+    where
+        R: Rule<T>,
+    {
+        let mut inputs = Vec::new();
+        Repeating::new(len, |index| {
+            inputs.clear();
+            inputs.extend((0..self.ranks).map(|rank| self.input(rank, index)));
+            self.op.reduce(&inputs)
+        })
+    }
+}
+
+impl Reduction {
     /// Writes `rank`'s input.
     pub fn fill<T: Reducible>(self, data: &mut [T], rank: u32) {
-        let period: Vec<T> =
-            (0..data.len().min(PERIOD)).map(|index| self.input(rank, index)).collect();
-        data.chunks_mut(PERIOD).for_each(|chunk| chunk.copy_from_slice(&period[..chunk.len()]));
-    }
-
-    #[track_caller]
-    pub fn assert_input<T: Reducible>(self, data: &[T], rank: u32) {
-        self.assert_repeats(data, |index| self.input(rank, index));
+        self.input_of(rank, data.len()).write(data);
     }
 
     #[track_caller]
     pub fn assert_result<T: Reducible>(self, data: &[T]) {
-        let inputs = |index| Vec::from_iter((0..self.ranks).map(|rank| self.input(rank, index)));
-        self.assert_repeats(data, |index| T::reduce(&inputs(index), self.op));
-    }
-
-    #[track_caller]
-    fn assert_repeats<T: Reducible>(self, data: &[T], element: impl Fn(usize) -> T) {
-        let period: Vec<T> = (0..data.len().min(PERIOD)).map(element).collect();
-        let bytes = bytemuck::cast_slice::<T, u8>;
-        if !data.chunks(PERIOD).all(|chunk| bytes(&period).starts_with(bytes(chunk))) {
-            let mut pairs = data.iter().zip(period.iter().cycle()).enumerate();
-            let wrong = pairs.find(|(_, (found, expected))| found != expected);
-            panic!(
-                "{self:?} of {} {}: (index, (found, expected)) = {wrong:?}",
-                data.len(),
-                T::TYPE
-            );
+        if let Err(difference) = self.result(data.len()).compare(data) {
+            panic!("{} of {} {}: {difference}", self.op, data.len(), T::TYPE);
         }
     }
+}
+
+/// Elements that repeat, so that long buffers are written and compared as fast as they are copied.
+pub struct Repeating<T>(Vec<T>);
+
+impl<T> Repeating<T> {
+    pub fn new(len: usize, element: impl FnMut(usize) -> T) -> Self {
+        Self((0..len.min(PERIOD)).map(element).collect())
+    }
+}
+
+impl<T: Pod> Repeating<T> {
+    pub fn write(&self, data: &mut [T]) {
+        data.chunks_mut(PERIOD).for_each(|chunk| chunk.copy_from_slice(&self.0[..chunk.len()]));
+    }
+
+    /// Says where `data` first differs.
+    pub fn compare(&self, data: &[T]) -> Result<(), String> {
+        compare_bytes(bytemuck::cast_slice(&self.0), bytemuck::cast_slice(data), size_of::<T>())
+    }
+}
+
+fn compare_bytes(period: &[u8], data: &[u8], element_bytes: usize) -> Result<(), String> {
+    if data.chunks(PERIOD * element_bytes).all(|chunk| period.starts_with(chunk)) {
+        return Ok(());
+    }
+    let pairs = data.chunks(element_bytes).zip(period.chunks(element_bytes).cycle());
+    let mut wrong = pairs.enumerate().filter(|(_, (found, expected))| found != expected);
+    let ((index, (found, expected)), shown) = (wrong.next().unwrap(), element_bytes.min(16));
+    Err(format!(
+        "element {index} is {:02x?} and not {:02x?}, and {} more are wrong",
+        &found[..shown],
+        &expected[..shown],
+        wrong.count()
+    ))
 }

@@ -9,6 +9,11 @@ pub fn processor_time() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
 }
 
+pub fn open_descriptors() -> usize {
+    // The listing has one of its own.
+    std::fs::read_dir("/proc/self/fd").unwrap().count() - 1
+}
+
 pub fn peak_resident_bytes() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use fishplate::{Group, Op};
+use fishplate::{Group, Op, Operation};
 
+use crate::common::calls::{Call, Manner};
 use crate::common::data::{KIB, MIB, Memory, Random, assert_pattern, pattern};
-use crate::common::scenarios::allreduce::Case;
+use crate::common::namespaces::Namespaces;
 use crate::common::{Job, Rail, Rank, seccomp};
-use crate::namespaces::Namespaces;
 
 const SMALL_SHM_MOUNT: &str = "mount -t tmpfs -o size=1m tmpfs /dev/shm";
 
@@ -23,8 +23,8 @@ fn move_and_check(rank: &Rank, group: &Group, bytes: usize) {
         group.recv(&mut buffer, rank.previous(), 0).unwrap();
         assert_pattern(&buffer, rank.previous().into());
         send.wait().0.unwrap();
-        Case { count: bytes / 4, op: Op::Sum, input: None, output: memory, offset: 0 }
-            .check::<f32>(group);
+        let sum = Call::new(Operation::Allreduce, bytes / 4);
+        sum.reducing::<f32, _>(group, Manner::in_place(memory), Op::Sum).check();
     }
 }
 

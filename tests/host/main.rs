@@ -1,17 +1,27 @@
 //! Tests that need no RDMA device. Each runs real processes, joined by shared memory or loopback sockets.
 
+mod arguments;
+mod broadcast_plan;
 #[path = "../common/mod.rs"]
 mod common;
 mod confinement;
+mod descriptors;
 mod extremes;
 mod fork;
 mod harness;
 mod mismatch;
-mod namespaces;
 mod short_cuts;
+mod strategies;
 
 mod shm {
     crate::rail_tests!(Rail::Shm);
+}
+
+mod hosts {
+    crate::collective_tests!(Rail::Hosts);
+    crate::rail_tests! { @files Rail::Hosts, [],
+        frugality: [operations_allocate_nothing_after_their_first_use,]
+    }
 }
 
 mod tcp {

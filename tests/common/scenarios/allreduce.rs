@@ -1,54 +1,26 @@
 //! Allreduce gives what a serial reduction gives.
 
-use fishplate::{Group, Op, bf16, f16};
+use fishplate::{Group, Op, Operation, bf16, f16};
 
-use crate::common::data::{KIB, MIB, Memory, Random, assert_untouched};
+use crate::common::calls::{Call, Manner};
+use crate::common::data::{KIB, MIB, Memory, Random};
 use crate::common::reference::{Reducible, Reduction};
 use crate::common::{Job, Rail};
 
 /// Runs and checks a plain sum of `count` elements.
 pub fn check_sum(group: &Group, count: usize) {
-    Case { count, op: Op::Sum, input: None, output: Memory::Plain, offset: 0 }.check::<u32>(group);
+    check::<u32>(group, count, Op::Sum, Manner::PLAIN);
 }
 
-/// One allreduce, as one rank calls it.
-#[derive(Clone, Copy)]
-pub struct Case {
-    pub count: usize,
-    pub op: Op,
-    /// `None` is in place.
-    pub input: Option<Memory>,
-    pub output: Memory,
-    /// How many elements into their allocations the buffers start.
-    pub offset: usize,
-}
-
-impl Case {
-    /// Runs it, and checks the result, the input, and the memory around the result.
-    pub fn check<T: Reducible>(self, group: &Group) {
-        let reduction = Reduction { op: self.op, ranks: group.size(), seed: self.count as u64 };
-        let (domain, range) = (group.domain(), self.offset..self.offset + self.count);
-        let mut output = self.output.buffer::<T>(domain, range.end + 64);
-        if let Some(memory) = self.input {
-            let input = &mut memory.buffer::<T>(domain, range.end + 1)[range.start + 1..];
-            reduction.fill(input, group.rank());
-            group.allreduce_into(input, &mut output[range.clone()], self.op).unwrap();
-            reduction.assert_input(input, group.rank());
-        } else {
-            reduction.fill(&mut output[range.clone()], group.rank());
-            group.allreduce(&mut output[range.clone()], self.op).unwrap();
-        }
-        reduction.assert_result(&output[range.clone()]);
-        assert_untouched(bytemuck::cast_slice(&output[..range.start]));
-        assert_untouched(bytemuck::cast_slice(&output[range.end..]));
-    }
+fn check<T: Reducible>(group: &Group, count: usize, op: Op, manner: Manner) {
+    Call::new(Operation::Allreduce, count).reducing::<T, _>(group, manner, op).check();
 }
 
 fn check_every_op<T: Reducible>(group: &Group, counts: &[usize]) {
     for (&op, &count) in T::OPS.iter().flat_map(|op| counts.iter().map(move |count| (op, count))) {
         let output = Memory::ALL[op as usize % 2];
-        Case { count, op, input: (count % 2 == 1).then_some(output), output, offset: count % 16 }
-            .check::<T>(group);
+        let input = (count % 2 == 1).then_some(output);
+        check::<T>(group, count, op, Manner { input, output, offset: count % 16, ..Manner::PLAIN });
     }
 }
 
@@ -89,8 +61,8 @@ fn check_every_size(group: &Group, rail: Rail) {
         let mixed = [Memory::ALL[own.below(2)], Memory::ALL[group.rank() as usize % 2]];
         for [input, output] in [[Memory::Plain; 2], [Memory::Shared; 2], mixed] {
             for input in [None, Some(input)] {
-                Case { count, op: Op::Sum, input, output, offset: own.below(16) }
-                    .check::<f32>(group);
+                let manner = Manner { input, output, offset: own.below(16), ..Manner::PLAIN };
+                check::<f32>(group, count, Op::Sum, manner);
             }
         }
     }
@@ -98,7 +70,7 @@ fn check_every_size(group: &Group, rail: Rail) {
     let count =
         if rail.is_emulated() { 600 * KIB + 1 } else { (5 * MIB + 3).min(10 * MIB / ranks + 3) };
     for output in Memory::ALL {
-        Case { count, op: Op::Avg, input: None, output, offset: 1 }.check::<bf16>(group);
+        check::<bf16>(group, count, Op::Avg, Manner { output, offset: 1, ..Manner::PLAIN });
     }
 }
 

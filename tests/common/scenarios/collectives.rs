@@ -2,17 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use fishplate::{Error, ErrorKind, Group, Op, Rendezvous};
+use fishplate::{ErrorKind, Group, Op, Rendezvous};
 
 use crate::common::data::{GUARD, KIB, MIB, Memory, Random, assert_untouched};
+use crate::common::errors::assert_names;
 use crate::common::reference::Reduction;
 use crate::common::{Job, Rail, Rank};
-
-#[track_caller]
-fn assert_names(error: &Error, kind: ErrorKind, words: &[&str]) {
-    assert_eq!(error.kind(), kind, "{error}");
-    assert!(words.iter().all(|word| error.to_string().contains(word)), "{words:?} in: {error}");
-}
 
 /// Each rank counts itself in, one of them late. Whoever leaves the barrier finds that all have.
 pub fn a_barrier_holds_ranks_back(rail: Rail) {

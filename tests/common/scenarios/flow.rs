@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::common::data::{
-    KIB, MIB, Memory, Random, assert_pattern, assert_untouched, fill, pattern,
+    KIB, MIB, Memory, Random, assert_pattern, assert_untouched, fill, pattern, test_seed,
 };
 use crate::common::usage::peak_resident_bytes;
 use crate::common::{Job, Rail};
@@ -113,12 +113,9 @@ pub fn messages_outlive_their_sender(rail: Rail) {
 }
 
 /// All ranks draw one list of random messages from a seed, and each plays its part at a random pace.
-/// `FISHPLATE_TEST_SEED` gives another list.
 pub fn random_traffic_keeps_every_byte(rail: Rail) {
-    let seed = std::env::var("FISHPLATE_TEST_SEED").map_or(1, |text| text.parse().unwrap());
     Job::new(rail, 3).run(|rank| {
-        println!("FISHPLATE_TEST_SEED={seed}");
-        let group = rank.join();
+        let (seed, group) = (test_seed(), rank.join());
         let (mut plan, mut pace) = (Random(seed), Random(seed << 8 | u64::from(rank.number)));
         let (mut sends, mut receives) = (VecDeque::new(), VecDeque::new());
         let count = rail.scaled(6000) as u64;

@@ -5,11 +5,14 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use fishplate::{Buffer, Group, Op, Rendezvous};
+use fishplate::{Buffer, Group, Op, Reducer, Rendezvous};
 
 use super::joining::shared_id;
+use super::reducers::Triple;
 use crate::common::allocations::assert_none_during;
+use crate::common::calls::{Call, Dice, Form, Manner};
 use crate::common::data::{KIB, MIB, Memory};
+use crate::common::reference::Mergeable;
 use crate::common::usage::processor_time;
 use crate::common::{Job, Rail, Rank};
 
@@ -18,21 +21,13 @@ const SIZES: [usize; 7] = [0, 8, 1000, 5000, 40 * KIB, 300 * KIB, 2 * MIB];
 /// Counts from the first operation after connecting and registering, with no warm-up, on all threads.
 fn assert_no_allocation(rail: Rail, size: u32, work: fn(&Rank, &Group, [&'static mut [u8]; 2])) {
     Job::new(rail, size).run(|rank| {
-        let group = rank.join();
-        let greetings: Vec<_> =
-            (0..size).map(|peer| group.start_send(vec![0u8], peer, 0)).collect();
-        (0..size).for_each(|peer| _ = group.recv(&mut [0u8], peer, 0).unwrap());
-        greetings.into_iter().for_each(|greeting| greeting.wait().0.unwrap());
+        let group = rank.join_and_connect();
         let lasting_buffer = |memory: Memory| -> &'static mut [u8] {
             let buffer = group.domain().register(memory.buffer(group.domain(), 2 * MIB)).unwrap();
             &mut Box::leak(Box::new(buffer))[..]
         };
         let buffers = Memory::PAIRS.map(|pair| pair.map(lasting_buffer));
-        // The connection to the registry ends in the background, which is not the data path.
-        rank.meet();
-        std::thread::sleep(Duration::from_millis(if rail.is_emulated() { 1000 } else { 200 }));
-        group.engine().progress();
-        rank.meet();
+        rank.settle(&group);
         assert_none_during(|| buffers.into_iter().for_each(|pair| work(rank, &group, pair)));
         rank.meet();
     });
@@ -108,6 +103,40 @@ pub fn collectives_allocate_nothing(rail: Rail) {
             let (allreduce, barrier) =
                 (group.start_allreduce(output, Op::Min), group.start_barrier());
             allreduce.wait().0.and(barrier.wait().0).unwrap();
+        });
+    }
+}
+
+/// Each form has been used once with a few bytes. Then it runs at every size, as do users' reducers.
+pub fn operations_allocate_nothing_after_their_first_use(rail: Rail) {
+    for &size in rail.fewer(&[3, 2, 5]) {
+        Job::new(rail, size).run(|rank| {
+            let (group, mut dice) = (rank.join_and_connect(), Dice::new(9, rank.number));
+            let reducer = Reducer::new(Triple::merge);
+            let mut prepare = |bytes: usize| {
+                let mut trials = Vec::new();
+                for form in Form::all() {
+                    let bytes = if form.splits() { bytes.div_ceil(size as usize) } else { bytes };
+                    let call = Call::drawn(form, bytes, &group, &mut dice.plan);
+                    let manner = Manner { is_registered: true, ..dice.manner() };
+                    trials.push(call.trial(&group, manner));
+                    if form.reduces() {
+                        let count = bytes.div_ceil(size_of::<Triple>());
+                        trials.push(Call { count, ..call }.reducing(&group, manner, &reducer));
+                    }
+                }
+                trials
+            };
+            prepare(8).iter_mut().for_each(|trial| trial.check());
+            rank.settle(&group);
+            for bytes in SIZES.into_iter().filter(|bytes| !rail.is_emulated() || *bytes < 100 * KIB)
+            {
+                let mut trials = prepare(bytes);
+                rank.meet();
+                assert_none_during(|| trials.iter_mut().for_each(|trial| trial.run().unwrap()));
+                trials.iter().for_each(|trial| trial.verify());
+            }
+            rank.meet();
         });
     }
 }

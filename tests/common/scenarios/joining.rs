@@ -15,7 +15,7 @@ pub fn shared_id(rank: &Rank, note: usize) -> UniqueId {
     UniqueId::from_bytes(&rank.board.read(note)).unwrap()
 }
 
-fn at_root(rank: u32, size: u32) -> Rendezvous {
+pub fn at_root(rank: u32, size: u32) -> Rendezvous {
     Rendezvous::at_root(std::env::var("FISHPLATE_ROOT").unwrap(), rank, size)
 }
 

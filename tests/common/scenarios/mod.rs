@@ -5,10 +5,16 @@ pub mod collectives;
 pub mod comms;
 pub mod completion;
 pub mod event_loop;
+pub mod faults;
 pub mod flow;
 pub mod frugality;
 pub mod joining;
 pub mod messages;
+pub mod numerics;
+pub mod operations;
+pub mod reducers;
+pub mod sequences;
+pub mod subgroups;
 pub mod threads;
 
 /// Makes a test of every scenario, in a module for each file: `rail_tests!(Rail::Verbs, #[ignore = "…"])`.
@@ -17,6 +23,7 @@ pub mod threads;
 #[macro_export]
 macro_rules! rail_tests {
     ($rail:expr $(, #[$attribute:meta])?) => {
+        $crate::collective_tests!($rail $(, #[$attribute])?);
         $crate::rail_tests! { @files $rail, [$(#[$attribute])?],
             allreduce: [
                 one_rank_matches_the_reference,
@@ -73,6 +80,7 @@ macro_rules! rail_tests {
                 messages_allocate_nothing,
                 callbacks_allocate_nothing,
                 collectives_allocate_nothing,
+                operations_allocate_nothing_after_their_first_use,
                 waiting_takes_little_processor_time,
             ]
             joining: [
@@ -98,6 +106,7 @@ macro_rules! rail_tests {
                 a_receive_outlives_the_thread_that_posted_it,
                 threads_share_a_group,
                 groups_share_a_domain,
+                ranks_may_be_threads,
             ]
         }
     };
@@ -113,6 +122,55 @@ macro_rules! rail_tests {
         fn $scenario() {
             let rail: Rail = $rail;
             $crate::common::scenarios::$file::$scenario(rail);
+        }
+    };
+}
+
+/// The part of [`rail_tests`] that also runs across hosts.
+#[macro_export]
+macro_rules! collective_tests {
+    ($rail:expr $(, #[$attribute:meta])?) => {
+        $crate::rail_tests! { @files $rail, [$(#[$attribute])?],
+            faults: [
+                a_cancelled_operation_ends_on_every_rank,
+                an_aborted_operation_hands_its_buffers_back,
+                a_killed_rank_is_named_in_every_operation,
+                different_calls_are_a_mismatch,
+            ]
+            numerics: [
+                half_floats_accumulate_in_f32,
+                min_and_max_pass_a_nan_on,
+                sums_have_the_same_bits_everywhere_and_every_time,
+                averages_match_for_any_number_of_ranks,
+                slices_may_start_anywhere,
+            ]
+            operations: [
+                one_rank_matches_the_reference,
+                two_ranks_match_the_reference,
+                three_ranks_match_the_reference,
+                five_ranks_match_the_reference,
+                eight_ranks_match_the_reference,
+                every_strategy_matches_the_reference,
+                nothing_is_a_valid_amount,
+                a_broadcast_vector_takes_the_length_of_the_root,
+            ]
+            reducers: [
+                structs_of_any_size_and_alignment_are_reduced,
+                a_struct_of_a_megabyte_is_reduced,
+                a_panic_fails_the_collective_on_every_rank,
+            ]
+            sequences: [
+                random_collectives_keep_every_byte,
+                senders_run_ahead_of_a_slow_reader,
+                several_are_in_flight_on_one_group,
+                several_are_in_flight_on_overlapping_groups,
+                several_are_in_flight_on_two_domains,
+            ]
+            subgroups: [
+                a_split_follows_colours_and_keys,
+                a_list_of_ranks_makes_a_subgroup,
+                a_subgroup_reuses_and_outlives_its_parent,
+            ]
         }
     };
 }

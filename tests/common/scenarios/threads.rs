@@ -2,10 +2,11 @@
 
 use std::thread;
 
-use fishplate::{Group, Rendezvous};
+use fishplate::{Algorithm, Group, Rendezvous};
 
 use super::allreduce::check_sum;
-use super::joining::shared_id;
+use super::joining::{at_root, shared_id};
+use crate::common::calls::{check_every_form, twin};
 use crate::common::data::{KIB, MIB, Random, assert_pattern, pattern};
 use crate::common::{Job, Rail};
 
@@ -81,4 +82,33 @@ pub fn groups_share_a_domain(rail: Rail) {
             }
         });
     });
+}
+
+/// Each process holds several ranks, as threads: with a domain each, and then all on one.
+pub fn ranks_may_be_threads(rail: Rail) {
+    for &(processes, threads) in rail.fewer(&[(2, 2), (1, 3)]) {
+        Job::new(rail, processes).run(|rank| {
+            for shared in [None, Some(rank.domain())] {
+                let act = |number| {
+                    let domain = shared.clone().unwrap_or_else(|| rank.domain());
+                    let group =
+                        Group::join_on(&domain, at_root(number, processes * threads)).unwrap();
+                    assert!(group.hosts().iter().all(|host| *host == 0));
+                    rail.fewer(&[20 * KIB, 8, 300 * KIB])
+                        .iter()
+                        .for_each(|bytes| check_every_form(&group, *bytes));
+                    check_every_form(&twin(&group), 1000);
+                    group.barrier().unwrap();
+                    let is_on_board = group.last_strategy().unwrap().algorithm == Algorithm::Shared;
+                    assert_eq!(is_on_board, rail == Rail::Shm && shared.is_none());
+                };
+                thread::scope(|scope| {
+                    for thread in 0..threads {
+                        scope.spawn(move || act(thread * processes + rank.number));
+                    }
+                });
+                rank.meet();
+            }
+        });
+    }
 }

@@ -5,7 +5,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
-use crate::common::Job;
+use super::Job;
 
 const KINDS: [&str; 4] = ["--user", "--mount", "--ipc", "--net"];
 
@@ -50,7 +50,8 @@ impl Namespaces {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    fn entrance(&self) -> Vec<String> {
+    /// The command that runs its arguments inside.
+    pub(super) fn entrance(&self) -> Vec<String> {
         let target = format!("--target={}", self.holder.as_ref().map_or(0, Child::id));
         ["nsenter", "--preserve-credentials", &target]
             .into_iter()
