@@ -17,8 +17,9 @@
 //! advance whenever their [`Engine`] is driven: by a wait, a test, or [`Engine::progress`].
 
 pub use fishplate_collectives::{
-    Algorithm, BroadcastPlan, DataType, Element, Group, Joining, Op, Operation, RANKS_MAX, Reduce,
-    Reducer, Rendezvous, Shares, Strategy, Subdivision, UniqueId, bf16, f16,
+    Algorithm, BroadcastPlan, Clique, CliqueCache, DataType, Element, Group, Joining, Op,
+    Operation, RANKS_MAX, Reduce, Reducer, Rendezvous, Shares, Strategy, Subdivision, UniqueId,
+    bf16, f16,
 };
 #[cfg(feature = "verbs")]
 pub use fishplate_transport::VerbsCounters;

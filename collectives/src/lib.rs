@@ -22,6 +22,7 @@
 
 mod algorithm;
 mod call;
+mod clique;
 mod executor;
 mod fault;
 mod group;
@@ -35,6 +36,7 @@ mod topology;
 
 pub use algorithm::{Algorithm, BroadcastPlan, Strategy, Subdivision};
 pub use call::{Operation, Shares};
+pub use clique::{Clique, CliqueCache};
 pub use group::Group;
 pub use half::{bf16, f16};
 pub use join::{Joining, RANKS_MAX, Rendezvous, UniqueId};

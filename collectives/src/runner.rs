@@ -30,7 +30,7 @@ pub(crate) struct Runner {
     /// How the first in the queue runs, once it has begun.
     running: Option<Way>,
     /// How many collectives have begun, and what they were.
-    sequence: u64,
+    pub sequence: u64,
     history: History,
     interruptions_seen: u64,
     /// Once a collective has failed, so does every later one.

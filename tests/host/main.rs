@@ -2,6 +2,7 @@
 
 mod arguments;
 mod broadcast_plan;
+mod cliques;
 #[path = "../common/mod.rs"]
 mod common;
 mod confinement;

@@ -26,7 +26,7 @@ pub(crate) struct Membership {
     pub(super) seats: Arc<[Seat]>,
     pub(super) credential: Credential,
     /// Kept while some rank may yet connect over the network.
-    pub(super) doorway: Option<Arc<Doorway>>,
+    pub doorway: Option<Arc<Doorway>>,
     /// As in `Fabric`. A subgroup shares its cores with the rest of the job.
     pub(super) cores: Option<u32>,
 }

@@ -188,7 +188,7 @@ fn spawn<T: Send + 'static>(run: impl FnOnce() -> T + Send + 'static) -> Result<
         .map_err(|cause| Error::system("start a thread for joining", cause))
 }
 
-fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience) -> Result<Group> {
+pub(crate) fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience) -> Result<Group> {
     rendezvous.check()?;
     let Rendezvous { rank, size, ref place } = *rendezvous;
     let overrides = Overrides::from_env()?;
