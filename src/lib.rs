@@ -17,8 +17,8 @@
 //! advance whenever their [`Engine`] is driven: by a wait, a test, or [`Engine::progress`].
 
 pub use fishplate_collectives::{
-    Algorithm, BroadcastPlan, Clique, CliqueCache, DataType, Element, Group, Joining, Op,
-    Operation, RANKS_MAX, Reduce, Reducer, Rendezvous, Shares, Strategy, Subdivision, UniqueId,
+    Algorithm, BroadcastPlan, Clique, CliqueCache, DataType, Element, Group, Joining, Mergeable,
+    Op, Operation, RANKS_MAX, Reduce, Reducer, Rendezvous, Shares, Strategy, Subdivision, UniqueId,
     bf16, f16,
 };
 #[cfg(feature = "verbs")]

@@ -28,6 +28,7 @@ mod fault;
 mod group;
 mod host;
 mod join;
+mod objects;
 mod reduce;
 mod roster;
 mod runner;
@@ -40,10 +41,12 @@ pub use clique::{Clique, CliqueCache};
 pub use group::Group;
 pub use half::{bf16, f16};
 pub use join::{Joining, RANKS_MAX, Rendezvous, UniqueId};
+pub use objects::Mergeable;
 pub use reduce::{DataType, Element, Op, Reduce, Reducer};
 
 /// What language bindings are built from. Programs do not need it, and it changes freely.
 pub mod raw {
     pub use crate::call::{Arguments, Items, Lists, PermuteRoute};
+    pub use crate::objects::ObjectSlots;
     pub use crate::reduce::Combiner;
 }

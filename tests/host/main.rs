@@ -11,6 +11,7 @@ mod extremes;
 mod fork;
 mod harness;
 mod mismatch;
+mod objects;
 mod short_cuts;
 mod strategies;
 
