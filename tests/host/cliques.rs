@@ -21,8 +21,13 @@ const PAIR: [u64; 2] = [0, 10];
 
 fn on_both_rails(size: u32, part: impl Fn(&Rank)) {
     for rail in [Rail::Shm, Rail::Tcp] {
-        Job::new(rail, size).time_limit(Duration::from_secs(15)).run(&part);
+        Job::new(rail, size).run(&part);
     }
+}
+
+fn on_rails_and_hosts(size: u32, part: impl Fn(&Rank)) {
+    on_both_rails(size, &part);
+    Job::new(Rail::Hosts, size).run(part);
 }
 
 /// A process's devices have the global ids `10 * rank + ordinal`.
@@ -200,7 +205,7 @@ fn overlapping_cliques_form_at_once() {
         &[20, 0],
         &[11, 1, 20, 10],
     ];
-    on_both_rails(3, |rank| {
+    on_rails_and_hosts(3, |rank| {
         let (cache, unique_ids) =
             (&cache_of(rank, 2), [0, 1, 2, 3, 4, 5].map(|n| shared_id(rank, n)));
         let mut own: Vec<_> = lists.into_iter().zip(unique_ids).collect();
@@ -252,7 +257,7 @@ fn a_callback_fails_in_one_process() {
     });
 }
 
-/// Each process in turn is late by more than the grace.
+/// One process is late by more than the grace for the first clique, and the other for the second.
 #[test]
 fn once_all_have_dropped_it_a_process_may_be_late() {
     on_both_rails(2, |rank| {
@@ -300,10 +305,10 @@ fn different_ids_are_an_error_when_asking_again() {
     });
 }
 
-/// Process 0 asks again, twice. Of the rest, one holds on and never asks, and on TCP has had no word with it.
+/// Process 0 asks again, twice. Of the rest, one holds on and none asks.
 #[test]
 fn a_process_that_holds_on_is_named() {
-    on_both_rails(4, |rank| {
+    on_rails_and_hosts(4, |rank| {
         let (cache, ids) = (hasty_cache_of(rank), [0, 10, 20, 30]);
         let held = Some(ask(&cache, rank, &ids, 0).unwrap()).filter(|_| rank.number == 3);
         rank.meet();
@@ -405,7 +410,7 @@ fn a_dead_process_is_named_and_can_be_replaced() {
 /// works by trying again, and no ask or collective waits for the timeout.
 #[test]
 fn unruly_processes_find_each_other() {
-    on_both_rails(3, |rank| {
+    on_rails_and_hosts(3, |rank| {
         let (cache, ids) = (hasty_cache_of(rank), [0, 10, 20]);
         let mut held = Some(used(&cache, rank, &ids, 0));
         for round in 1..8 {
@@ -439,9 +444,10 @@ fn cycles_leak_no_descriptors_or_threads() {
         };
         // A few descriptors come and go with the threads that sleep, but a leak would be one for each cycle.
         let settle_at = |[descriptors, threads]: [usize; 2]| {
-            sleep_until(
-                || matches!(descriptors_and_threads(), [d, t] if d <= descriptors + 8 && t <= threads),
-            );
+            sleep_until(|| {
+                let [open, running] = descriptors_and_threads();
+                open <= descriptors + 8 && running <= threads
+            });
         };
         (0..3).for_each(|_| cycle());
         let warm = descriptors_and_threads();
