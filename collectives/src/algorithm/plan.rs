@@ -234,8 +234,10 @@ impl<'a> Plan<'a> {
         let (from, to) = (from.span().part(0, to.span().len), to.at);
         match self.steps.last_mut() {
             _ if from.len == 0 || from.at == to => {}
+            // Two neighbouring copies are one, unless that would overlap itself.
             Some(Step::Copy { from: last, to: last_to })
-                if (last.after(last.len).at, last_to.wrapping_add(last.len)) == (from.at, to) =>
+                if (last.after(last.len).at, last_to.wrapping_add(last.len)) == (from.at, to)
+                    && to.addr().abs_diff(from.at.addr()) >= last.len + from.len =>
             {
                 last.len += from.len;
             }
