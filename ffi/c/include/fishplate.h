@@ -7,6 +7,19 @@
  * - A call that starts a request succeeds unless an argument is wrong. Other errors are the request's.
  * - Texts are UTF-8 and end in a zero.
  *
+ * Collectives:
+ * - Any thread may call one, but all ranks must start the same ones in the same order. A null `request` makes the
+ *   call block.
+ * - Buffers stay the caller's, and are lent until the collective has ended. An empty one may be null. Any part of a
+ *   `fishplate_alloc` buffer may be passed, and ranks may mix such buffers with others.
+ * - Counts and offsets are in elements. Where a buffer holds a share for each rank, `count` is one share.
+ * - A list has an entry for each rank, and is copied before the call returns. Null offsets mean that the shares
+ *   follow each other without gaps. Shares that are written must not overlap.
+ * - If `in` and `out` overlap other than in place, the result is right or the status FISHPLATE_INVALID_ARGUMENT.
+ * - Those with a root, and the permute, do not synchronise: a rank that only sends may finish first, and then hears
+ *   of a failure on a later call.
+ * - A wrong argument leaves the group usable. After any other failure, every later collective fails too.
+ *
  * Generated from ffi/c/src by `make header`. Do not edit. */
 
 #ifndef FISHPLATE_H
@@ -193,13 +206,67 @@ typedef void (*fishplate_callback)(void *context, enum fishplate_status status);
 extern "C" {
 #endif // __cplusplus
 
-// Ends once every rank has entered the barrier. A null `request` makes the call block. Any thread may call
-// it, but all ranks must start their collectives in the same order.
+// A collective that ends once every rank has entered it.
 enum fishplate_status fishplate_barrier(const struct fishplate_group *g, fishplate_request *request);
 
-// Sets `out` on every rank to `op` over all ranks' `in`, element by element. `in` may be `out`, but must not
-// overlap it otherwise. Both are lent until the collective has ended, and may be null if `count` is 0.
-// `request` and threads are as in `fishplate_barrier`.
+// A collective that copies the root's `data` to every other rank's.
+enum fishplate_status fishplate_broadcast(const struct fishplate_group *g,
+                                          void *data,
+                                          size_t count,
+                                          fishplate_type type,
+                                          uint32_t root,
+                                          fishplate_request *request);
+
+// A collective that sets share r of `out` on every rank to rank r's `in`. In place, `in` is this rank's share of
+// `out`.
+enum fishplate_status fishplate_allgather(const struct fishplate_group *g,
+                                          const void *in,
+                                          void *out,
+                                          size_t count,
+                                          fishplate_type type,
+                                          fishplate_request *request);
+
+// A collective that copies share s of rank r's `in` to share r of rank s's `out`. In place, `in` is `out`.
+enum fishplate_status fishplate_alltoall(const struct fishplate_group *g,
+                                         const void *in,
+                                         void *out,
+                                         size_t count,
+                                         fishplate_type type,
+                                         fishplate_request *request);
+
+// A collective that sets share r of the root's `out` to rank r's `in`. Elsewhere `out` is ignored, and may be null.
+// In place, the root's `in` is its share of `out`.
+enum fishplate_status fishplate_gather(const struct fishplate_group *g,
+                                       const void *in,
+                                       void *out,
+                                       size_t count,
+                                       fishplate_type type,
+                                       uint32_t root,
+                                       fishplate_request *request);
+
+// A collective that sets rank r's `out` to share r of the root's `in`. Elsewhere `in` is ignored, and may be null.
+// In place, the root's `out` is its share of `in`.
+enum fishplate_status fishplate_scatter(const struct fishplate_group *g,
+                                        const void *in,
+                                        void *out,
+                                        size_t count,
+                                        fishplate_type type,
+                                        uint32_t root,
+                                        fishplate_request *request);
+
+// A collective that copies rank r's `in` to the `out` of rank `targets[r]`, or to nobody if that is -1. A rank that
+// nobody targets gets zeros. All ranks pass the same list, in which no rank may appear twice. In place, `in` is
+// `out`.
+enum fishplate_status fishplate_permute(const struct fishplate_group *g,
+                                        const void *in,
+                                        void *out,
+                                        size_t count,
+                                        fishplate_type type,
+                                        const int32_t *targets,
+                                        fishplate_request *request);
+
+// A collective that sets `out` on every rank to `op` over all ranks' `in`, element by element. All get the same
+// bits. In place, `in` is `out`.
 enum fishplate_status fishplate_allreduce(const struct fishplate_group *g,
                                           const void *in,
                                           void *out,
@@ -207,6 +274,82 @@ enum fishplate_status fishplate_allreduce(const struct fishplate_group *g,
                                           fishplate_type type,
                                           fishplate_op op,
                                           fishplate_request *request);
+
+// As `fishplate_allreduce`, but only the root gets the result. Elsewhere `out` is ignored, and may be null.
+enum fishplate_status fishplate_reduce(const struct fishplate_group *g,
+                                       const void *in,
+                                       void *out,
+                                       size_t count,
+                                       fishplate_type type,
+                                       fishplate_op op,
+                                       uint32_t root,
+                                       fishplate_request *request);
+
+// A collective that sets rank r's `out` to `op` over share r of all ranks' `in`. In place, `out` is this rank's
+// share of `in`.
+enum fishplate_status fishplate_reduce_scatter(const struct fishplate_group *g,
+                                               const void *in,
+                                               void *out,
+                                               size_t count,
+                                               fishplate_type type,
+                                               fishplate_op op,
+                                               fishplate_request *request);
+
+// As `fishplate_allgather`, with `counts[r]` elements from rank r. All ranks pass the same counts, and each its own
+// offsets into `out`.
+enum fishplate_status fishplate_allgatherv(const struct fishplate_group *g,
+                                           const void *in,
+                                           void *out,
+                                           const size_t *counts,
+                                           const size_t *offsets,
+                                           fishplate_type type,
+                                           fishplate_request *request);
+
+// As `fishplate_reduce_scatter`, with `counts[r]` elements for rank r. All ranks pass the same counts, and the
+// shares of `in` are packed.
+enum fishplate_status fishplate_reduce_scatterv(const struct fishplate_group *g,
+                                                const void *in,
+                                                void *out,
+                                                const size_t *counts,
+                                                fishplate_type type,
+                                                fishplate_op op,
+                                                fishplate_request *request);
+
+// As `fishplate_alltoall`, sending `in_counts[r]` elements to rank r and receiving `out_counts[r]` from it. A
+// receiver whose count is not its sender's gets `FISHPLATE_MISMATCH`. It has no form in place.
+enum fishplate_status fishplate_alltoallv(const struct fishplate_group *g,
+                                          const void *in,
+                                          const size_t *in_counts,
+                                          const size_t *in_offsets,
+                                          void *out,
+                                          const size_t *out_counts,
+                                          const size_t *out_offsets,
+                                          fishplate_type type,
+                                          fishplate_request *request);
+
+// As `fishplate_gather`, with `count` elements from this rank. Only the root's lists are read, and elsewhere they
+// may be null. If `counts[r]` is not rank r's `count`, the root gets `FISHPLATE_MISMATCH`.
+enum fishplate_status fishplate_gatherv(const struct fishplate_group *g,
+                                        const void *in,
+                                        size_t count,
+                                        void *out,
+                                        const size_t *counts,
+                                        const size_t *offsets,
+                                        fishplate_type type,
+                                        uint32_t root,
+                                        fishplate_request *request);
+
+// As `fishplate_scatter`, with `count` elements for this rank. Only the root's lists are read, and elsewhere they
+// may be null. If `counts[r]` is not rank r's `count`, that rank gets `FISHPLATE_MISMATCH`.
+enum fishplate_status fishplate_scatterv(const struct fishplate_group *g,
+                                         const void *in,
+                                         const size_t *counts,
+                                         const size_t *offsets,
+                                         void *out,
+                                         size_t count,
+                                         fishplate_type type,
+                                         uint32_t root,
+                                         fishplate_request *request);
 
 // As `fishplate_send`, to the comm's peer. The request is the domain's. Any thread may call it.
 enum fishplate_status fishplate_send_comm_send(const struct fishplate_send_comm *comm,

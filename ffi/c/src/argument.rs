@@ -25,6 +25,25 @@ pub(crate) fn span(at: *const c_void, len: usize) -> Result<Span> {
     Ok(Span { at: at.cast_mut().cast(), len })
 }
 
+/// A list that may be null only if it is empty.
+///
+/// # Safety
+/// `at` must be null, or have `len` entries that outlive the result.
+#[inline(always)]
+pub(crate) unsafe fn list<'a, T>(at: *const T, len: usize, name: &str) -> Result<&'a [T]> {
+    if len == 0 {
+        return Ok(&[]);
+    }
+    if at.is_null() {
+        return Err(null(name));
+    }
+    if len > isize::MAX as usize / size_of::<T>() {
+        return Err(Error::invalid(format_args!("`{name}` cannot have {len} entries")));
+    }
+    // SAFETY: passed on from the caller.
+    Ok(unsafe { std::slice::from_raw_parts(at, len) })
+}
+
 /// # Safety
 /// `at` must be null, or a string that ends in a zero and outlives the result.
 pub(crate) unsafe fn text<'a>(at: *const c_char, name: &str) -> Result<Option<&'a str>> {

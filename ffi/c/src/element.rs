@@ -1,5 +1,6 @@
 //! Element types and reductions. They are integers and not enums, since C can pass any value.
 
+use fishplate::raw::Items;
 use fishplate::{DataType, Error, Op, Result};
 
 /// One of `FISHPLATE_I8` to `FISHPLATE_F64`.
@@ -70,13 +71,18 @@ assert_positions!(Op:
 );
 
 #[inline(always)]
-pub(crate) fn data_type(value: fishplate_type) -> Result<DataType> {
-    choose(&DataType::ALL, value, "fishplate_type")
+pub(crate) fn moved(r#type: fishplate_type) -> Result<Items<'static>> {
+    data_type(r#type).map(Items::Moved)
 }
 
 #[inline(always)]
-pub(crate) fn reduction(value: fishplate_op) -> Result<Op> {
-    choose(&Op::ALL, value, "fishplate_op")
+pub(crate) fn reduced(r#type: fishplate_type, op: fishplate_op) -> Result<Items<'static>> {
+    Ok(Items::Reduced(data_type(r#type)?, choose(&Op::ALL, op, "fishplate_op")?))
+}
+
+#[inline(always)]
+fn data_type(value: fishplate_type) -> Result<DataType> {
+    choose(&DataType::ALL, value, "fishplate_type")
 }
 
 #[inline(always)]

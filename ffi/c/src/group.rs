@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::sync::Arc;
 
-use fishplate::Group;
+use fishplate::{Group, Result};
 
 use crate::argument::write_name;
 use crate::domain::{DomainState, Home, fishplate_domain};
@@ -33,6 +33,11 @@ impl GroupState {
     pub fn buffers(&self) -> &Buffers {
         self.own_buffers.as_ref().unwrap_or(&self.home.buffers)
     }
+}
+
+#[inline(always)]
+pub(crate) fn group_of(g: Option<&fishplate_group>) -> Result<&Group> {
+    Ok(&live(g)?.group)
 }
 
 /// Leaves the group and ends the handle, which no other thread may be using. It does not wait for the other
@@ -87,7 +92,7 @@ pub unsafe extern "C" fn fishplate_rail_to(
     capacity: usize,
 ) -> fishplate_status {
     boundary(|| {
-        let group = &live(g)?.group;
+        let group = group_of(g)?;
         group.channel(rank)?;
         // SAFETY: the caller has room for `capacity` bytes.
         unsafe { write_name(&group.rail_to(rank).unwrap_or_default(), name, capacity) }
