@@ -79,6 +79,7 @@ pub fn an_aborted_operation_hands_its_buffers_back(rail: Rail) {
             let mut trial = Call::drawn(form, rail.scaled(MIB) + 1, &group, &mut dice.plan)
                 .trial(&group, manner);
             let (aborter, delay) = (dice.plan.below(3) as u32, dice.plan.length(12) as u64);
+            println!("rank {aborter} aborts {}", trial.describe());
             rank.meet();
             std::thread::scope(|scope| {
                 if rank.number == aborter {
@@ -87,10 +88,10 @@ pub fn an_aborted_operation_hands_its_buffers_back(rail: Rail) {
                         group.abort();
                     });
                 }
-                let error =
-                    std::iter::repeat_with(|| trial.run().err().or_else(|| group.failure()))
-                        .flatten()
-                        .next();
+                // Without a barrier now and then, a rank that a permute leaves out would never hear.
+                let run_a_few =
+                    || (0..4).try_for_each(|_| trial.run()).and_then(|()| group.barrier());
+                let error = std::iter::repeat_with(run_a_few).find_map(Result::err);
                 trial.reuse();
                 let name =
                     if rank.number == aborter { String::new() } else { format!("rank {aborter}") };
