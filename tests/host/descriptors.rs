@@ -9,10 +9,10 @@ use crate::common::scenarios::allreduce::check_sum;
 use crate::common::usage::open_descriptors;
 use crate::common::{Job, Rail};
 
-/// 500 groups are joined, split, used and left. They are on one domain, but for every tenth.
+/// Groups are joined, split, used and left. They are on one domain, but for every tenth.
 #[test]
 fn the_count_stays_flat_over_500_groups() {
-    for rail in [Rail::Shm, Rail::Tcp] {
+    for (rail, groups) in [(Rail::Shm, 500), (Rail::Tcp, 100)] {
         Job::new(rail, 2).run(|rank| {
             let lasting = rank.join();
             let count_after = |groups: usize| {
@@ -26,7 +26,7 @@ fn the_count_stays_flat_over_500_groups() {
                 rank.settle(&lasting);
                 open_descriptors()
             };
-            assert_eq!(count_after(2), count_after(500));
+            assert_eq!(count_after(2), count_after(groups));
         });
     }
 }

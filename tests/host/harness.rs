@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use fishplate::Operation;
+
 use crate::common::allocations::assert_none_during;
+use crate::common::calls::{Call, Manner};
 use crate::common::{Job, Rail};
 
 /// The other rank would wait for ever, and is ended.
@@ -48,5 +51,26 @@ fn an_allocation_on_another_thread_is_seen() {
             board.raise(1);
             board.await_count(0, 2);
         });
+    });
+}
+
+/// The call is never made, so the other rank's share is missing.
+#[test]
+#[should_panic(expected = "which should be Input")]
+fn a_wrong_result_is_seen() {
+    Job::new(Rail::Shm, 2).run(|rank| {
+        Call::new(Operation::Allgather, 100).trial(&rank.join(), Manner::PLAIN).verify();
+    });
+}
+
+/// The call writes to a buffer that should have been left alone.
+#[test]
+#[should_panic(expected = "was overwritten")]
+fn a_stray_write_is_seen() {
+    Job::new(Rail::Shm, 1).run(|rank| {
+        let group = rank.join();
+        let mut trial = Call::new(Operation::Allreduce, 100).trial(&group, Manner::PLAIN);
+        trial.check();
+        trial.assert_left_alone();
     });
 }

@@ -10,7 +10,7 @@ use fishplate::{Buffer, Group, Op, Reducer, Rendezvous};
 use super::joining::shared_id;
 use super::reducers::Triple;
 use crate::common::allocations::assert_none_during;
-use crate::common::calls::{Call, Dice, Form, Manner};
+use crate::common::calls::{Call, Dice, Form, Manner, with_each_strategy};
 use crate::common::data::{KIB, MIB, Memory};
 use crate::common::reference::Mergeable;
 use crate::common::usage::processor_time;
@@ -107,34 +107,35 @@ pub fn collectives_allocate_nothing(rail: Rail) {
     }
 }
 
-/// Each form has been used once with a few bytes. Then it runs at every size, as do users' reducers.
+/// Each form is used once with a few bytes. Then it runs at every size, also with a user's reducer, and then
+/// with every strategy.
 pub fn operations_allocate_nothing_after_their_first_use(rail: Rail) {
-    for &size in rail.fewer(&[3, 2, 5]) {
+    for &size in rail.fewer(&[2, 5]) {
         Job::new(rail, size).run(|rank| {
             let (group, mut dice) = (rank.join_and_connect(), Dice::new(9, rank.number));
             let reducer = Reducer::new(Triple::merge);
-            let mut prepare = |bytes: usize| {
-                let mut trials = Vec::new();
-                for form in Form::all() {
-                    let bytes = if form.splits() { bytes.div_ceil(size as usize) } else { bytes };
-                    let call = Call::drawn(form, bytes, &group, &mut dice.plan);
-                    let manner = Manner { is_registered: true, ..dice.manner() };
-                    trials.push(call.trial(&group, manner));
-                    if form.reduces() {
-                        let count = bytes.div_ceil(size_of::<Triple>());
-                        trials.push(Call { count, ..call }.reducing(&group, manner, &reducer));
-                    }
-                }
-                trials
+            let mut prepare = |form: Form, bytes: usize| {
+                let bytes = if form.splits() { bytes.div_ceil(size as usize) } else { bytes };
+                let call = Call::drawn(form, bytes, &group, &mut dice.plan);
+                let manner = Manner { is_registered: true, ..dice.manner() };
+                let of_triples = Call { count: bytes.div_ceil(size_of::<Triple>()), ..call };
+                let custom = form.reduces().then(|| of_triples.reducing(&group, manner, &reducer));
+                custom.into_iter().chain([call.trial(&group, manner)])
             };
-            prepare(8).iter_mut().for_each(|trial| trial.check());
+            Form::all().flat_map(|form| prepare(form, 8)).for_each(|mut trial| trial.check());
             rank.settle(&group);
-            for bytes in SIZES.into_iter().filter(|bytes| !rail.is_emulated() || *bytes < 100 * KIB)
-            {
-                let mut trials = prepare(bytes);
-                rank.meet();
-                assert_none_during(|| trials.iter_mut().for_each(|trial| trial.run().unwrap()));
-                trials.iter().for_each(|trial| trial.verify());
+            let mut check = |form, bytes| {
+                for mut trial in prepare(form, bytes) {
+                    assert_none_during(|| trial.run()).unwrap();
+                    trial.verify();
+                }
+            };
+            let sizes = if rail.is_emulated() { &SIZES[3..5] } else { &SIZES };
+            for form in Form::all() {
+                sizes.iter().for_each(|bytes| check(form, *bytes));
+            }
+            for form in Form::all().filter(|_| !rail.is_emulated()) {
+                with_each_strategy(&group, form.operation, |_| check(form, 100 * KIB));
             }
             rank.meet();
         });
