@@ -17,8 +17,8 @@ fn sources(plan: &BroadcastPlan) -> Vec<u32> {
 /// One host has one subdivision, whose tree depends on the position of the source.
 #[test]
 fn parents_and_children_are_those_of_the_binary_tree() {
-    let rows: [(usize, u32, u32, Option<u32>, &[u32]); 6] = [
-        (8, 0, 1, Some(0), &[3, 4]),
+    let rows = [
+        (8, 0, 1, Some(0), &[3, 4][..]),
         (8, 7, 7, None, &[0, 1]),
         (8, 7, 2, Some(0), &[6]),
         (4, 1, 0, Some(1), &[2, 3]),
