@@ -145,11 +145,8 @@ macro_rules! collective_tests {
                 slices_may_start_anywhere,
             ]
             operations: [
-                one_rank_matches_the_reference,
-                two_ranks_match_the_reference,
-                three_ranks_match_the_reference,
-                five_ranks_match_the_reference,
-                eight_ranks_match_the_reference,
+                few_ranks_match_the_reference,
+                many_ranks_match_the_reference,
                 every_strategy_matches_the_reference,
                 nothing_is_a_valid_amount,
                 a_broadcast_vector_takes_the_length_of_the_root,

@@ -69,29 +69,14 @@ fn check_layout(rank: &Rank, group: &Group) {
     }
 }
 
-/// Every form, size and kind of buffer, on one rank.
-pub fn one_rank_matches_the_reference(rail: Rail) {
-    check_with(rail, 1);
+/// Every form, size and kind of buffer, on one to three ranks.
+pub fn few_ranks_match_the_reference(rail: Rail) {
+    [1, 2, 3].into_iter().for_each(|size| check_with(rail, size));
 }
 
-/// The same on two.
-pub fn two_ranks_match_the_reference(rail: Rail) {
-    check_with(rail, 2);
-}
-
-/// The same on three.
-pub fn three_ranks_match_the_reference(rail: Rail) {
-    check_with(rail, 3);
-}
-
-/// The same on five.
-pub fn five_ranks_match_the_reference(rail: Rail) {
-    check_with(rail, 5);
-}
-
-/// The same on eight.
-pub fn eight_ranks_match_the_reference(rail: Rail) {
-    check_with(rail, 8);
+/// The same on five and on eight.
+pub fn many_ranks_match_the_reference(rail: Rail) {
+    [5, 8].into_iter().for_each(|size| check_with(rail, size));
 }
 
 /// Each strategy is forced on short and long data, and is the one that runs. Only forms whose counts are private
