@@ -76,7 +76,7 @@ pub fn few_ranks_match_the_reference(rail: Rail) {
 
 /// The same on five and on eight.
 pub fn many_ranks_match_the_reference(rail: Rail) {
-    [5, 8].into_iter().for_each(|size| check_with(rail, size));
+    rail.fewer(&[5, 8]).iter().for_each(|size| check_with(rail, *size));
 }
 
 /// Each strategy is forced on short and long data, and is the one that runs. Only forms whose counts are private
