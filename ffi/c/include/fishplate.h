@@ -32,6 +32,15 @@
 // As `from`, receives from whichever rank sends first.
 #define FISHPLATE_ANY_RANK 4294967295
 
+// The position of a rank that is not in a subdivision, and of the source's parent.
+#define FISHPLATE_NO_POSITION 4294967295
+
+// The most children of a position. Only the source has more than two.
+#define FISHPLATE_CHILDREN_MAX 4
+
+// As `colour`, keeps this rank out of all the subgroups.
+#define FISHPLATE_NO_COLOUR 4294967295
+
 // How a call or a request ended. `fishplate_last_error` has the details of all but `FISHPLATE_OK`.
 typedef enum fishplate_status {
     // It worked.
@@ -62,6 +71,16 @@ typedef enum fishplate_status {
     FISHPLATE_REDUCER_FAILED,
 } fishplate_status;
 
+// Who receives a broadcast from whom. With several hosts, subdivision 0 has one leader of each, and subdivision
+// h + 1 has the ranks of host h. With one host there is one subdivision. A plan belongs to no group.
+typedef struct fishplate_broadcast_plan fishplate_broadcast_plan;
+
+// One user's hold on a clique: this process's ranks among a list of devices.
+typedef struct fishplate_clique fishplate_clique;
+
+// A process's cliques, by their lists of devices. Each local device has one domain, which all its cliques share.
+typedef struct fishplate_clique_cache fishplate_clique_cache;
+
 // A connect under way.
 typedef struct fishplate_connecting fishplate_connecting;
 
@@ -80,11 +99,48 @@ typedef struct fishplate_listen_comm fishplate_listen_comm;
 // Receives tagged messages from one peer.
 typedef struct fishplate_recv_comm fishplate_recv_comm;
 
+// A reduction over plain structs, for the collectives whose names end in `_with`. It belongs to no group.
+typedef struct fishplate_reducer fishplate_reducer;
+
 // Keeps some of the caller's memory registered.
 typedef struct fishplate_registration fishplate_registration;
 
 // Sends tagged messages to one peer. Those with the same tag are received in order.
 typedef struct fishplate_send_comm fishplate_send_comm;
+
+// How a domain works. Zero it and set what you need: a null or 0 field comes from the environment.
+typedef struct fishplate_settings {
+    // As `FISHPLATE_RAILS`, such as `"shm,tcp:eth0"`. With `""`, the best rail for each peer is chosen.
+    const char *rails;
+    // As `FISHPLATE_TIMEOUT`: how long a join or an operation may make no progress.
+    double timeout_seconds;
+    // As `FISHPLATE_SECRET`: what both sides of a connection to a `host:port` must know.
+    const char *secret;
+    // As `FISHPLATE_JOB`: keeps jobs that share a secret apart.
+    const char *job;
+} fishplate_settings;
+
+// One of this process's devices.
+typedef struct fishplate_device {
+    // Its number in this process.
+    uint32_t ordinal;
+    // Its number among all processes' devices.
+    uint64_t global_id;
+} fishplate_device;
+
+// Names a group that is about to form, and carries its secret. Pass it to the ranks by a way that you trust.
+typedef struct fishplate_unique_id {
+    // They may be copied freely.
+    uint8_t bytes[128];
+} fishplate_unique_id;
+
+// Writes the unique id of the clique of these `size` devices into `id`, and returns 0. Any other value fails the
+// ask. All processes must get the same id, and an id forms one clique only. The pointers are lent for this call.
+// It may block and may call fishplate, but must not throw.
+typedef int (*fishplate_clique_id_callback)(void *context,
+                                            const uint64_t *global_ids,
+                                            uint32_t size,
+                                            struct fishplate_unique_id *id);
 
 // An operation under way on one domain. It is never 0. A wait, a test that sets `done`, or a callback consumes it.
 typedef uint64_t fishplate_request;
@@ -109,24 +165,6 @@ typedef struct fishplate_listen_handle {
     uint8_t bytes[128];
 } fishplate_listen_handle;
 
-// How a domain works. Zero it and set what you need: a null or 0 field comes from the environment.
-typedef struct fishplate_settings {
-    // As `FISHPLATE_RAILS`, such as `"shm,tcp:eth0"`. With `""`, the best rail for each peer is chosen.
-    const char *rails;
-    // As `FISHPLATE_TIMEOUT`: how long a join or an operation may make no progress.
-    double timeout_seconds;
-    // As `FISHPLATE_SECRET`: what both sides of a connection to a `host:port` must know.
-    const char *secret;
-    // As `FISHPLATE_JOB`: keeps jobs that share a secret apart.
-    const char *job;
-} fishplate_settings;
-
-// Names a group that is about to form, and carries its secret. Pass it to the ranks by a way that you trust.
-typedef struct fishplate_unique_id {
-    // They may be copied freely.
-    uint8_t bytes[128];
-} fishplate_unique_id;
-
 // Which group to join, and as which rank. Exactly one of `id` and `root` is null.
 typedef struct fishplate_rendezvous {
     // The ranks meet where this was made.
@@ -138,6 +176,56 @@ typedef struct fishplate_rendezvous {
     // The number of ranks.
     uint32_t size;
 } fishplate_rendezvous;
+
+// A serialised object, in the caller's memory.
+typedef struct fishplate_object {
+    // It has room for the reduction's `bytes_max`.
+    void *data;
+    // The object's length.
+    size_t bytes;
+} fishplate_object;
+
+// Merges `other` into `object`, whose room is `bytes_max`, sets `object->bytes` to the new length, and returns 0. If
+// the result does not fit, it only sets the length. Any other return value says that an object makes no sense.
+//
+// Neither object is aligned, both are lent for this call only, and `object->data` must not be changed. Objects are
+// merged in any order and grouping. It runs on whichever thread makes progress, and must not call fishplate or throw.
+typedef int (*fishplate_merge)(void *context,
+                               struct fishplate_object *object,
+                               size_t bytes_max,
+                               const void *other,
+                               size_t other_bytes);
+
+// Ranks that pass the data down a binary tree.
+typedef struct fishplate_subdivision {
+    // The rank at each position. The list is the plan's, and ends with it.
+    const uint32_t *ranks;
+    // The number of positions.
+    uint32_t size;
+    // The position that has the data first.
+    uint32_t source;
+} fishplate_subdivision;
+
+// A rank's place in a subdivision. One that is not in it has no position, no parent and no children.
+typedef struct fishplate_tree_node {
+    // Its own position.
+    uint32_t position;
+    // The position that it receives from.
+    uint32_t parent;
+    // How many positions it sends to.
+    uint32_t child_count;
+    // Those positions, in order.
+    uint32_t children[FISHPLATE_CHILDREN_MAX];
+} fishplate_tree_node;
+
+// Folds each of the `count` elements of `other` into that of `accumulator`, and returns 0. Any other value fails
+// the collective, as `FISHPLATE_REDUCER_FAILED`. Both arrays are aligned, do not overlap, and are lent for this call
+// only.
+//
+// It must be associative and commutative, and the same on all ranks. It runs on whichever thread makes progress,
+// which may be the library's own, and on several at once if several domains use it.
+// It must not call fishplate or throw.
+typedef int (*fishplate_combine)(void *context, void *accumulator, const void *other, size_t count);
 
 // Told how a request ended. Unless `status` is `FISHPLATE_OK`, `fishplate_last_error` has the details.
 typedef void (*fishplate_callback)(void *context, enum fishplate_status status);
@@ -206,8 +294,133 @@ typedef void (*fishplate_callback)(void *context, enum fishplate_status status);
 extern "C" {
 #endif // __cplusplus
 
+// A blocking collective that makes `operation`, such as `"reduce-scatter"`, run with `algorithm`, such as `"ring"`
+// or `"two-level-ring"`. A null `algorithm` leaves the choice to the cost model again. `"shared"` needs all ranks on
+// one host, with a domain each and shared memory. Subgroups that are made later inherit the choice.
+enum fishplate_status fishplate_set_algorithm(const struct fishplate_group *g,
+                                              const char *operation,
+                                              const char *algorithm);
+
+// Writes the algorithm that the latest collective ran with into the caller's `name`. That is empty if none has run.
+// Any thread may call it.
+enum fishplate_status fishplate_last_algorithm(const struct fishplate_group *g, char *name, size_t capacity);
+
+// Writes one of the algorithms of `operation`, counting from 0, into the caller's `name`. That is empty past the
+// last. Any thread may call it.
+enum fishplate_status fishplate_algorithm_name(const char *operation, size_t index, char *name, size_t capacity);
+
+// Ends the handle, which no other thread may be using. The last user must have no request pending in the clique.
+// With it the groups leave, their handles end, and their `fishplate_alloc` buffers are freed.
+enum fishplate_status fishplate_clique_release(struct fishplate_clique *clique);
+
+// Sets `g` to the group of the local device `ordinal`, which the clique must have. All users get the same handle. It
+// is the clique's: use it until you release that, and do not leave it. A collective needs every rank, so drive each
+// device's group from a thread of its own. Any thread may call it.
+enum fishplate_status fishplate_clique_group(const struct fishplate_clique *clique,
+                                             uint32_t ordinal,
+                                             struct fishplate_group **g);
+
+// Sets `global_ids` and `size` to the clique's devices, by rank. The list is the clique's, and lasts until the caller
+// releases that. Any thread may call it.
+enum fishplate_status fishplate_clique_ids(const struct fishplate_clique *clique,
+                                           const uint64_t **global_ids,
+                                           uint32_t *size);
+
+// The first `fishplate_failure` of its groups. The cache hands out and lists no clique that has one. Any thread may
+// call it.
+enum fishplate_status fishplate_clique_failure(const struct fishplate_clique *clique);
+
+// Aborts all its groups, for all its users, who must still release it. The next ask makes a new clique. Any thread
+// may call it, even while others are blocked in the groups.
+enum fishplate_status fishplate_clique_abort(const struct fishplate_clique *clique);
+
+// Makes a cache for the `count` local devices. Keep one for the life of the process, or end it with
+// `fishplate_clique_cache_destroy`. `settings` may be null, and like `devices` is copied. `grace_seconds` is explained
+// at `fishplate_clique_acquire`, and 0 stands for 5 or the timeout, whichever is less. Any thread may call it.
+enum fishplate_status fishplate_clique_cache_create(const struct fishplate_settings *settings,
+                                                    const struct fishplate_device *devices,
+                                                    uint32_t count,
+                                                    double grace_seconds,
+                                                    struct fishplate_clique_cache **cache);
+
+// Ends the handle, which no other thread may be using. Its cliques go on until they are released.
+enum fishplate_status fishplate_clique_cache_destroy(struct fishplate_clique_cache *cache);
+
+// The domain of the local device `ordinal`, or null if there is none or `cache` is null or stale. Its buffers
+// serve all the device's cliques. The handle is the cache's, and ends with it. Any thread may call it.
+struct fishplate_domain *fishplate_clique_cache_domain(const struct fishplate_clique_cache *cache, uint32_t ordinal);
+
+// Gets the clique of the `size` devices with these global ids, in which a position is a rank. The list is copied.
+// Each call gives a handle of its own, which the caller ends with `fishplate_clique_release`. Any thread may call it.
+//
+// If there is no such clique, or it has failed, this makes one, which takes until every process with a device in it
+// has asked. Threads that ask meanwhile get the same result, and other lists do not wait for it. Only the thread that
+// makes it runs `callback`, within this call. If that fails, those threads get `FISHPLATE_CANCELLED`, and the next
+// ask starts afresh. `context` stays the caller's, and may be null.
+//
+// Asking again waits up to the timeout if all processes dropped the old clique at the same point. If one still holds
+// it, has used it further or has ended, all must be asking within the cache's grace, or else this gives
+// `FISHPLATE_TIMED_OUT`.
+enum fishplate_status fishplate_clique_acquire(const struct fishplate_clique_cache *cache,
+                                               const uint64_t *global_ids,
+                                               uint32_t size,
+                                               fishplate_clique_id_callback callback,
+                                               void *context,
+                                               struct fishplate_clique **clique);
+
+// Sets `count` to the number of cliques that are in use and have not failed. As many of them as fit are acquired
+// into `cliques`, in the order of their lists, and the caller releases each. `cliques` may be null if `capacity` is
+// 0. Any thread may call it.
+enum fishplate_status fishplate_clique_cache_list(const struct fishplate_clique_cache *cache,
+                                                  struct fishplate_clique **cliques,
+                                                  size_t capacity,
+                                                  size_t *count);
+
 // A collective that ends once every rank has entered it.
 enum fishplate_status fishplate_barrier(const struct fishplate_group *g, fishplate_request *request);
+
+// A blocking collective that gives every rank, the root too, a copy of the root's `in` and its length. Elsewhere
+// `in` and `in_bytes` are ignored. The copy is null if it is empty. Otherwise it is aligned as by `malloc`, and the
+// caller may use it until it passes it to `fishplate_free`, or leaves `g`.
+enum fishplate_status fishplate_broadcast_bytes(const struct fishplate_group *g,
+                                                const void *in,
+                                                size_t in_bytes,
+                                                uint32_t root,
+                                                void **out,
+                                                size_t *out_bytes);
+
+// As `fishplate_allreduce`, over the elements of `reducer`.
+enum fishplate_status fishplate_allreduce_with(const struct fishplate_group *g,
+                                               const void *in,
+                                               void *out,
+                                               size_t count,
+                                               const struct fishplate_reducer *reducer,
+                                               fishplate_request *request);
+
+// As `fishplate_reduce`, over the elements of `reducer`.
+enum fishplate_status fishplate_reduce_with(const struct fishplate_group *g,
+                                            const void *in,
+                                            void *out,
+                                            size_t count,
+                                            const struct fishplate_reducer *reducer,
+                                            uint32_t root,
+                                            fishplate_request *request);
+
+// As `fishplate_reduce_scatter`, over the elements of `reducer`.
+enum fishplate_status fishplate_reduce_scatter_with(const struct fishplate_group *g,
+                                                    const void *in,
+                                                    void *out,
+                                                    size_t count,
+                                                    const struct fishplate_reducer *reducer,
+                                                    fishplate_request *request);
+
+// As `fishplate_reduce_scatterv`, over the elements of `reducer`.
+enum fishplate_status fishplate_reduce_scatterv_with(const struct fishplate_group *g,
+                                                     const void *in,
+                                                     void *out,
+                                                     const size_t *counts,
+                                                     const struct fishplate_reducer *reducer,
+                                                     fishplate_request *request);
 
 // A collective that copies the root's `data` to every other rank's.
 enum fishplate_status fishplate_broadcast(const struct fishplate_group *g,
@@ -464,6 +677,7 @@ enum fishplate_status fishplate_domain_next_deadline(const struct fishplate_doma
 // Leaves the group and ends the handle, which no other thread may be using. It does not wait for the other
 // ranks. Pending requests are cancelled and give their buffers back, and their callbacks run, which must not use
 // `g`. Then the `fishplate_alloc` buffers are freed, so no request from outside the group may be using them.
+// Its subgroups, and the group that it was split from, go on. A clique's group cannot be left.
 enum fishplate_status fishplate_leave(struct fishplate_group *g);
 
 // Cancels all that the group has under way and all that follows. Ranks that depend on this one get an error
@@ -483,6 +697,14 @@ struct fishplate_domain *fishplate_group_domain(const struct fishplate_group *g)
 // Writes what carries the data to `rank`, such as `shm` or `tcp (io_uring)`, into the caller's `name`. That is
 // empty while the two are not connected, which they are from first use. Any thread may call it.
 enum fishplate_status fishplate_rail_to(const struct fishplate_group *g, uint32_t rank, char *name, size_t capacity);
+
+// Each rank's host, numbered from 0 by first appearance, or null if `g` is null or stale. A host is a machine and a
+// network namespace. The list is the group's, and ends with `fishplate_leave`. Any thread may call it.
+const uint32_t *fishplate_hosts(const struct fishplate_group *g);
+
+// Makes one round of progress, and returns why the next collective would fail: one has failed before, or a connected
+// rank has died, left or given up. `FISHPLATE_OK` if no reason is known. It never blocks. Any thread may call it.
+enum fishplate_status fishplate_failure(const struct fishplate_group *g);
 
 // Writes an id for one group into the caller's `id`. This process need not be a rank, but must live until the
 // group has formed. `settings` is copied, and may be null. Any thread may call it.
@@ -563,8 +785,8 @@ enum fishplate_status fishplate_listen_comm_destroy(struct fishplate_listen_comm
 // part of the buffer may be passed. It lasts until `fishplate_free` or `fishplate_leave`. Any thread may call it.
 enum fishplate_status fishplate_alloc(const struct fishplate_group *g, size_t bytes, void **buffer);
 
-// Frees a buffer from `fishplate_alloc` that no request is using. A null `buffer` is ignored. Any thread may
-// call it.
+// Frees a buffer that this group gave out, as `fishplate_alloc` does, and that no request is using. A null `buffer`
+// is ignored. Any thread may call it.
 enum fishplate_status fishplate_free(const struct fishplate_group *g, void *buffer);
 
 // As `fishplate_alloc`, for all the domain's groups and comms. The buffer lasts until `fishplate_domain_free`,
@@ -608,6 +830,62 @@ enum fishplate_status fishplate_recv(const struct fishplate_group *g,
                                      struct fishplate_received *received,
                                      fishplate_request *request);
 
+// A blocking collective that replaces each of the `count` objects with the merge of all ranks' objects at its place.
+// All ranks get the same bytes. After an error the objects are unchanged. `objects` may be null if `count` is 0.
+// `context` stays the caller's, and may be null.
+//
+// If an object is longer than `bytes_max`, at the start or after a merge, or if `merge` fails, all ranks get
+// `FISHPLATE_INVALID_ARGUMENT` and the group stays usable. Ranks that state different limits get
+// `FISHPLATE_MISMATCH`. Each object travels at its largest size, and unlike other collectives this one allocates.
+enum fishplate_status fishplate_allreduce_objects(const struct fishplate_group *g,
+                                                  struct fishplate_object *objects,
+                                                  size_t count,
+                                                  size_t bytes_max,
+                                                  fishplate_merge merge,
+                                                  void *context);
+
+// Makes the plan for `size` ranks, where rank r is on `hosts[r]`. The list is copied. The caller ends `plan` with
+// `fishplate_broadcast_plan_destroy`. Any thread may call it.
+enum fishplate_status fishplate_broadcast_plan_create(const uint32_t *hosts,
+                                                      uint32_t size,
+                                                      uint32_t root,
+                                                      struct fishplate_broadcast_plan **plan);
+
+// As `fishplate_broadcast_plan_create`, for the group's ranks. It is not collective. Any thread may call it.
+enum fishplate_status fishplate_group_broadcast_plan(const struct fishplate_group *g,
+                                                     uint32_t root,
+                                                     struct fishplate_broadcast_plan **plan);
+
+// Ends the handle, which no other thread may be using.
+enum fishplate_status fishplate_broadcast_plan_destroy(struct fishplate_broadcast_plan *plan);
+
+// Sets `count` to the number of subdivisions. A rank goes through its own in order. Any thread may call it.
+enum fishplate_status fishplate_broadcast_plan_count(const struct fishplate_broadcast_plan *plan, uint32_t *count);
+
+// Describes the subdivision at `index`. Any thread may call it.
+enum fishplate_status fishplate_broadcast_plan_subdivision(const struct fishplate_broadcast_plan *plan,
+                                                           uint32_t index,
+                                                           struct fishplate_subdivision *subdivision);
+
+// Describes the place of `rank` in the subdivision at `index`. Any thread may call it.
+enum fishplate_status fishplate_broadcast_plan_node(const struct fishplate_broadcast_plan *plan,
+                                                    uint32_t index,
+                                                    uint32_t rank,
+                                                    struct fishplate_tree_node *node);
+
+// Makes a reducer, which the caller ends with `fishplate_reducer_destroy`. `alignment` is a power of two that
+// divides `element_bytes`, as `_Alignof` and `sizeof` give them. `context` stays the caller's, and may be null. It
+// is not collective. Any thread may call it.
+enum fishplate_status fishplate_reducer_create(size_t element_bytes,
+                                               size_t alignment,
+                                               fishplate_combine combine,
+                                               void *context,
+                                               struct fishplate_reducer **reducer);
+
+// Ends the handle, which no other thread may be using. Collectives that were started with it go on, and use its
+// function and context until they have ended.
+enum fishplate_status fishplate_reducer_destroy(struct fishplate_reducer *reducer);
+
 // Sets `done`, after one round of progress if need be. If it is true, the request is consumed and the status
 // is the operation's. An unknown request is done, with `FISHPLATE_INVALID_ARGUMENT`. Any thread may call it.
 enum fishplate_status fishplate_test(const struct fishplate_group *g, fishplate_request request, bool *done);
@@ -646,6 +924,25 @@ enum fishplate_status fishplate_domain_on_complete(const struct fishplate_domain
                                                    fishplate_request request,
                                                    fishplate_callback callback,
                                                    void *context);
+
+// A blocking collective that makes a group of the ranks of each colour, ordered by `key` and then by their rank in
+// `g`. With `FISHPLATE_NO_COLOUR`, `subgroup` is set to null.
+//
+// The caller ends `subgroup` with `fishplate_leave`, before or after `g`. The two share a domain and its
+// connections, and either may be passed the other's `fishplate_alloc` buffers. But a buffer ends with the group
+// that it came from, so take one that must outlast that from `fishplate_domain_alloc`.
+enum fishplate_status fishplate_split(const struct fishplate_group *g,
+                                      uint32_t colour,
+                                      int64_t key,
+                                      struct fishplate_group **subgroup);
+
+// As `fishplate_split`, for a group of the `size` listed ranks, whose positions are their new ranks. All ranks of
+// `g` call it, and may pass different lists that have no rank in common. One that is not in its own list gets null.
+// Members that disagree get `FISHPLATE_MISMATCH`. `ranks` is copied, and may be null if `size` is 0.
+enum fishplate_status fishplate_subgroup(const struct fishplate_group *g,
+                                         const uint32_t *ranks,
+                                         uint32_t size,
+                                         struct fishplate_group **subgroup);
 
 // The text of this thread's last error, or an empty string. The library owns it, and it is valid
 // until this thread's next failure.

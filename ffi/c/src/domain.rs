@@ -16,8 +16,32 @@ handle!(fishplate_domain(DomainState), "domain");
 
 pub(crate) struct DomainState {
     pub home: Arc<Home>,
-    /// The handle ends with its group.
-    pub is_borrowed: bool,
+    /// A `LentDomain` ends the handle.
+    is_lent: bool,
+}
+
+/// A domain, and a handle to it that the caller may use for as long as this lasts.
+pub(crate) struct LentDomain {
+    pub home: Arc<Home>,
+    handle: &'static fishplate_domain,
+}
+
+impl LentDomain {
+    pub fn new(home: Arc<Home>) -> Self {
+        let handle = fishplate_domain::create(DomainState { home: home.clone(), is_lent: true });
+        Self { home, handle }
+    }
+
+    pub fn as_ptr(&self) -> *mut fishplate_domain {
+        self.handle.as_ptr()
+    }
+}
+
+impl Drop for LentDomain {
+    fn drop(&mut self) {
+        // SAFETY: the handle is lent only for as long as its owner.
+        drop(unsafe { end(self.as_ptr()) });
+    }
 }
 
 /// Held by everything that was made on a domain.
@@ -29,7 +53,11 @@ pub(crate) struct Home {
 
 impl Home {
     pub fn new(settings: Settings) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { domain: Domain::new(settings)?, buffers: Buffers::default() }))
+        Domain::new(settings).map(Self::on)
+    }
+
+    pub fn on(domain: Domain) -> Arc<Self> {
+        Arc::new(Self { domain, buffers: Buffers::default() })
     }
 
     pub fn keep<T>(self: &Arc<Self>, value: T) -> OnDomain<T> {
@@ -59,7 +87,7 @@ pub unsafe extern "C" fn fishplate_domain_create(
         fishplate_domain::create_in(domain, || {
             // SAFETY: the caller's texts end in zeros.
             let home = Home::new(unsafe { translate(settings) }?)?;
-            Ok(DomainState { home, is_borrowed: false })
+            Ok(DomainState { home, is_lent: false })
         })
     })
 }
@@ -72,8 +100,10 @@ pub unsafe extern "C" fn fishplate_domain_destroy(
 ) -> fishplate_status {
     boundary(|| {
         // SAFETY: the pointer is null or a handle.
-        if live(unsafe { domain.as_ref() })?.is_borrowed {
-            return Err(Error::invalid("`domain` belongs to a group, and ends when that is left"));
+        if live(unsafe { domain.as_ref() })?.is_lent {
+            return Err(Error::invalid(
+                "`domain` belongs to a group or a clique cache, and ends with that",
+            ));
         }
         // SAFETY: no other thread is using it.
         unsafe { end(domain) }.map(drop)

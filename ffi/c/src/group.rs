@@ -1,13 +1,14 @@
 //! What a group tells about itself, and its end.
 
 use std::ffi::c_char;
+use std::ops::Deref;
 use std::sync::Arc;
 
-use fishplate::{Group, Result};
+use fishplate::{Clique, Error, Group, Result};
 
 use crate::argument::write_name;
-use crate::domain::{DomainState, Home, fishplate_domain};
-use crate::handle::{Handle, Slot, end, handle, live};
+use crate::domain::{Home, LentDomain, fishplate_domain};
+use crate::handle::{Slot, end, handle, live};
 use crate::memory::Buffers;
 use crate::status::{boundary, fishplate_status};
 
@@ -16,22 +17,52 @@ pub struct fishplate_group(Slot<GroupState>);
 handle!(fishplate_group(GroupState), "g");
 
 pub(crate) struct GroupState {
-    pub group: Group,
-    /// Only on the caller's domain. On one that came with the group, buffers last as long as the domain.
-    own_buffers: Option<Buffers>,
-    home: Arc<Home>,
-    domain: &'static fishplate_domain,
+    pub group: Held,
+    pub belongings: Belongings,
+}
+
+pub(crate) enum Held {
+    Owned(Group),
+    /// The group of the local device with this ordinal.
+    InClique(Arc<Clique>, u32),
+}
+
+impl Deref for Held {
+    type Target = Group;
+
+    #[inline(always)]
+    fn deref(&self) -> &Group {
+        match self {
+            Self::Owned(group) => group,
+            Self::InClique(clique, ordinal) => group_in(clique, *ordinal),
+        }
+    }
+}
+
+#[inline(never)]
+fn group_in(clique: &Clique, ordinal: u32) -> &Group {
+    clique.group(ordinal).expect("the ordinal came from the clique")
+}
+
+/// What must last until the group has left.
+pub(crate) struct Belongings {
+    pub buffers: Buffers,
+    pub domain: LentDomain,
+}
+
+impl Drop for Belongings {
+    fn drop(&mut self) {
+        // The domain may live on, and the callbacks should not have to wait for its next progress.
+        self.domain.home.domain.engine().progress();
+    }
 }
 
 impl GroupState {
-    pub fn new(group: Group, home: Arc<Home>, is_on_callers_domain: bool) -> Self {
-        let domain =
-            fishplate_domain::create(DomainState { home: home.clone(), is_borrowed: true });
-        Self { group, own_buffers: is_on_callers_domain.then(Buffers::default), home, domain }
-    }
-
-    pub fn buffers(&self) -> &Buffers {
-        self.own_buffers.as_ref().unwrap_or(&self.home.buffers)
+    pub fn new(group: Held, home: Arc<Home>) -> Self {
+        Self {
+            group,
+            belongings: Belongings { buffers: Buffers::default(), domain: LentDomain::new(home) },
+        }
     }
 }
 
@@ -43,16 +74,16 @@ pub(crate) fn group_of(g: Option<&fishplate_group>) -> Result<&Group> {
 /// Leaves the group and ends the handle, which no other thread may be using. It does not wait for the other
 /// ranks. Pending requests are cancelled and give their buffers back, and their callbacks run, which must not use
 /// `g`. Then the `fishplate_alloc` buffers are freed, so no request from outside the group may be using them.
+/// Its subgroups, and the group that it was split from, go on. A clique's group cannot be left.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fishplate_leave(g: *mut fishplate_group) -> fishplate_status {
     boundary(|| {
-        // SAFETY: the pointer is null or a handle, and no other thread is using it.
-        let state = unsafe { end(g) }?;
-        drop(state.group);
-        // The domain may live on, and the callbacks should not have to wait for its next progress.
-        state.home.domain.engine().progress();
-        // SAFETY: the group's domain handle is lent only for as long as the group.
-        unsafe { end(state.domain.as_ptr()) }.map(drop)
+        // SAFETY: the pointer is null or a handle.
+        if let Held::InClique(..) = live(unsafe { g.as_ref() })?.group {
+            return Err(Error::invalid("`g` belongs to a clique, and ends when that is released"));
+        }
+        // SAFETY: no other thread is using it.
+        unsafe { end(g) }.map(drop)
     })
 }
 
@@ -79,7 +110,7 @@ pub extern "C" fn fishplate_size(g: Option<&fishplate_group>) -> u32 {
 /// The handle is the group's, and ends with `fishplate_leave`. Any thread may call it.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_group_domain(g: Option<&fishplate_group>) -> *mut fishplate_domain {
-    live(g).map_or(std::ptr::null_mut(), |g| g.domain.as_ptr())
+    live(g).map_or(std::ptr::null_mut(), |g| g.belongings.domain.as_ptr())
 }
 
 /// Writes what carries the data to `rank`, such as `shm` or `tcp (io_uring)`, into the caller's `name`. That is
@@ -97,4 +128,18 @@ pub unsafe extern "C" fn fishplate_rail_to(
         // SAFETY: the caller has room for `capacity` bytes.
         unsafe { write_name(&group.rail_to(rank).unwrap_or_default(), name, capacity) }
     })
+}
+
+/// Each rank's host, numbered from 0 by first appearance, or null if `g` is null or stale. A host is a machine and a
+/// network namespace. The list is the group's, and ends with `fishplate_leave`. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_hosts(g: Option<&fishplate_group>) -> *const u32 {
+    group_of(g).map_or(std::ptr::null(), |group| group.hosts().as_ptr())
+}
+
+/// Makes one round of progress, and returns why the next collective would fail: one has failed before, or a connected
+/// rank has died, left or given up. `FISHPLATE_OK` if no reason is known. It never blocks. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_failure(g: Option<&fishplate_group>) -> fishplate_status {
+    boundary(|| group_of(g)?.failure().map_or(Ok(()), Err))
 }

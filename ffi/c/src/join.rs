@@ -9,7 +9,7 @@ use fishplate::{Error, Group, Joining, Rendezvous, Result, Settings, UniqueId};
 
 use crate::argument::{required, text};
 use crate::domain::{Home, OnDomain, fishplate_domain};
-use crate::group::{GroupState, fishplate_group};
+use crate::group::{GroupState, Held, fishplate_group};
 use crate::handle::{Handle, Slot, end, handle, live, pinned};
 use crate::settings::{fishplate_settings, translate};
 use crate::status::{boundary, fishplate_status};
@@ -35,13 +35,8 @@ pub struct fishplate_rendezvous {
 }
 
 /// A join under way.
-pub struct fishplate_joining(Slot<JoiningState>);
-handle!(fishplate_joining(JoiningState), "joining");
-
-pub(crate) struct JoiningState {
-    joining: OnDomain<Joining>,
-    is_on_callers_domain: bool,
-}
+pub struct fishplate_joining(Slot<OnDomain<Joining>>);
+handle!(fishplate_joining(OnDomain<Joining>), "joining");
 
 /// # Safety
 /// The pointers in `rendezvous` must be null or valid.
@@ -105,7 +100,7 @@ pub unsafe extern "C" fn fishplate_join_on(
         fishplate_group::create_in(g, || {
             // SAFETY: the caller's pointers are null or valid.
             let (home, rendezvous) = unsafe { prepare(domain, rendezvous) }?;
-            Ok(GroupState::new(Group::join_on(&home.domain, rendezvous)?, home, domain.is_some()))
+            Ok(GroupState::new(Held::Owned(Group::join_on(&home.domain, rendezvous)?), home))
         })
     })
 }
@@ -122,8 +117,7 @@ pub unsafe extern "C" fn fishplate_start_join(
         fishplate_joining::create_in(joining, || {
             // SAFETY: the caller's pointers are null or valid.
             let (home, rendezvous) = unsafe { prepare(domain, rendezvous) }?;
-            let joining = home.keep(Group::start_join(&home.domain, rendezvous)?);
-            Ok(JoiningState { joining, is_on_callers_domain: domain.is_some() })
+            Ok(home.keep(Group::start_join(&home.domain, rendezvous)?))
         })
     })
 }
@@ -137,7 +131,7 @@ pub extern "C" fn fishplate_joining_test(
 ) -> fishplate_status {
     boundary(|| {
         let ready = required(ready, "ready")?;
-        pinned(joining, |state| _ = ready.write(state.joining.value.test()))
+        pinned(joining, |state| _ = ready.write(state.value.test()))
     })
 }
 
@@ -147,7 +141,7 @@ pub extern "C" fn fishplate_joining_test(
 pub extern "C" fn fishplate_joining_cancel(
     joining: Option<&fishplate_joining>,
 ) -> fishplate_status {
-    boundary(|| pinned(joining, |state| state.joining.value.cancel()))
+    boundary(|| pinned(joining, |state| state.value.cancel()))
 }
 
 /// Blocks until the join has ended, and ends `joining` whether it worked or not. The caller ends `g` with
@@ -161,12 +155,12 @@ pub unsafe extern "C" fn fishplate_joining_wait(
         fishplate_group::create_in(g, || {
             // `Joining::wait` consumes it, which would leave other threads nothing to cancel.
             // SAFETY: the pointer is null or a handle.
-            while !live(unsafe { joining.as_ref() })?.joining.value.test() {
+            while !live(unsafe { joining.as_ref() })?.value.test() {
                 std::thread::sleep(Duration::from_millis(2));
             }
             // SAFETY: the other calls pin the handle.
-            let JoiningState { joining, is_on_callers_domain } = unsafe { end(joining) }?;
-            Ok(GroupState::new(joining.value.wait()?, joining.home, is_on_callers_domain))
+            let joining = unsafe { end(joining) }?;
+            Ok(GroupState::new(Held::Owned(joining.value.wait()?), joining.home))
         })
     })
 }

@@ -3,7 +3,10 @@
 
 #![expect(non_camel_case_types, reason = "these are the names that C sees")]
 
+mod algorithm;
 mod argument;
+mod callback;
+mod clique;
 mod collectives;
 mod comm;
 mod connect;
@@ -16,6 +19,10 @@ mod join;
 mod listen;
 mod memory;
 mod messages;
+mod objects;
+mod plan;
+mod reducer;
 mod request;
 mod settings;
+mod split;
 mod status;

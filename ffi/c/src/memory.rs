@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::ops::DerefMut;
 use std::sync::Mutex;
 
-use fishplate::{Domain, Error, Result, SharedBuffer};
+use fishplate::{Buffer, Domain, Error, Result};
 
 use crate::argument::{required, span};
 use crate::domain::{OnDomain, fishplate_domain};
@@ -21,19 +22,23 @@ type Registration = OnDomain<Option<Box<dyn Send + Sync>>>;
 
 /// The owners of the buffers that C has been given, by address.
 #[derive(Default)]
-pub(crate) struct Buffers(Mutex<HashMap<usize, SharedBuffer<u8>>>);
+pub(crate) struct Buffers(Mutex<HashMap<usize, Box<dyn Send>>>);
 
 impl Buffers {
+    /// Keeps `owner`, whose address must be its own, until that is freed.
+    pub fn lend(&self, mut owner: impl Buffer + DerefMut) -> *mut c_void {
+        let at = owner.as_mut_ptr();
+        lock(&self.0).insert(at.addr(), Box::new(owner));
+        at.cast()
+    }
+
     fn alloc(
         &self,
         domain: &Domain,
         bytes: usize,
         buffer: Option<&mut MaybeUninit<*mut c_void>>,
     ) -> Result<()> {
-        let buffer = required(buffer, "buffer")?;
-        let mut owner = domain.alloc::<u8>(bytes)?;
-        let at = *buffer.write(owner.as_mut_ptr().cast());
-        lock(&self.0).insert(at.addr(), owner);
+        required(buffer, "buffer")?.write(self.lend(domain.alloc::<u8>(bytes)?));
         Ok(())
     }
 
@@ -56,17 +61,17 @@ pub extern "C" fn fishplate_alloc(
     bytes: usize,
     buffer: Option<&mut MaybeUninit<*mut c_void>>,
 ) -> fishplate_status {
-    boundary(|| live(g).and_then(|g| g.buffers().alloc(g.group.domain(), bytes, buffer)))
+    boundary(|| live(g).and_then(|g| g.belongings.buffers.alloc(g.group.domain(), bytes, buffer)))
 }
 
-/// Frees a buffer from `fishplate_alloc` that no request is using. A null `buffer` is ignored. Any thread may
-/// call it.
+/// Frees a buffer that this group gave out, as `fishplate_alloc` does, and that no request is using. A null `buffer`
+/// is ignored. Any thread may call it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fishplate_free(
     g: Option<&fishplate_group>,
     buffer: *mut c_void,
 ) -> fishplate_status {
-    boundary(|| live(g)?.buffers().free(buffer))
+    boundary(|| live(g)?.belongings.buffers.free(buffer))
 }
 
 /// As `fishplate_alloc`, for all the domain's groups and comms. The buffer lasts until `fishplate_domain_free`,

@@ -7,6 +7,7 @@ use fishplate::raw::{Completion, Driver, RequestId, Source, Span};
 use fishplate::{Engine, Error, Result};
 
 use crate::argument::{deadline_in, required};
+use crate::callback::Context;
 use crate::domain::{engine_of, fishplate_domain};
 use crate::group::fishplate_group;
 use crate::handle::live;
@@ -192,11 +193,11 @@ pub unsafe extern "C" fn fishplate_domain_on_complete(
     context: *mut c_void,
 ) -> fishplate_status {
     boundary(|| {
-        let (callback, context) = (required(callback, "callback")?, context.expose_provenance());
+        let (callback, context) = (required(callback, "callback")?, Context::new(context));
         let conclude = move |completion| {
             let status = boundary(|| conclude(completion));
             // SAFETY: the caller keeps both usable, from any thread, until this has run.
-            unsafe { callback(std::ptr::with_exposed_provenance_mut(context), status) };
+            unsafe { callback(context.get(), status) };
         };
         // SAFETY: the caller hands the request over.
         unsafe { engine_of(domain)?.on_complete(RequestId(request), conclude) }

@@ -1,5 +1,7 @@
 //! Collectives. The core checks their arguments, and the rules that they share head the header.
 
+mod bytes;
+mod custom;
 mod moving;
 mod permute;
 mod reducing;
