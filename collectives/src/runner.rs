@@ -9,7 +9,7 @@ use crate::algorithm::{Chooser, Cut, Planner};
 use crate::call::{Call, Checked, History, Items, Kept, SpareLists};
 use crate::executor::{Executor, Job};
 use crate::fault::{Fault, Progress};
-use crate::host::{Mark, OnHost, fits_board};
+use crate::host::{Mark, OnHost};
 use crate::roster::Roster;
 
 /// The queue grows, and so allocates, only beyond this.

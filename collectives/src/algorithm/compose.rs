@@ -10,6 +10,7 @@ use super::tree::{Shape, Tree};
 use super::within_host::Host;
 use super::{Algorithm, binomial, bruck, direct, doubling, ring, tree};
 use crate::call::{Call, Operation};
+use crate::host::fits_board;
 use crate::reduce::Form;
 use crate::topology::Topology;
 
@@ -18,7 +19,7 @@ use crate::topology::Topology;
 pub(crate) struct Planner<'a> {
     pub topology: &'a Topology,
     pub rank: u32,
-    /// Our host has a board, and the call's elements fit on it.
+    /// Our host has a board.
     pub has_board: bool,
 }
 
@@ -47,7 +48,10 @@ impl Planner<'_> {
     pub fn plan(self, plan: &mut Plan<'_>, cut: &Cut, segment: usize) {
         let (Self { topology, rank, has_board }, call) = (self, plan.call);
         let (algorithm, is_two_level) = (cut.strategy.algorithm, cut.strategy.is_two_level);
-        if has_board && !is_two_level && segment == 0 {
+        let uses_board = has_board
+            && is_two_level
+            && fits_board(call, topology.ranks_on(topology.host_of(rank)).len());
+        if has_board && !uses_board && segment == 0 {
             plan.on_host(HostStage::ANNOUNCEMENT);
         }
         // A ring that goes host after host crosses between them least often.
@@ -79,7 +83,7 @@ impl Planner<'_> {
             } else {
                 0
             },
-            has_board: has_board && is_two_level,
+            has_board: uses_board,
             shape: if algorithm == Algorithm::Direct { Shape::Star } else { Shape::Binary },
         };
         let hosts = if is_two_level { topology.host_count() } else { topology.size() };

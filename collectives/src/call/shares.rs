@@ -26,7 +26,8 @@ impl<'a> Shares<'a> {
         self.counts.iter().enumerate().scan(0, move |end, (rank, &count)| {
             let start = self.offsets.and_then(|offsets| offsets.get(rank)).map_or(*end, |at| *at);
             *end = start.saturating_add(count);
-            Some(if count == 0 { 0..0 } else { start..*end })
+            // A part that would run off the end of the numbers must not look empty.
+            Some(if count == 0 { 0..0 } else { *end - count..*end })
         })
     }
 

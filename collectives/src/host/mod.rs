@@ -126,7 +126,7 @@ impl OnHost {
         }
     }
 
-    pub fn size(&self) -> usize {
+    fn size(&self) -> usize {
         self.board.size()
     }
 
