@@ -18,7 +18,8 @@
  * - If `in` and `out` overlap other than in place, the result is right or the status FISHPLATE_INVALID_ARGUMENT.
  * - Those with a root, and the permute, do not synchronise: a rank that only sends may finish first, and then hears
  *   of a failure on a later call.
- * - A wrong argument leaves the group usable. After any other failure, every later collective fails too.
+ * - A wrong argument leaves the group usable. After any other failure, `out` may hold anything, and every later
+ *   collective fails too.
  *
  * Generated from ffi/c/src by `make header`. Do not edit. */
 

@@ -47,7 +47,16 @@ fn compile(name: &str) -> PathBuf {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("c-api-{name}"));
     output_of(
         Command::new("cc")
-            .args(["-std=c11", "-D_GNU_SOURCE", "-g", "-pthread", "-Wall", "-Wextra", "-Werror"])
+            .args([
+                "-std=c11",
+                "-D_GNU_SOURCE",
+                "-g",
+                "-O1",
+                "-pthread",
+                "-Wall",
+                "-Wextra",
+                "-Werror",
+            ])
             .arg("-I")
             .arg(package.join("include"))
             .arg(package.join(format!("tests/programs/{name}.c")))
@@ -113,4 +122,39 @@ fn things_can_end_in_any_order_with_requests_pending() {
 #[test]
 fn sending_to_a_killed_peer_is_an_error_and_raises_no_signal() {
     run("killed_peer", &[1]);
+}
+
+#[test]
+fn every_collective_gives_the_right_result_in_every_form() {
+    run("collectives", &[1, 2, 3, 5]);
+}
+
+#[test]
+fn collectives_refuse_bad_arguments_and_survive_overlaps() {
+    run("collective_arguments", &[3]);
+}
+
+#[test]
+fn users_reducers_combine_structs_and_can_fail() {
+    run("reducers", &[1, 2, 5]);
+}
+
+#[test]
+fn subgroups_and_their_parents_end_in_either_order() {
+    run("split", &[1, 2, 5]);
+}
+
+#[test]
+fn algorithms_are_chosen_by_name_and_plans_can_be_read() {
+    run("algorithms", &[3]);
+}
+
+#[test]
+fn serialised_objects_are_merged_or_refused_on_all_ranks() {
+    run("objects", &[1, 2, 5]);
+}
+
+#[test]
+fn threads_share_cliques_until_the_last_releases_them() {
+    run("cliques", &[2]);
 }
