@@ -128,9 +128,6 @@ impl Runner {
             (Way::OnBoard, Some(on_host)) if begins => on_host.begin_anew(driver, call, mark, 1)?,
             (Way::OnBoard, Some(on_host)) => on_host.advance(driver, call, 1)?,
             (Way::ByPlan(cut), on_host) => {
-                let on_host = on_host.filter(|on_host| {
-                    !cut.strategy.is_two_level || fits_board(call, on_host.size())
-                });
                 let planner = Planner {
                     topology: &self.chooser.topology,
                     rank: self.rank,
