@@ -24,9 +24,9 @@ pub use fishplate_collectives::{
 #[cfg(feature = "verbs")]
 pub use fishplate_transport::VerbsCounters;
 pub use fishplate_transport::{
-    Buffer, Canceller, Connecting, Domain, Engine, Error, ErrorKind, Handle, ListenComm, Outcome,
-    RailChoice, RailKind, Received, RecvComm, Registered, Request, Result, SendComm, Settings,
-    SharedBuffer, VerbsChoice,
+    Buffer, Canceller, Connecting, Counters, Domain, Engine, Error, ErrorKind, Handle, ListenComm,
+    Outcome, RailChoice, RailKind, Received, RecvComm, Registered, Request, Result, SendComm,
+    Settings, SharedBuffer, VerbsChoice,
 };
 
 /// What language bindings are built from. Programs do not need it, and it changes freely.

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::cards::{all_interfaces, mapped};
 use crate::error::During;
 use crate::trust::{digest, random};
 use crate::{Error, RailKind, Result};
@@ -55,13 +56,19 @@ impl Address {
         })
     }
 
-    /// The same domain, reached through a socket that is bound to `bound`.
-    pub(crate) fn at(self, bound: SocketAddr) -> Result<Self> {
-        let mut ips = vec![bound.ip()];
-        if bound.ip().is_unspecified() {
-            let is_usable = |ip: &IpAddr| !ip.is_loopback() && (ip.is_ipv4() || bound.is_ipv6());
-            ips = interface_ips(|_| true)?.into_iter().filter(is_usable).collect();
-        }
+    /// The same domain, reached through a socket that is bound to `bound`. If that is on all interfaces, peers
+    /// are told `ips`, or if there are none all addresses.
+    pub(crate) fn at(self, bound: SocketAddr, ips: &[IpAddr]) -> Result<Self> {
+        let ips = match ips {
+            _ if !bound.ip().is_unspecified() => vec![bound.ip()],
+            [] => all_interfaces()?
+                .iter()
+                .map(|it| it.attachment.ip())
+                .filter(|ip| !ip.is_loopback())
+                .collect(),
+            _ => ips.to_vec(),
+        };
+        let ips = ips.into_iter().filter(|ip| ip.is_ipv4() || bound.is_ipv6());
         let mut address = Self {
             port: bound.port(),
             is_wildcard: bound.ip().is_unspecified().into(),
@@ -69,10 +76,7 @@ impl Address {
             ..self
         };
         for (place, ip) in address.ips.iter_mut().zip(ips) {
-            *place = match ip {
-                IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
-                IpAddr::V6(ip) => ip.octets(),
-            };
+            *place = mapped(ip).octets();
         }
         Ok(address)
     }
@@ -145,30 +149,6 @@ impl fmt::Display for Endpoint {
             Self::Tcp(socket) => socket.fmt(f),
         }
     }
-}
-
-/// The addresses of the chosen interfaces, IPv4 first. Link-local ones mean nothing to another host.
-pub(crate) fn interface_ips(is_chosen: impl Fn(&str) -> bool) -> Result<Vec<IpAddr>> {
-    let interfaces = if_addrs::get_if_addrs().during("list the network interfaces")?;
-    let chosen = interfaces
-        .iter()
-        .filter(|interface| is_chosen(&interface.name) && !interface.is_link_local());
-    let mut ips: Vec<IpAddr> = chosen.map(if_addrs::Interface::ip).collect();
-    ips.sort_by_key(IpAddr::is_ipv6);
-    Ok(ips)
-}
-
-/// The address of the network interface `name`.
-pub(crate) fn interface_ip(name: &str) -> Result<IpAddr> {
-    interface_ips(|other| other == name)?.first().copied().ok_or_else(|| {
-        let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-        let names = std::collections::BTreeSet::from_iter(
-            interfaces.into_iter().map(|interface| interface.name),
-        );
-        Error::invalid(format_args!(
-            "no network interface {name:?} has an address; those that do are {names:?}"
-        ))
-    })
 }
 
 /// The sockets that `host:port` stands for, IPv4 first. There is at least one.

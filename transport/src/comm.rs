@@ -262,6 +262,11 @@ macro_rules! channel_methods {
             self.engine().drive(|driver| driver.describe_rail(self.0.id))
         }
 
+        /// What each rail has carried between this domain and the peer's, over all their comms and groups.
+        pub fn counters(&self) -> Vec<crate::Counters> {
+            self.engine().drive(|driver| driver.counters_of(self.0.id))
+        }
+
         /// The engine that drives it.
         #[inline(always)]
         pub fn engine(&self) -> &Engine {

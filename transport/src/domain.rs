@@ -6,19 +6,21 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 
-use crate::address::{interface_ip, resolve};
+use crate::address::resolve;
+use crate::cards::Cards;
 use crate::control::{self, Command, Doorway, Mailbox};
 use crate::engine::Driver;
+use crate::links::Rails;
 use crate::poller::Poller;
 use crate::protocol::Protocol;
-use crate::rail::Rails;
+use crate::rail::Network;
 use crate::rail::shm::{Heap, JointMemory, Shm};
 use crate::rail::tcp::Tcp;
 #[cfg(feature = "verbs")]
-use crate::rail::verbs::{Device, Verbs};
+use crate::rail::verbs::Verbs;
 use crate::{
-    Address, Buffer, Connecting, Credential, Engine, Error, Handle, ListenComm, RailChoice,
-    RailKind, Registered, Result, Settings, SharedBuffer, Span, fence,
+    Address, Buffer, Connecting, Counters, Credential, Engine, Error, Handle, ListenComm, RailKind,
+    Registered, Result, Settings, SharedBuffer, Span, fence,
 };
 
 /// A process's rails, connections and registered memory, and the [`Engine`] that drives them.
@@ -34,39 +36,12 @@ pub struct Domain {
 struct Parts {
     settings: Settings,
     address: Address,
-    /// The address of the interface that the settings name.
-    interface_ip: Option<IpAddr>,
+    cards: Arc<Cards>,
     control: Mailbox,
     heap: Arc<Heap>,
     /// What this domain's handles carry.
     handle_credential: Credential,
     job_credential: OnceLock<Credential>,
-    #[cfg(feature = "verbs")]
-    device: Option<Arc<Device>>,
-}
-
-/// The RDMA device to use. One that was asked for and is missing is an error.
-#[cfg(feature = "verbs")]
-fn open_device(settings: &Settings) -> Result<Option<Arc<Device>>> {
-    if settings.rails.is_empty() {
-        let device = Device::open(&crate::VerbsChoice::default());
-        return Ok(device.inspect_err(|cause| tracing::info!("not using verbs: {cause}")).ok());
-    }
-    let choice = settings.rails.iter().find_map(|rail| match rail {
-        RailChoice::Verbs(choice) => Some(choice),
-        _ => None,
-    });
-    choice.map(Device::open).transpose()
-}
-
-#[cfg(not(feature = "verbs"))]
-fn open_device(settings: &Settings) -> Result<Option<()>> {
-    if settings.rails.iter().any(|rail| matches!(rail, RailChoice::Verbs(_))) {
-        return Err(Error::invalid(
-            "the verbs rail was asked for, but this build lacks the feature `verbs`",
-        ));
-    }
-    Ok(None)
 }
 
 impl Domain {
@@ -81,38 +56,37 @@ impl Domain {
         fence::is_available();
         // Reading this allocates, which the data path must not.
         std::sync::LazyLock::force(&crate::cache_lines::LAST_LEVEL_BYTES);
-        let device = open_device(&settings)?;
-        let interface_ips = settings.interfaces().map(interface_ip).collect::<Result<Vec<_>>>()?;
+        let cards = Arc::new(Cards::open(&settings)?);
         let is_usable = |rail: &RailKind| {
-            settings.allows(*rail) && (*rail != RailKind::Verbs || device.is_some())
+            settings.allows(*rail) && (*rail != RailKind::Verbs || cards.near_devices > 0)
         };
         let address = Address::new(RailKind::ALL.into_iter().filter(is_usable))?;
         let (heap, poller) = (Arc::new(Heap::new()?), Arc::new(Poller::new()?));
-        let rails = Rails {
-            shm: Shm::new(heap.clone(), poller.clone()),
+        let network = Network {
             tcp: Tcp::new(poller.clone()),
             #[cfg(feature = "verbs")]
-            verbs: device.clone().map(|device| Verbs::new(device, poller.clone())),
+            verbs: (0..)
+                .zip(&cards.devices)
+                .map(|(card, device)| Verbs::new(card, device.clone(), poller.clone()))
+                .collect(),
             #[cfg(feature = "simulation")]
             simulated: None,
-            poller,
         };
+        let rails = Rails::new(Shm::new(heap.clone(), poller.clone()), network, poller);
         let (control, commands) = control::mailbox()?;
         let driver =
             Driver::new(Protocol::new(settings.timeout), rails, control.clone(), address.id);
         let engine = Engine::new(driver, |shared| {
-            control::start(shared, &control, commands, address, settings.timeout)
+            control::start(shared, &control, commands, address, cards.clone(), settings.timeout)
         })?;
         let parts = Parts {
             settings,
             address,
-            interface_ip: interface_ips.first().copied(),
+            cards,
             control,
             heap,
             handle_credential: Credential::random()?,
             job_credential: OnceLock::new(),
-            #[cfg(feature = "verbs")]
-            device,
         };
         Ok(Self { engine, parts: Arc::new(parts) })
     }
@@ -139,7 +113,7 @@ impl Domain {
         let socket = resolve(host_and_port)?[0];
         self.admit(self.job_credential()?);
         ListenComm::new(self, |listener| {
-            Doorway::open(&self.parts.control, self.parts.address, socket, listener)
+            Doorway::open(&self.parts.control, self.parts.address, socket, &[], listener)
         })
     }
 
@@ -196,8 +170,13 @@ impl Domain {
         let lease =
             (!self.parts.heap.contains(span)).then(|| unsafe { self.vouch(span) }).flatten();
         #[cfg(feature = "verbs")]
-        if let Some(device) = self.parts.device.as_ref().filter(|_| span.len > 0) {
-            return Ok(Some(Box::new((device.register(span, true)?, lease))));
+        if span.len > 0 && self.parts.cards.near_devices > 0 {
+            let near = &self.parts.cards.devices[..self.parts.cards.near_devices];
+            let regions = near
+                .iter()
+                .map(|device| device.register(span, true))
+                .collect::<Result<Vec<_>>>()?;
+            return Ok(Some(Box::new((regions, lease))));
         }
         Ok(lease)
     }
@@ -205,7 +184,14 @@ impl Domain {
     /// What the verbs rail has done so far, if there is one.
     #[cfg(feature = "verbs")]
     pub fn verbs_counters(&self) -> Option<crate::VerbsCounters> {
-        self.engine.drive(|driver| driver.rails.verbs.as_ref().map(Verbs::counters))
+        self.engine.drive(|driver| {
+            driver.rails.network.verbs.iter().map(Verbs::counters).reduce(|sum, more| sum + more)
+        })
+    }
+
+    /// What each rail has carried to each peer, past ones included.
+    pub fn counters(&self) -> Vec<Counters> {
+        self.engine.drive(|driver| driver.counters())
     }
 
     pub(crate) fn handle_credential(&self) -> Credential {
@@ -213,16 +199,25 @@ impl Domain {
     }
 
     fn open_doorway(&self, ip: Option<IpAddr>, listener: u32) -> Result<Doorway> {
-        let Parts { control, address, interface_ip, .. } = &*self.parts;
+        let Parts { control, address, cards, .. } = &*self.parts;
         if !address.has(RailKind::Tcp) && !address.has(RailKind::Verbs) {
             return Ok(Doorway::local_only(*address));
         }
-        let open = |ip: IpAddr| Doorway::open(control, *address, SocketAddr::new(ip, 0), listener);
-        match interface_ip.or(ip) {
-            Some(ip) => open(ip),
-            None => {
-                open(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| open(Ipv4Addr::UNSPECIFIED.into()))
+        let mut ips: Vec<_> = cards.interfaces()?.iter().map(|it| it.attachment.ip()).collect();
+        match ip {
+            _ if cards.are_interfaces_named() => {}
+            Some(ip) if ip.is_loopback() => ips = vec![ip],
+            // The other addresses are for when the way to that one is down.
+            Some(ip) => {
+                ips = [ip].into_iter().chain(ips.into_iter().filter(|other| *other != ip)).collect()
             }
+            None => ips.clear(),
+        }
+        let open =
+            |ip: IpAddr| Doorway::open(control, *address, SocketAddr::new(ip, 0), &ips, listener);
+        match ips[..] {
+            [only] => open(only),
+            _ => open(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| open(Ipv4Addr::UNSPECIFIED.into())),
         }
     }
 }
@@ -245,8 +240,8 @@ impl Domain {
         self.parts.control.send(Command::Admit(credential));
     }
 
-    /// Takes connections over the network for as long as the result lives: on the interface that the rails
-    /// name, or else at `ip`, or else everywhere.
+    /// Takes connections over the network for as long as the result lives: on the interfaces that the rails
+    /// name, or else on loopback if `ip` is there, or else everywhere with `ip` as the first choice.
     pub fn open_to_network(&self, ip: Option<IpAddr>) -> Result<Doorway> {
         self.open_doorway(ip, 0)
     }
@@ -258,9 +253,11 @@ impl Domain {
     /// `span` must keep its pages until the result is dropped.
     pub unsafe fn vouch(&self, _span: Span) -> Option<Box<dyn Send + Sync>> {
         #[cfg(feature = "verbs")]
-        if let Some(device) = &self.parts.device {
+        if let devices @ [_, ..] = &self.parts.cards.devices[..] {
             // SAFETY: passed on from the caller.
-            return Some(Box::new(unsafe { device.vouch(_span) }));
+            return Some(Box::new(Vec::from_iter(
+                devices.iter().map(|device| unsafe { device.vouch(_span) }),
+            )));
         }
         None
     }

@@ -23,15 +23,19 @@
 //! ```
 
 mod address;
+mod bond;
 mod buffer;
 mod cache_lines;
+mod cards;
 mod comm;
 mod control;
+mod counters;
 mod domain;
 mod engine;
 mod error;
 mod fence;
 mod fork;
+mod links;
 mod poller;
 mod protocol;
 mod rail;
@@ -45,6 +49,7 @@ mod wire;
 use address::Address;
 pub use buffer::{Buffer, Registered, SharedBuffer};
 pub use comm::{Connecting, Handle, ListenComm, RecvComm, SendComm};
+pub use counters::Counters;
 pub use domain::Domain;
 pub use engine::{Canceller, Engine, Outcome, Request};
 pub use error::{Error, ErrorKind, Result};

@@ -13,8 +13,16 @@ use crate::{RailKind, Result};
 pub(crate) struct Poller(OwnedFd);
 
 /// The key under which a rail files a descriptor with the engine's poller.
-pub(crate) fn rail_key(rail: RailKind, key: u32) -> u64 {
-    (rail as u64) << 32 | u64::from(key)
+pub(crate) fn rail_key(rail: RailKind, card: u8, key: u32) -> u64 {
+    u64::from(card) << 40 | (rail as u64) << 32 | u64::from(key)
+}
+
+/// The rail and the card of such a key.
+pub(crate) fn rail_of_key(key: u64) -> Option<(RailKind, u8)> {
+    RailKind::ALL
+        .into_iter()
+        .find(|rail| *rail as u8 == (key >> 32) as u8)
+        .map(|rail| (rail, (key >> 40) as u8))
 }
 
 impl Poller {

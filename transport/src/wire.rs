@@ -8,6 +8,9 @@ pub(crate) const HEADER_BYTES: usize = 32;
 /// The longest payload of a frame other than `EAGER`, `HEAD` and `DATA`. Rails deliver those in one piece.
 pub(crate) const BODY_BYTES_MAX: usize = 32;
 
+/// The most RDMA ports, and the most interfaces, that a domain uses.
+pub(crate) const CARDS_MAX: usize = 8;
+
 /// The start of every frame. `len` bytes of payload follow.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -18,7 +21,7 @@ pub(crate) struct Header {
     pub rail: u8,
     /// Counts the frames to this peer.
     pub sequence: u16,
-    /// The `sequence` that the sender expects next.
+    /// A bond's count of the frames that it has received whole.
     pub acknowledged: u16,
     /// All the eager credit that the sender ever gave back, so a repeated frame does no harm.
     pub credit: u16,
@@ -54,7 +57,7 @@ impl Kind {
     pub const EAGER: Self = Self(1);
     /// A message that waits at its sender. The payload is an [`Announcement`].
     pub const ANNOUNCE: Self = Self(2);
-    /// Asks for part of the send `note`. The payload is an [`Advert`].
+    /// Asks for part of the send `note`. The payload is an [`Advert`], whose key is that of the card `tag`.
     pub const ADVERTISE: Self = Self(3);
     /// The same, while the receiver reads the rest itself: a `RECEIPT` follows.
     pub const ADVERTISE_PART: Self = Self(4);
@@ -80,6 +83,19 @@ impl Kind {
     pub const HEAD: Self = Self(14);
     /// Asks for a `CREDIT`.
     pub const ASK: Self = Self(15);
+    /// Precedes the advert for the send `note`, where several cards may write. The payload has each one's key.
+    pub const KEYS: Self = Self(16);
+
+    // A bond keeps these to itself, and `DATA` too.
+
+    /// The bytes of the stream from position `tag` on, on the path that it took at its `note`th change.
+    pub const REPLAY: Self = Self(32);
+    /// Says that `tag` bytes of bulk have landed from this path. `note` is 1 if it answers a `PROBE`.
+    pub const REPORT: Self = Self(33);
+    /// The same, and asks for a `REPORT` and an acknowledgement.
+    pub const PROBE: Self = Self(34);
+    /// Part of the stream: the path `note` is closed here, and `tag` bytes of bulk had landed from it.
+    pub const RETIRE: Self = Self(35);
 }
 
 /// How a peer reaches our memory without frames. Its meaning is the rail's, and all zeros mean none.
@@ -119,4 +135,6 @@ pub(crate) struct Advert {
     pub target: RemoteKey,
 }
 
-const _: () = assert!(size_of::<Advert>() <= BODY_BYTES_MAX);
+const _: () = assert!(
+    size_of::<Advert>() <= BODY_BYTES_MAX && size_of::<[u32; CARDS_MAX]>() <= BODY_BYTES_MAX
+);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use fishplate_transport::raw::{ChannelId, ContextId, RequestId, Task, TaskHandle};
-use fishplate_transport::{Domain, Engine, Error, ErrorKind, Result, SharedBuffer};
+use fishplate_transport::{Counters, Domain, Engine, Error, ErrorKind, Result, SharedBuffer};
 
 use crate::call::{Arguments, Lengths, PermuteRoute, mix};
 use crate::fault::Fault;
@@ -67,6 +67,14 @@ impl Group {
     pub fn rail_to(&self, rank: u32) -> Option<String> {
         let channel = *self.channels.get(rank as usize)?;
         self.engine().drive(|driver| driver.describe_rail(channel))
+    }
+
+    /// What each rail has carried between this domain and that of `rank`, over all their comms and groups.
+    pub fn counters(&self, rank: u32) -> Vec<Counters> {
+        let channel = self.channels.get(rank as usize);
+        channel.map_or_else(Vec::new, |channel| {
+            self.engine().drive(|driver| driver.counters_of(*channel))
+        })
     }
 
     /// Each rank's host, numbered as they first appear. A host is a network namespace of a machine.

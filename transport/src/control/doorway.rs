@@ -1,18 +1,20 @@
 //! Listening sockets, and dialling them.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
-use std::os::fd::OwnedFd;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+use super::greeting::{broken, gone};
 use super::{Command, Mailbox};
 use crate::address::Endpoint;
+use crate::cards::all_interfaces;
 use crate::error::During;
 use crate::fork::Maker;
-use crate::{Address, Result};
+use crate::{Address, Error, Result};
 
 pub(super) const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const BACKLOG: i32 = 4096;
@@ -33,16 +35,11 @@ impl Doorway {
         control: &Mailbox,
         own: Address,
         at: SocketAddr,
+        ips: &[IpAddr],
         listener: u32,
     ) -> Result<Self> {
-        let bind = || -> io::Result<_> {
-            let socket = TcpListener::bind(at)?;
-            socket.set_nonblocking(true)?;
-            net::listen(&socket, BACKLOG)?;
-            Ok((socket.local_addr()?, Arc::new(OwnedFd::from(socket))))
-        };
-        let (bound, socket) = bind().during(format_args!("listen at {at}"))?;
-        let address = own.at(bound)?;
+        let (bound, socket) = bind(at).during(format_args!("listen at {at}"))?;
+        let (address, socket) = (own.at(bound, ips)?, Arc::new(socket));
         control.send(Command::Listen { socket: socket.clone(), listener });
         Ok(Self { address, socket: Some((socket, bound)), maker: Maker::this_process() })
     }
@@ -86,19 +83,71 @@ pub(super) fn listen_locally(id: u64) -> rustix::io::Result<OwnedFd> {
     Ok(socket)
 }
 
-/// A socket that is connected, or becomes writable when it is.
-pub(super) fn dial(endpoint: Endpoint) -> rustix::io::Result<OwnedFd> {
-    let socket = stream_socket(match endpoint {
-        Endpoint::Local(_) => AddressFamily::UNIX,
-        Endpoint::Tcp(SocketAddr::V4(_)) => AddressFamily::INET,
-        Endpoint::Tcp(SocketAddr::V6(_)) => AddressFamily::INET6,
-    })?;
-    let started = match endpoint {
-        Endpoint::Local(id) => net::connect(&socket, &local_name(id)?),
-        Endpoint::Tcp(address) => net::connect(&socket, &address),
-    };
-    match started {
+pub(super) fn bind(at: SocketAddr) -> io::Result<(SocketAddr, OwnedFd)> {
+    let socket = TcpListener::bind(at)?;
+    socket.set_nonblocking(true)?;
+    net::listen(&socket, BACKLOG)?;
+    Ok((socket.local_addr()?, socket.into()))
+}
+
+fn socket_for(address: SocketAddr) -> rustix::io::Result<OwnedFd> {
+    stream_socket(if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 })
+}
+
+fn connect(
+    socket: OwnedFd,
+    address: &impl net::addr::SocketAddrArg,
+) -> rustix::io::Result<OwnedFd> {
+    match net::connect(&socket, address) {
         Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
         Err(cause) => Err(cause),
     }
+}
+
+/// A socket that is connected, or becomes writable when it is.
+pub(super) fn dial(endpoint: Endpoint) -> rustix::io::Result<OwnedFd> {
+    match endpoint {
+        Endpoint::Local(id) => connect(stream_socket(AddressFamily::UNIX)?, &local_name(id)?),
+        Endpoint::Tcp(address) => connect(socket_for(address)?, &address),
+    }
+}
+
+/// The same from one of our addresses.
+pub(super) fn dial_from(local: IpAddr, remote: SocketAddr) -> rustix::io::Result<OwnedFd> {
+    let socket = socket_for(remote)?;
+    net::bind(&socket, &SocketAddr::new(local, 0))?;
+    hold_to_interface(&socket, local);
+    connect(socket, &remote)
+}
+
+pub(super) fn dial_error(cause: Errno) -> Error {
+    match cause {
+        Errno::MFILE | Errno::NFILE => Error::system("make a socket", cause),
+        Errno::CONNREFUSED => gone(cause),
+        _ => broken(cause),
+    }
+}
+
+pub(super) fn local_ip(socket: &OwnedFd) -> Result<IpAddr> {
+    let address = net::getsockname(socket).and_then(SocketAddr::try_from);
+    Ok(address.during("learn a socket's address")?.ip().to_canonical())
+}
+
+pub(super) fn remote_ip(socket: &OwnedFd) -> Option<IpAddr> {
+    Some(SocketAddr::try_from(net::getpeername(socket).ok()??).ok()?.ip().to_canonical())
+}
+
+/// Returns the name of the interface that has `local`. Where several share its subnet, the kernel would route all
+/// their sockets through the first, so this ties the socket to its own.
+pub(super) fn hold_to_interface(socket: &OwnedFd, local: IpAddr) -> Option<String> {
+    let all = all_interfaces().ok()?;
+    let own = all.iter().find(|it| it.attachment.ip() == local)?;
+    if all.iter().any(|other| other.name != own.name && other.attachment.has_in_subnet(local)) {
+        let (name, len) = (own.name.as_ptr().cast(), own.name.len() as libc::socklen_t);
+        // SAFETY: the kernel reads `len` bytes of the name.
+        unsafe {
+            libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_BINDTODEVICE, name, len)
+        };
+    }
+    Some(own.name.clone())
 }

@@ -11,10 +11,12 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 
+use crate::cards::Attachment;
+use crate::wire::CARDS_MAX;
 use crate::{Address, Credential, Error, ErrorKind, Result};
 
 /// Ends in the version of the handshake and of the frames.
-const MAGIC: [u8; 8] = *b"fishpl\x00\x01";
+const MAGIC: [u8; 8] = *b"fishpl\x00\x02";
 pub(super) const OFFER_BYTES: usize = 64;
 /// A ring and a heap.
 const FILES_MAX: usize = 2;
@@ -34,6 +36,16 @@ pub(super) struct Greeting {
     pub job: u64,
     pub nonce: [u8; 16],
     pub address: Address,
+    /// The bond that this connection is for, or 0 if it is the first. And the number of its path, or 0 for a knock.
+    pub bond: u64,
+    pub path: u32,
+    /// Where the sender can be reached for more paths, on each of its `interfaces`.
+    pub home_port: u16,
+    /// The sender's RDMA device: its number, how many the dialler prefers to its own, and its address.
+    pub card: u8,
+    pub ordinal: u8,
+    pub card_ip: [u8; 16],
+    pub interfaces: [Attachment; CARDS_MAX],
     /// What the chosen rail needs the other side to know.
     pub offer: [u8; OFFER_BYTES],
     /// The sender's name, or with a verdict its reason. Zeros fill the rest.
@@ -87,6 +99,11 @@ impl Greeting {
 
 pub(super) fn broken(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Unreachable, cause)
+}
+
+/// The way is open, and the domain that we want is not at its end.
+pub(super) fn gone(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::PeerFailed, cause)
 }
 
 /// A greeting on its way in.

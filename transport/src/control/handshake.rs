@@ -9,15 +9,22 @@
 //! | `READY` | dialler | its own half |
 //! | `GO` | acceptor | the rail that was found to work |
 //!
+//! A further path of a bond is made in the same way. A knock ends after `PROOF`.
+//!
 //! From `PROOF` on, every greeting is signed. The dialler proves itself first, so a stranger learns nothing
 //! that depends on the secret, and no memory is passed before both have.
 
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 
 use bytemuck::Zeroable;
 
-use super::greeting::{Arriving, Greeting, broken};
+use super::doorway::dial_error;
+use super::greeting::{Arriving, Greeting, broken, gone};
 use super::negotiation::{Half, Pair};
+use super::upkeep::Upkeep;
+use crate::bond::Sizes;
+use crate::cards::Cards;
 use crate::engine::Driver;
 use crate::engine::shared::Shared;
 use crate::rail::{PeerId, RailKind};
@@ -34,6 +41,7 @@ const GO: u8 = 6;
 /// Verdicts.
 const REFUSED: u8 = 1;
 const CROSSED: u8 = 2;
+const GONE: u8 = 3;
 
 /// What all the handshakes of a domain have in common.
 pub(super) struct Local {
@@ -41,6 +49,9 @@ pub(super) struct Local {
     pub address: Address,
     pub name: String,
     pub keyring: Vec<Credential>,
+    pub cards: std::sync::Arc<Cards>,
+    /// By the number that both sides know them by.
+    pub bonds: BTreeMap<u64, Upkeep>,
 }
 
 impl Local {
@@ -53,6 +64,19 @@ impl Local {
     }
 }
 
+/// What a connection is meant to become.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Purpose {
+    /// As in a `Greeting`.
+    pub bond: u64,
+    pub path: u32,
+    pub card: u8,
+    pub ordinal: u8,
+    /// A further path has its rail, and no other will do.
+    pub rail: Option<RailKind>,
+}
+
+#[derive(Clone, Copy)]
 pub(super) enum Role {
     Acceptor {
         listener: u32,
@@ -60,6 +84,12 @@ pub(super) enum Role {
     Dialler {
         peer: PeerId,
         id: u64,
+    },
+    /// Dials a route of a bond.
+    Mender {
+        peer: PeerId,
+        id: u64,
+        route: usize,
     },
     /// Only wants to know who is there.
     Enquirer,
@@ -76,7 +106,7 @@ pub(super) enum Next {
     Agreed,
     /// The enquiry has its answer in `theirs`.
     Answered,
-    /// The peer is dialling us too, and its connection is the one to keep.
+    /// The peer is dialling us too, and its connection is the one to keep. Or a knock has its answer.
     Crossed,
 }
 
@@ -87,12 +117,15 @@ pub(super) struct Handshake {
     pub theirs: Greeting,
     /// Set once we mean to make a link of it.
     pub peer: Option<PeerId>,
-    is_local: bool,
+    pub purpose: Purpose,
+    /// Where the peer can reach us again, if this is the first connection over the network.
+    pub home_port: u16,
+    pub is_local: bool,
     arriving: Arriving,
     expected: u8,
     /// The dialler's, then the acceptor's.
     nonces: [[u8; 16]; 2],
-    credential: Option<Credential>,
+    pub credential: Option<Credential>,
     half: Option<Half>,
 }
 
@@ -109,6 +142,8 @@ impl Handshake {
             role,
             theirs,
             peer: None,
+            purpose: Purpose::default(),
+            home_port: 0,
             is_local,
             arriving,
             expected: HELLO,
@@ -123,12 +158,33 @@ impl Handshake {
         self.expected == HELLO && !matches!(self.role, Role::Acceptor { .. })
     }
 
+    /// Whether the peer's host has taken the connection, and the peer has said nothing yet.
+    pub fn is_unanswered(&self) -> bool {
+        self.expected == CHALLENGE
+    }
+
+    pub fn rail(&self) -> Option<RailKind> {
+        self.half.as_ref().map(Half::rail)
+    }
+
+    /// The bond that it is for, or will start.
+    pub fn bond(&self) -> u64 {
+        let fresh = bytemuck::cast::<_, [u64; 2]>(self.nonces[1])[0] | 1;
+        if self.purpose.bond == 0 { fresh } else { self.purpose.bond }
+    }
+
+    fn pair<'a>(&'a self, local: &'a Local) -> Pair<'a> {
+        Pair { own: &local.address, theirs: &self.theirs.address, purpose: self.purpose }
+    }
+
     pub fn is_probing(&self) -> bool {
         self.expected > GO
     }
 
     pub fn greet(&mut self, local: &Local) -> Result<()> {
-        rustix::net::sockopt::socket_error(&self.socket).and_then(|error| error).map_err(broken)?;
+        rustix::net::sockopt::socket_error(&self.socket)
+            .and_then(|error| error)
+            .map_err(dial_error)?;
         self.expected = CHALLENGE;
         self.send(local, Greeting::new(HELLO, &local.name), &[])
     }
@@ -140,7 +196,19 @@ impl Handshake {
         files: &[std::os::fd::BorrowedFd<'_>],
     ) -> Result<()> {
         (greeting.address, greeting.has_membarrier) = (local.address, fence::is_available().into());
-        greeting.rail = self.half.as_ref().map_or(0, |half| half.rail() as u8);
+        greeting.rail = self.rail().or(self.purpose.rail).map_or(0, |rail| rail as u8);
+        let Purpose { bond, path, card, ordinal, .. } = self.purpose;
+        (greeting.bond, greeting.path, greeting.card, greeting.ordinal) =
+            (bond, path, card, ordinal);
+        if greeting.step >= PROOF && !self.is_local {
+            greeting.card_ip = local.cards.device_ip(card).octets();
+        }
+        if greeting.step > PROOF && self.home_port != 0 {
+            greeting.home_port = self.home_port;
+            let interfaces =
+                local.cards.interfaces()?.into_iter().map(|interface| interface.attachment);
+            greeting.interfaces.iter_mut().zip(interfaces).for_each(|(place, own)| *place = own);
+        }
         match self.role {
             Role::Acceptor { listener } => {
                 (greeting.listener, greeting.nonce) = (listener, self.nonces[1])
@@ -165,6 +233,7 @@ impl Handshake {
             0 if greeting.step == self.expected => {}
             0 => return Err(broken("it spoke out of turn")),
             CROSSED => return Ok(Next::Crossed),
+            GONE => return Err(gone(greeting.text())),
             _ => return Err(Error::new(ErrorKind::Refused, greeting.text())),
         }
         if greeting.step > PROOF
@@ -179,14 +248,18 @@ impl Handshake {
                 self.nonces[0] = greeting.nonce;
                 self.send(local, Greeting::new(CHALLENGE, &local.name), &[]).map(|()| Next::Wait)
             }
-            (CHALLENGE, Role::Dialler { id, .. }) if *id == greeting.address.id => {
+            (CHALLENGE, Role::Dialler { id, .. } | Role::Mender { id, .. })
+                if *id == greeting.address.id =>
+            {
                 self.nonces[1] = greeting.nonce;
                 self.send(local, Greeting::new(PROOF, &local.name), &[]).map(|()| Next::Wait)
             }
-            (CHALLENGE, Role::Dialler { .. }) => Err(broken("another process listens there")),
+            (CHALLENGE, Role::Dialler { .. } | Role::Mender { .. }) => {
+                Err(gone("another process listens there"))
+            }
             (CHALLENGE, _) => Ok(Next::Answered),
             (PROOF, _) => self.check_proof(local).map(|()| Next::Proven),
-            (OFFER, &Role::Dialler { peer, .. }) => {
+            (OFFER, &(Role::Dialler { peer, .. } | Role::Mender { peer, .. })) => {
                 self.peer = Some(peer);
                 self.send_half(local, READY, self.named_rail(local)?, Some(files))
                     .map(|()| Next::Wait)
@@ -206,6 +279,25 @@ impl Handshake {
     }
 
     fn check_proof(&mut self, local: &Local) -> Result<()> {
+        let Greeting { bond, path, ordinal, card_ip, .. } = self.theirs;
+        if bond != 0 {
+            let upkeep = local
+                .bonds
+                .get(&bond)
+                .filter(|it| self.theirs.is_signed_by(&it.credential, &self.nonces));
+            self.credential =
+                Some(upkeep.ok_or_else(|| gone("it has given the connection up"))?.credential);
+            self.purpose.rail = self.named_rail(local).ok();
+        } else {
+            self.find_credential(local)?;
+        }
+        let card = if self.is_local { 0 } else { local.cards.device_for(card_ip.into(), ordinal) };
+        self.purpose =
+            Purpose { bond, path: if bond == 0 { 0 } else { path }, card, ordinal, ..self.purpose };
+        Ok(())
+    }
+
+    fn find_credential(&mut self, local: &Local) -> Result<()> {
         let mut same_job =
             local.keyring.iter().filter(|credential| credential.job == self.theirs.job).peekable();
         let reason = if same_job.peek().is_none() {
@@ -220,15 +312,21 @@ impl Handshake {
 
     pub fn admit(&mut self, local: &Local, peer: PeerId) -> Result<()> {
         self.peer = Some(peer);
-        let rail =
-            Pair { own: &local.address, theirs: &self.theirs.address }.best_rail(self.is_local)?;
+        let rail = match self.purpose.bond {
+            0 => self.pair(local).best_rail(self.is_local)?,
+            _ => self.named_rail(local)?,
+        };
         self.send_half(local, OFFER, rail, None)
     }
 
     /// Tells the peer why we end the handshake: because of `cause`, or else because two have crossed.
     pub fn turn_away(&self, local: &Local, cause: Option<&Error>) {
         let mut greeting = Greeting::new(0, &cause.map(Error::to_string).unwrap_or_default());
-        greeting.verdict = if cause.is_some() { REFUSED } else { CROSSED };
+        greeting.verdict = match cause.map(Error::kind) {
+            Some(ErrorKind::PeerFailed) if self.credential.is_none() => GONE,
+            Some(_) => REFUSED,
+            None => CROSSED,
+        };
         let _ = self.send(local, greeting, &[]);
     }
 
@@ -247,12 +345,10 @@ impl Handshake {
         rail: RailKind,
         files: Option<Vec<OwnedFd>>,
     ) -> Result<()> {
-        let (mut reply, peer) =
-            (Greeting::new(step, &local.name), self.peer.expect("the peer is known by now"));
+        let mut reply = Greeting::new(step, &local.name);
         local.drive(|driver| {
-            let pair = Pair { own: &local.address, theirs: &self.theirs.address };
-            let half = Half::open(&mut driver.rails, rail, peer, &mut reply)
-                .or_else(|cause| pair.fall_back(rail, cause))?;
+            let half = Half::open(&mut driver.rails, rail, self.purpose, &mut reply)
+                .or_else(|cause| self.pair(local).fall_back(rail, cause))?;
             let half = self.half.insert(half);
             let joined =
                 files.map_or(Ok(()), |files| half.join(&mut driver.rails, &self.theirs, files));
@@ -281,10 +377,7 @@ impl Handshake {
         if let Err(cause) = outcome {
             let rail = self.half.as_ref().map_or(RailKind::Tcp, Half::rail);
             self.discard(driver);
-            self.half = Some(
-                Pair { own: &local.address, theirs: &self.theirs.address }
-                    .fall_back(rail, cause)?,
-            );
+            self.half = Some(self.pair(local).fall_back(rail, cause)?);
         }
         Ok(())
     }
@@ -310,19 +403,39 @@ impl Handshake {
         }
     }
 
-    pub fn attach(mut self, local: &Local) {
+    /// Returns whether the engine has taken the link.
+    pub fn attach(mut self, local: &Local) -> bool {
         local.drive(|driver| {
-            let Some(peer) = self.peer.filter(|peer| !driver.protocol.is_settled(*peer)) else {
-                return self.discard(driver);
+            let is_wanted = |peer: &PeerId| match self.purpose.bond {
+                0 => !driver.protocol.is_settled(*peer),
+                _ => driver.bond_of(*peer).is_some(),
             };
-            let (half, pair) = (
-                self.half.expect("a rail was agreed"),
-                Pair { own: &local.address, theirs: &self.theirs.address },
-            );
-            match half.attach(&mut driver.rails, peer, self.socket, pair, &self.theirs) {
-                Ok(link) => driver.handle_link(peer, link, self.theirs.text()),
-                Err(cause) => driver.protocol.to_fail.push((peer, cause)),
+            let Some(peer) = self.peer.filter(is_wanted) else {
+                self.discard(driver);
+                return false;
+            };
+            let (half, name) = (self.half.take().expect("a rail was agreed"), self.theirs.text());
+            let Self { socket, theirs, purpose, role, .. } = self;
+            let pair = Pair { own: &local.address, theirs: &theirs.address, purpose };
+            if let Some(bond) = driver.bond_of(peer) {
+                let route = if let Role::Mender { route, .. } = role { route } else { usize::MAX };
+                let attached =
+                    half.into_path(&mut driver.rails, (bond, route), socket, pair, &theirs);
+                driver.rails.bonds.expect(bond, purpose.path, false);
+                return attached
+                    .inspect_err(|cause| tracing::debug!("no further path to {name}: {cause}"))
+                    .is_ok();
             }
-        });
+            let link = if half.rail() == RailKind::Shm {
+                half.into_shm_link(&mut driver.rails, peer, socket, pair, &theirs)
+            } else {
+                let link = driver.add_bond(peer, &name, Sizes::DEFAULT);
+                let attached =
+                    half.into_path(&mut driver.rails, (link.id, 0), socket, pair, &theirs);
+                attached.map(|()| link).inspect_err(|_| drop(driver.rails.close(link)))
+            };
+            let attached = link.map(|link| driver.handle_link(peer, link, name));
+            attached.map_err(|cause| driver.protocol.to_fail.push((peer, cause))).is_ok()
+        })
     }
 }

@@ -6,6 +6,7 @@ mod greeting;
 mod handshake;
 mod negotiation;
 mod stand_in;
+mod upkeep;
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -17,6 +18,8 @@ use connector::Connector;
 pub use doorway::Doorway;
 use stand_in::StandIn;
 
+use crate::bond::Loss;
+use crate::cards::Cards;
 use crate::engine::shared::Shared;
 use crate::error::During;
 use crate::poller::{Bell, Poller};
@@ -47,6 +50,10 @@ pub(crate) enum Command {
         sockets: Vec<SocketAddr>,
         credential: Credential,
     },
+    /// A bond has lost a path.
+    Mend(Loss),
+    /// The bond to this peer has ended.
+    Forget(PeerId),
     Stop,
 }
 
@@ -92,12 +99,13 @@ pub(crate) fn start(
     mailbox: &Mailbox,
     commands: mpsc::Receiver<Command>,
     own: Address,
+    cards: Arc<Cards>,
     timeout: Duration,
 ) -> Result<ControlThread> {
     let (poller, bell) = (Arc::new(Poller::new()?), mailbox.bell.clone());
     poller.add(&*bell, MAILBOX_KEY)?;
     let mut stand_in = StandIn::new(shared.clone(), poller.clone())?;
-    let mut connector = Connector::new(shared, poller.clone(), own, timeout)?;
+    let mut connector = Connector::new(shared, poller.clone(), own, cards, timeout)?;
     let run = move || {
         loop {
             let deadline =

@@ -5,9 +5,13 @@ use std::time::Duration;
 
 use rustix::net::sockopt;
 
+use super::doorway;
 use super::greeting::{Greeting, broken};
+use super::handshake::Purpose;
+use crate::bond::PathSpec;
 use crate::engine::Driver;
-use crate::rail::{Link, PeerId, RailKind, Rails, shm, tcp};
+use crate::links::{Link, Rails};
+use crate::rail::{LinkId, NetworkLink, PeerId, RailKind, shm, tcp};
 use crate::{Address, Error, ErrorKind, Result};
 
 /// Our half of a link that is being made.
@@ -19,7 +23,7 @@ pub(super) enum Half {
     },
     Tcp,
     #[cfg(feature = "verbs")]
-    Verbs(crate::rail::LinkId),
+    Verbs(NetworkLink),
 }
 
 /// The two domains of a handshake.
@@ -27,6 +31,7 @@ pub(super) enum Half {
 pub(super) struct Pair<'a> {
     pub own: &'a Address,
     pub theirs: &'a Address,
+    pub purpose: Purpose,
 }
 
 impl Pair<'_> {
@@ -49,7 +54,7 @@ impl Pair<'_> {
 
     /// What to use now that `rail` has failed with `cause`.
     pub fn fall_back(self, rail: RailKind, cause: Error) -> Result<Half> {
-        if rail != RailKind::Verbs || !self.both_have(RailKind::Tcp) {
+        if rail != RailKind::Verbs || !self.both_have(RailKind::Tcp) || self.purpose.bond != 0 {
             return Err(cause);
         }
         tracing::warn!("using TCP instead of verbs for {}: {cause}", self.theirs);
@@ -63,17 +68,19 @@ impl Half {
     pub fn open(
         rails: &mut Rails,
         rail: RailKind,
-        peer: PeerId,
+        purpose: Purpose,
         reply: &mut Greeting,
     ) -> Result<Self> {
         match (rail, rails) {
             (RailKind::Shm, _) => Ok(Self::Shm { ring: shm::create_ring()?, theirs: Vec::new() }),
             (RailKind::Tcp, _) => Ok(Self::Tcp),
             #[cfg(feature = "verbs")]
-            (RailKind::Verbs, Rails { verbs: Some(verbs), .. }) => {
-                let (link, offer) = verbs.open(peer)?;
+            (RailKind::Verbs, rails) if usize::from(purpose.card) < rails.network.verbs.len() => {
+                let is_extra = purpose.bond != 0 && purpose.ordinal > 0;
+                let (id, offer) = rails.network.verbs[usize::from(purpose.card)].open(is_extra)?;
                 reply.offer[..size_of_val(&offer)].copy_from_slice(bytemuck::bytes_of(&offer));
-                Ok(Self::Verbs(link))
+                rails.uses_network = true;
+                Ok(Self::Verbs(NetworkLink { rail, card: purpose.card, id }))
             }
             _ => Err(broken("it chose a rail that we do not have")),
         }
@@ -107,9 +114,10 @@ impl Half {
         match (self, rails) {
             (Self::Shm { theirs, .. }, _) => *theirs = files,
             #[cfg(feature = "verbs")]
-            (Self::Verbs(link), Rails { verbs: Some(verbs), .. }) => {
+            (Self::Verbs(link), rails) => {
                 let offer = &greeting.offer[..size_of::<crate::rail::verbs::Offer>()];
-                verbs.connect(*link, &bytemuck::pod_read_unaligned(offer))?;
+                rails.network.verbs[usize::from(link.card)]
+                    .connect(link.id, &bytemuck::pod_read_unaligned(offer))?;
             }
             _ => {}
         }
@@ -122,16 +130,16 @@ impl Half {
         #[cfg(feature = "verbs")]
         if let Self::Verbs(link) = self {
             if is_first_call {
-                driver.rails.verbs.as_mut()?.probe(*link);
+                driver.rails.network.verbs[usize::from(link.card)].probe(link.id);
             }
             driver.poll();
-            return driver.rails.verbs.as_ref()?.probed(*link);
+            return driver.rails.network.verbs[usize::from(link.card)].probed(link.id);
         }
         Some(Ok(()))
     }
 
-    /// Hands the socket over to the rail. `greeting` is the peer's last.
-    pub fn attach(
+    /// Hands the socket over to the shared-memory rail. `greeting` is the peer's last.
+    pub fn into_shm_link(
         self,
         rails: &mut Rails,
         peer: PeerId,
@@ -139,49 +147,78 @@ impl Half {
         pair: Pair<'_>,
         greeting: &Greeting,
     ) -> Result<Link> {
-        let rail = self.rail();
-        if rail != RailKind::Shm {
-            let _ = keep_alive(&socket);
-        }
-        let (id, limits) = match self {
-            Self::Shm { ring: ours, theirs } => {
-                let [ring, heap] =
-                    theirs.try_into().map_err(|_| broken("it passed no shared memory"))?;
-                let other = shm::Counterpart {
-                    socket,
-                    ring,
-                    heap,
-                    has_membarrier: greeting.has_membarrier != 0,
-                    is_second: pair.own.id < pair.theirs.id,
-                };
-                (rails.shm.attach(peer, &ours, Some(other))?, shm::LIMITS)
-            }
-            Self::Tcp => (
-                rails.tcp.attach(peer, socket, pair.own.shares_network_with(pair.theirs))?,
-                tcp::LIMITS,
-            ),
+        let Self::Shm { ring: ours, theirs } = self else {
+            unreachable!("the caller has looked at the rail")
+        };
+        let [ring, heap] = theirs.try_into().map_err(|_| broken("it passed no shared memory"))?;
+        let (has_membarrier, is_second) =
+            (greeting.has_membarrier != 0, pair.own.id < pair.theirs.id);
+        let other = shm::Counterpart { socket, ring, heap, has_membarrier, is_second };
+        Ok(Link { is_shm: true, id: rails.shm.attach(peer, &ours, Some(other))? })
+    }
+
+    /// Hands the socket over to a network rail, and makes its link a path of `bond`.
+    pub fn into_path(
+        self,
+        rails: &mut Rails,
+        (bond, route): (LinkId, usize),
+        socket: OwnedFd,
+        pair: Pair<'_>,
+        greeting: &Greeting,
+    ) -> Result<()> {
+        let number = pair.purpose.path;
+        let Some(path) = rails.bonds.vacancy(bond, number) else {
+            self.discard(rails);
+            return Err(broken("the path has been given up"));
+        };
+        let _ = keep_alive(&socket);
+        let (rail, link, limits) = match self {
             #[cfg(feature = "verbs")]
             Self::Verbs(link) => {
-                let verbs = rails.verbs.as_mut().expect("the half was made on this rail");
-                (link, verbs.attach(link, socket).inspect_err(|_| self.discard(rails))?)
+                let verbs = &mut rails.network.verbs[usize::from(link.card)];
+                let name = verbs.device().rail_name();
+                (
+                    name,
+                    link,
+                    verbs.attach(link.id, path, socket).inspect_err(|_| self.discard(rails))?,
+                )
+            }
+            _ => {
+                let local = doorway::local_ip(&socket)?;
+                let interface =
+                    doorway::hold_to_interface(&socket, local).unwrap_or(local.to_string());
+                let id = rails.network.tcp.attach(
+                    path,
+                    socket,
+                    pair.own.shares_network_with(pair.theirs),
+                )?;
+                (
+                    format!("tcp:{interface}"),
+                    NetworkLink { rail: RailKind::Tcp, card: 0, id },
+                    tcp::LIMITS,
+                )
             }
         };
-        Ok(Link { rail, id, limits })
+        rails.bonds.attach(
+            bond,
+            PathSpec { number, route, rail, link, limits, their_card: greeting.card },
+        );
+        Ok(())
     }
 
     #[cfg_attr(not(feature = "verbs"), expect(unused_variables))]
     pub fn discard(self, rails: &mut Rails) {
         #[cfg(feature = "verbs")]
-        if let (Self::Verbs(link), Some(verbs)) = (self, &mut rails.verbs) {
-            crate::rail::Rail::close(verbs, link);
+        if let Self::Verbs(link) = self {
+            rails.network.close(link);
         }
     }
 }
 
-/// Has the kernel notice within half a minute that the host at the end of an idle connection has gone.
+/// Has the kernel notice within ten seconds that nothing answers at the end of an idle connection.
 fn keep_alive(socket: &OwnedFd) -> rustix::io::Result<()> {
-    sockopt::set_tcp_keepidle(socket, Duration::from_secs(10))?;
-    sockopt::set_tcp_keepintvl(socket, Duration::from_secs(3))?;
-    sockopt::set_tcp_keepcnt(socket, 6)?;
+    sockopt::set_tcp_keepidle(socket, Duration::from_secs(4))?;
+    sockopt::set_tcp_keepintvl(socket, Duration::from_secs(1))?;
+    sockopt::set_tcp_keepcnt(socket, 5)?;
     sockopt::set_socket_keepalive(socket, true)
 }

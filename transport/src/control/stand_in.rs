@@ -98,7 +98,7 @@ impl StandIn {
         }
         let mut core = self.shared.enter_as_guest();
         self.deadline = if self.shared.arm(&mut core, &self.bell) {
-            core.driver.protocol.next_deadline()
+            core.driver.next_deadline()
         } else {
             Some(Instant::now())
         };

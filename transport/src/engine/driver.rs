@@ -5,14 +5,16 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
+use crate::bond::Sizes;
 use crate::control::{Command, Mailbox};
+use crate::links::{Link, Rails};
 use crate::poller::Bell;
 use crate::protocol::{
     ChannelId, Completion, ContextId, Label, Protocol, RequestId, Route, Source,
 };
 use crate::rail::shm::{self, HeapView};
-use crate::rail::{Link, PeerId, RailKind, Rails};
-use crate::{Address, Credential, Error, ErrorKind, Received, Result, Span};
+use crate::rail::{LinkId, PeerId};
+use crate::{Address, Counters, Credential, Error, ErrorKind, Received, Result, Span};
 
 /// Starts and ends requests. Get one from [`Engine::drive`](crate::Engine::drive), or as a [`Task`](super::Task).
 pub struct Driver {
@@ -89,7 +91,7 @@ impl Driver {
         const BURST_BYTES_MAX: usize = 64 << 10;
         // SAFETY: passed on from the caller.
         let id = unsafe { self.protocol.start_send(&mut self.rails, to, label, data) };
-        if self.protocol.lacks_credit(to, data.len) {
+        if self.protocol.lacks_credit(&self.rails, to, data.len) {
             self.rails.poll(&mut self.protocol);
         }
         self.protocol.transmit(&mut self.rails);
@@ -143,7 +145,7 @@ impl Driver {
 
     /// Says that `buffer` is about to be sent or received into in many parts.
     pub fn prepare(&self, buffer: Span, is_written: bool) {
-        self.rails.prepare(buffer, is_written);
+        self.rails.network.prepare(buffer, is_written);
     }
 
     /// The outcome of a request that has ended. That consumes it.
@@ -274,18 +276,38 @@ impl Driver {
     }
 
     #[inline(always)]
-    fn link_of(&self, id: ChannelId) -> Option<&Link> {
+    fn link_of(&self, id: ChannelId) -> Option<Link> {
         self.protocol.link(self.protocol.peer_of(id))
     }
 
     /// What carries a channel's data, such as `tcp (io_uring)`, once it is connected.
     pub fn describe_rail(&self, id: ChannelId) -> Option<String> {
-        self.link_of(id).map(|link| self.rails.describe(link.rail))
+        self.rails.describe(self.link_of(id)?)
+    }
+
+    /// What each rail has carried to the other end of a channel, over all channels to it.
+    pub fn counters_of(&self, id: ChannelId) -> Vec<Counters> {
+        self.protocol.counters(&self.rails, self.protocol.peer_of(id))
+    }
+
+    pub(crate) fn counters(&self) -> Vec<Counters> {
+        self.protocol.peers().flat_map(|peer| self.protocol.counters(&self.rails, peer)).collect()
+    }
+
+    /// When `handle_time` next has something to do.
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.protocol.next_deadline().into_iter().chain(self.rails.bonds.next_deadline()).min()
+    }
+
+    /// Returns whether a request was stopped. A poll must follow, for what it has left to send.
+    pub(crate) fn handle_time(&mut self, now: Instant) -> bool {
+        self.rails.bonds.handle_time(&self.rails.network, now, &mut self.protocol);
+        self.protocol.handle_time(now)
     }
 
     /// The `alloc` memory of the other end, if shared memory joins us.
     pub fn peer_heap(&self, id: ChannelId) -> Option<Arc<HeapView>> {
-        self.rails.shm.peer_heap(self.link_of(id).filter(|link| link.rail == RailKind::Shm)?.id)
+        self.rails.shm.peer_heap(self.link_of(id).filter(|link| link.is_shm)?.id)
     }
 
     /// Where peers find `span` in their [`HeapView`] of us, if it is part of an `alloc` buffer.
@@ -305,7 +327,7 @@ impl Driver {
     /// Makes the other end step its tasks, if it sleeps, to see what we have stored in memory that we share.
     #[inline(always)]
     pub fn nudge(&self, id: ChannelId) {
-        if let Some(link) = self.link_of(id).filter(|link| link.rail == RailKind::Shm) {
+        if let Some(link) = self.link_of(id).filter(|link| link.is_shm) {
             self.rails.shm.wake(link.id);
         }
     }
@@ -336,7 +358,7 @@ impl Driver {
     /// Starts on the rails whatever can go now. Returns whether anything did.
     #[inline(always)]
     pub fn flush(&mut self) -> bool {
-        (self.protocol.has_chores() || self.rails.may_gather()) && self.flush_now()
+        (self.protocol.has_chores() || self.rails.uses_network) && self.flush_now()
     }
 
     #[inline(never)]
@@ -366,7 +388,10 @@ impl Driver {
 
     #[inline(always)]
     fn settle(&mut self) -> bool {
-        let is_needed = !self.protocol.to_dial.is_empty() || !self.protocol.to_fail.is_empty();
+        let is_needed = self.protocol.to_dial.len()
+            | self.protocol.to_fail.len()
+            | self.rails.bonds.losses.len()
+            != 0;
         if is_needed {
             self.dial_and_fail();
         }
@@ -386,9 +411,12 @@ impl Driver {
                 None => {}
             }
         }
+        self.rails.bonds.losses.drain(..).for_each(|loss| self.control.send(Command::Mend(loss)));
         while let Some((peer, cause)) = self.protocol.to_fail.pop() {
-            if let Some(link) = self.protocol.link(peer).filter(|link| link.rail == RailKind::Shm) {
-                self.rails.shm.drain(link.id, &mut self.protocol);
+            match self.protocol.link(peer) {
+                Some(link) if link.is_shm => self.rails.shm.drain(link.id, &mut self.protocol),
+                Some(_) => self.control.send(Command::Forget(peer)),
+                None => {}
             }
             self.directory.remove(&peer.0);
             self.protocol.fail_peer(&mut self.rails, peer, cause);
@@ -406,18 +434,34 @@ impl Driver {
 
     fn connect_to_self(&mut self, peer: PeerId) -> Result<()> {
         let id = self.rails.shm.attach(peer, &shm::create_ring()?, None)?;
-        self.handle_link(
-            peer,
-            Link { rail: RailKind::Shm, id, limits: shm::LIMITS },
-            "this process".to_owned(),
-        );
+        self.handle_link(peer, Link { is_shm: true, id }, "this process".to_owned());
         Ok(())
     }
 
     pub(crate) fn handle_link(&mut self, peer: PeerId, link: Link, name: String) {
-        tracing::info!("connected to {name} over {}", self.rails.describe(link.rail));
+        tracing::info!(
+            "connected to {name} over {}",
+            self.rails.describe(link).unwrap_or_default()
+        );
         self.directory.remove(&peer.0);
         self.protocol.handle_link(peer, link, name);
+    }
+
+    /// Starts a bond with no path. It is the peer's link once it has one, and `handle_link` has been called.
+    pub(crate) fn add_bond(&mut self, peer: PeerId, name: &str, sizes: Sizes) -> Link {
+        self.rails.uses_network = true;
+        Link { is_shm: false, id: self.rails.bonds.add(peer, name.to_owned(), sizes) }
+    }
+
+    pub(crate) fn bond_of(&self, peer: PeerId) -> Option<LinkId> {
+        self.protocol.link(peer).filter(|link| !link.is_shm).map(|link| link.id)
+    }
+
+    /// Nothing of ours listens where the peer did. That is its end, unless some path still reaches it.
+    pub(crate) fn handle_peer_gone(&mut self, peer: PeerId) {
+        if let Some(cause) = self.bond_of(peer).and_then(|bond| self.rails.bonds.outage(bond)) {
+            self.protocol.to_fail.push((peer, cause));
+        }
     }
 
     /// Has `bell` rung when somebody else makes progress, or starts or stops a request.

@@ -100,7 +100,7 @@ impl Engine {
 
     /// When to go round again even if the descriptor stays quiet.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.shared.enter().driver.protocol.next_deadline()
+        self.shared.enter().driver.next_deadline()
     }
 
     /// Runs `action` under the engine's lock. It must not call the engine in any other way.
@@ -266,6 +266,7 @@ impl Owner {
         while since.elapsed() < LINGER {
             let mut core = self.shared.enter();
             let driver = &mut core.driver;
+            driver.handle_time(Instant::now());
             let sent = driver.flush();
             let moved = sent | driver.read_poller() | driver.poll();
             match driver.rails.backlog() {

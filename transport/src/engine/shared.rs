@@ -121,8 +121,7 @@ impl Shared {
         let asked = self.attention.load(Relaxed);
         // A bit that is lost here is set again at the next tick.
         self.attention.store(0, Relaxed);
-        driver.protocol.handle_time(Instant::now())
-            | (asked & READ_POLLER != 0 && driver.read_poller())
+        driver.handle_time(Instant::now()) | (asked & READ_POLLER != 0 && driver.read_poller())
     }
 
     /// Prepares for sleeping on the poller and on `bell`. Returns false if there was work instead, which the
@@ -133,8 +132,7 @@ impl Shared {
         bell.silence();
         driver.rails.arm();
         // Time comes before the poll, which acts on what it finds. Events may have been another sleeper's.
-        let mut moved =
-            driver.protocol.handle_time(Instant::now()) | driver.read_poller() | driver.poll();
+        let mut moved = driver.handle_time(Instant::now()) | driver.read_poller() | driver.poll();
         moved |= core.tasks.step(driver);
         if moved {
             driver.wake_sleepers();

@@ -79,7 +79,8 @@ impl Engine {
     ) -> Polled<T> {
         let mut core = self.shared().enter();
         // A poll of TCP is a system call, and takes as long as a whole burst without one.
-        let polls = if core.driver.rails.tcp.has_links() { polls.min(4) } else { polls };
+        let polls =
+            if core.driver.rails.network.tcp.has_active_links() { polls.min(4) } else { polls };
         let moved = (0..polls).any(|poll| {
             if poll > 0 {
                 std::hint::spin_loop();
@@ -106,7 +107,7 @@ impl Engine {
         let is_armed = shared.arm(&mut core, &bell) && core.driver.protocol.callbacks_due() == 0;
         let found = check(&mut core.driver);
         if is_armed && found.is_none() {
-            let deadline = core.driver.protocol.next_deadline();
+            let deadline = core.driver.next_deadline();
             let sleeping = Counted::new(&shared.sleeping);
             drop(core);
             let timeout =

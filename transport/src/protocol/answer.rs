@@ -4,8 +4,9 @@ use super::arrivals::{Arrival, Body};
 use super::peer::{ANNOUNCEMENTS, Urgent};
 use super::requests::{NO_PEER, Stage, Transfer};
 use super::{Protocol, RequestId};
-use crate::rail::shm::whole_pages;
-use crate::rail::{PeerId, RailKind, Rails};
+use crate::links::Rails;
+use crate::rail::PeerId;
+use crate::rail::shm::{self, whole_pages};
 use crate::wire::{Advert, Announcement, Header, Kind, RemoteKey};
 
 /// From here on, two processes that reach each other's buffers copy half each.
@@ -18,6 +19,7 @@ impl Protocol {
         header: &Header,
         announcement: Announcement,
     ) -> Option<()> {
+        self.peer(id).traffic.add_received(1, announcement.bytes);
         let matched = self.match_posted(id, header);
         self.peer(id).last_matched = matched.map(|index| self.requests.id(index));
         if let Some(index) = matched {
@@ -88,14 +90,14 @@ impl Protocol {
         };
         let (target, peer) = (slot.target(), &mut self.peers[slot.peer.0 as usize]);
         let (Some(link), transfer) = (peer.link, &mut slot.transfer) else { return false };
-        let can_read = transfer.remote.is_some() && link.rail == RailKind::Shm;
+        let can_read = transfer.remote.is_some() && link.is_shm;
         let mut pushed = match target.len {
             _ if !can_read => target.after(transfer.head),
             SPLIT_BYTES_MIN.. => whole_pages(target.after(target.len / 2)),
             _ => target.part(0, 0),
         };
         if pushed.len > 0 && transfer.exposure.is_none() {
-            transfer.exposure = rails.expose(&link, pushed);
+            transfer.exposure = rails.expose(link, pushed);
         }
         if can_read && transfer.exposure.is_none() {
             pushed = target.part(0, 0);
@@ -105,15 +107,27 @@ impl Protocol {
         let offset = pushed.at.addr() - target.at.addr();
         if pushed.len > 0 {
             let kind = if reads { Kind::ADVERTISE_PART } else { Kind::ADVERTISE };
-            let key =
-                transfer.exposure.as_ref().map_or(RemoteKey::default(), |exposure| exposure.key);
+            let (address, keys) = transfer
+                .exposure
+                .as_ref()
+                .map(|exposure| (exposure.address, exposure.keys))
+                .unwrap_or_default();
+            let card = keys.iter().position(|key| *key != 0).unwrap_or(0);
+            let frame =
+                |kind| Header { note: transfer.partner, tag: card as u64, ..Header::new(kind) };
+            let has_more_keys = keys[card + 1..].iter().any(|key| *key != 0);
+            if has_more_keys
+                && !peer.transmit_control(rails, frame(Kind::KEYS), bytemuck::bytes_of(&keys))
+            {
+                return false;
+            }
             let advert = Advert {
                 offset: offset as u64,
                 bytes: pushed.len as u64,
                 receive: id.index(),
-                target: key,
+                target: RemoteKey { address, key: keys[card] },
             };
-            let header = Header { note: transfer.partner, ..Header::new(kind) };
+            let header = frame(kind);
             if !peer.transmit_control(rails, header, bytemuck::bytes_of(&advert)) {
                 return false;
             }
@@ -140,7 +154,7 @@ impl Protocol {
             target.len
         };
         let piece =
-            target.part(transfer.cursor, link.limits.direct_bytes_max.min(end - transfer.cursor));
+            target.part(transfer.cursor, shm::LIMITS.direct_bytes_max.min(end - transfer.cursor));
         if piece.len > 0 {
             // SAFETY: the receive is pending.
             let read = unsafe {
@@ -163,7 +177,7 @@ impl Protocol {
                 ..Header::new(Kind::RECEIPT)
             }));
             self.release(index);
-        } else if piece.len == link.limits.direct_bytes_max {
+        } else if piece.len == shm::LIMITS.direct_bytes_max {
             // A sign of life, for a sender that has been told to stop.
             peer.urgent.push_back(Urgent::Frame(Header::new(Kind::CREDIT)));
         }

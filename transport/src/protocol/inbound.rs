@@ -4,12 +4,13 @@ use bytemuck::Pod;
 
 use super::Protocol;
 use super::peer::{Inflow, Urgent};
-use super::requests::Stage;
+use super::requests::{Slot, Stage};
+use crate::bond::Client;
 use crate::rail::{PeerId, Sink, Token};
 use crate::wire::{Header, Kind};
 use crate::{Error, ErrorKind, Span};
 
-impl Sink for Protocol {
+impl Sink<PeerId> for Protocol {
     #[inline(always)]
     fn handle_frame(&mut self, id: PeerId, header: &Header, payload: Span) {
         // The rare paths get copies of the header, so that the usual one can keep it in registers.
@@ -63,7 +64,7 @@ impl Sink for Protocol {
     }
 
     fn handle_written(&mut self, peer: PeerId, receive: u32, bytes: usize) {
-        if self.expects(peer, receive, bytes) {
+        if self.expecting(peer, receive, bytes).is_some() {
             self.count_landed(peer, receive, bytes);
         } else {
             self.reject(peer, &format_args!("a write of {bytes} bytes"));
@@ -82,13 +83,32 @@ impl Sink for Protocol {
     }
 }
 
+impl Client for Protocol {
+    fn bulk_landing(&self, peer: PeerId, receive: u32, offset: usize, len: usize) -> Option<Span> {
+        let slot = self.expecting(peer, receive, len)?;
+        let pushed = &slot.transfer.pushed;
+        (pushed.contains(&offset) && len <= pushed.end - offset)
+            .then(|| slot.span.part(offset, len))
+    }
+
+    fn handle_activity(&mut self, id: PeerId) {
+        let peer = self.peer(id);
+        peer.activity = peer.activity.wrapping_add(1);
+    }
+}
+
 impl Protocol {
     #[inline(never)]
     fn handle_other(&mut self, peer: PeerId, header: &Header, payload: Span) -> Option<()> {
         match header.kind {
             Kind::ANNOUNCE => self.handle_announcement(peer, header, body(payload)?)?,
-            Kind::ADVERTISE => self.handle_advert(peer, header.note, body(payload)?, false)?,
-            Kind::ADVERTISE_PART => self.handle_advert(peer, header.note, body(payload)?, true)?,
+            Kind::KEYS => {
+                self.requests.named_by(peer, header.note, Stage::Announced)?.transfer.keys =
+                    body(payload)?
+            }
+            Kind::ADVERTISE | Kind::ADVERTISE_PART => {
+                self.handle_advert(peer, header, body(payload)?)?
+            }
             Kind::HEAD => self.handle_head(peer, header, payload),
             Kind::DATA => self.handle_data(peer, header, payload)?,
             Kind::RECEIPT => self.handle_receipt(peer, header.note)?,
@@ -127,24 +147,24 @@ impl Protocol {
 
     fn handle_data(&mut self, peer: PeerId, header: &Header, start: Span) -> Option<()> {
         let (index, offset, left) = (header.note, header.tag as usize, header.len as usize);
-        self.expects(peer, index, left).then_some(())?;
-        let pushed = &self.requests[index].transfer.pushed;
-        (pushed.contains(&offset) && left <= pushed.end - offset).then_some(())?;
+        self.bulk_landing(peer, index, offset, left)?;
         self.peer(peer).inflow = Inflow::Request { index, offset, left };
         self.handle_bytes(peer, start);
         Some(())
     }
 
-    /// Whether `bytes` may come now for the receive `index`.
-    fn expects(&mut self, peer: PeerId, index: u32, bytes: usize) -> bool {
-        let between_frames = matches!(self.peer(peer).inflow, Inflow::Nowhere);
-        let slot = self.requests.named_by(peer, index, Stage::Receiving);
-        between_frames && slot.is_some_and(|slot| (1..=slot.transfer.expected).contains(&bytes))
+    /// The receive `index`, if `bytes` may come for it now besides those of a frame that is arriving.
+    fn expecting(&self, peer: PeerId, index: u32, bytes: usize) -> Option<&Slot> {
+        let arriving = match self.peers[peer.0 as usize].inflow {
+            Inflow::Request { index: other, left, .. } if other == index => left,
+            _ => 0,
+        };
+        let slot = self.requests.seen_by(peer, index, Stage::Receiving)?;
+        (1..=slot.transfer.expected.saturating_sub(arriving)).contains(&bytes).then_some(slot)
     }
 
     fn count_landed(&mut self, id: PeerId, index: u32, bytes: usize) {
-        let peer = self.peer(id);
-        peer.activity = peer.activity.wrapping_add(1);
+        self.handle_activity(id);
         let transfer = &mut self.requests[index].transfer;
         transfer.expected -= bytes;
         if transfer.expected == 0 {

@@ -36,8 +36,9 @@ use requests::{NO_PEER, Requests, Stage};
 pub use send::Label;
 use stop::Timers;
 
-use crate::Error;
-use crate::rail::{Link, PeerId};
+use crate::links::{Link, Rails};
+use crate::rail::PeerId;
+use crate::{Counters, Error};
 
 pub(crate) struct Protocol {
     requests: Requests,
@@ -97,8 +98,32 @@ impl Protocol {
     }
 
     #[inline(always)]
-    pub fn link(&self, peer: PeerId) -> Option<&Link> {
-        self.peers.get(peer.0 as usize)?.link.as_ref()
+    pub fn link(&self, peer: PeerId) -> Option<Link> {
+        self.peers.get(peer.0 as usize)?.link
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = PeerId> + use<> {
+        (0..self.peers.len() as u32).map(PeerId)
+    }
+
+    pub fn counters(&self, rails: &Rails, id: PeerId) -> Vec<Counters> {
+        let Some(Peer { name, link, traffic, past_rails, .. }) = self.peers.get(id.0 as usize)
+        else {
+            return Vec::new();
+        };
+        match link {
+            Some(link) if link.is_shm => vec![traffic.show(name, true)],
+            Some(link) => {
+                rails.bonds.tallies(link.id).map(|(tally, is_up)| tally.show(name, is_up)).collect()
+            }
+            None if !past_rails.is_empty() => {
+                past_rails.iter().map(|tally| tally.show(name, false)).collect()
+            }
+            None if traffic.messages_sent + traffic.messages_received > 0 => {
+                vec![traffic.show(name, false)]
+            }
+            None => Vec::new(),
+        }
     }
 
     /// Whether the peer has a link, or will never have one.

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 
 use super::requests::RequestId;
-use crate::rail::{Link, Rails, Taken, Token};
+use crate::counters::Tally;
+use crate::links::{Link, Rails};
+use crate::rail::{Taken, Token};
 use crate::wire::{Header, Kind};
 use crate::{Error, Span};
 
@@ -46,7 +48,9 @@ pub(super) struct Peer {
 
     pub next_sequence: u16,
     pub expected_sequence: u16,
-    pub acknowledged: u16,
+    /// Its messages, whatever carried them, and once a bond has ended what its rails carried.
+    pub traffic: Tally,
+    pub past_rails: Vec<Tally>,
     /// Counts what moves between frames, so that a slow peer can be told from a stuck one.
     pub activity: u32,
 
@@ -85,6 +89,7 @@ impl Peer {
     pub fn new(name: String) -> Self {
         Self {
             name,
+            traffic: Tally::new(crate::RailKind::Shm.to_string()),
             announcements_left: ANNOUNCEMENTS,
             announcements_allowed: ANNOUNCEMENTS,
             ..Self::default()
@@ -107,7 +112,7 @@ impl Peer {
         let is_next = header.sequence == self.expected_sequence;
         if is_next {
             self.expected_sequence = header.sequence.wrapping_add(1);
-            (self.acknowledged, self.credit_returned) = (header.acknowledged, header.credit);
+            self.credit_returned = header.credit;
         }
         is_next
     }
@@ -130,11 +135,10 @@ impl Peer {
         payload: Span,
         token: Option<Token>,
     ) -> Taken {
-        let Some(link) = &self.link else { return Taken::No };
+        let Some(link) = self.link else { return Taken::No };
         let header = Header {
             len: payload.len as u32,
             sequence: self.next_sequence,
-            acknowledged: self.expected_sequence,
             credit: self.credit_freed,
             ..header
         };

@@ -5,7 +5,8 @@ use super::peer::{CREDIT, CREDIT_WORTH_A_FRAME, Inflow};
 use super::queues::Key;
 use super::requests::{NO_PEER, Stage, Transfer};
 use super::{ChannelId, ContextId, Protocol, Received, RequestId};
-use crate::rail::{PeerId, RailKind, Rails};
+use crate::links::Rails;
+use crate::rail::PeerId;
 use crate::wire::{Header, Kind, Port};
 use crate::{Error, Span};
 
@@ -63,10 +64,7 @@ impl Protocol {
         let is_first = self.arrivals.is_empty()
             && self.posted_for_any == 0
             && self.posted.front(key).is_none();
-        let link = self
-            .link(id)
-            .filter(|link| link.rail == RailKind::Shm && channel.is_ready && is_first)?
-            .id;
+        let link = self.link(id).filter(|link| link.is_shm && channel.is_ready && is_first)?.id;
         let peer = self.peer(id);
         let received = rails.shm.await_one(link, looks, |header, payload| {
             let is_ours =
@@ -77,6 +75,7 @@ impl Protocol {
                 Received { bytes: payload.len, from: key.port.source, note: header.note }
             })
         })?;
+        self.peer(id).traffic.add_received(1, received.bytes as u64);
         self.free_credit(id, received.bytes);
         Some(received)
     }
@@ -176,6 +175,7 @@ impl Protocol {
         header: &Header,
         start: Span,
     ) -> Option<()> {
+        self.peer(peer).traffic.add_received(1, header.len.into());
         let Some(index) = self.match_posted(peer, header) else {
             return self.store_eager(peer, &{ *header }, start);
         };

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::channels::ChannelId;
 use super::queues::Key;
 use crate::rail::{Exposure, PeerId};
-use crate::wire::RemoteKey;
+use crate::wire::{CARDS_MAX, RemoteKey};
 use crate::{Error, Result, Span};
 
 /// The table grows, and so allocates, only when more requests than this are open at once.
@@ -116,6 +116,8 @@ pub(super) struct Transfer {
     /// The peer's request.
     pub partner: u32,
     pub remote: RemoteKey,
+    /// By which each of the peer's cards lets us write there.
+    pub keys: [u32; CARDS_MAX],
     /// The bytes that the sender delivers. The receiver reads any others itself.
     pub pushed: Range<usize>,
     /// How far our own part has come.
@@ -217,6 +219,11 @@ impl Requests {
     /// A request that `peer` named, if it is that peer's and at `stage`.
     pub fn named_by(&mut self, peer: PeerId, index: u32, stage: Stage) -> Option<&mut Slot> {
         self.slots.get_mut(index as usize).filter(|slot| slot.peer == peer && slot.stage == stage)
+    }
+
+    /// The same, to look at.
+    pub fn seen_by(&self, peer: PeerId, index: u32, stage: Stage) -> Option<&Slot> {
+        self.slots.get(index as usize).filter(|slot| slot.peer == peer && slot.stage == stage)
     }
 
     pub fn indices(&self) -> Range<u32> {

@@ -5,7 +5,9 @@ use super::peer::Peer;
 use super::queues::Key;
 use super::requests::{NO_PEER, Stage, Transfer};
 use super::{ChannelId, Protocol, RequestId};
-use crate::rail::{PeerId, RailKind, Rails, Taken, Token};
+use crate::bond::Bulk;
+use crate::links::Rails;
+use crate::rail::{PeerId, Rail, Taken, Token, shm};
 use crate::wire::{Advert, Announcement, Header, Kind, Port, RemoteKey};
 use crate::{Error, ErrorKind, Span};
 
@@ -49,14 +51,15 @@ impl Peer {
         let taken = unsafe { self.transmit(rails, header, data, Some(token)) };
         if taken != Taken::No {
             self.credit_spent = self.credit_spent.wrapping_add(credit_for(data.len));
+            self.traffic.add_sent(1, data.len as u64);
         }
         taken
     }
 
     /// Whether a message can go eagerly. For a long one that may not be the best way.
     #[inline(always)]
-    fn allows_eager(&self, bytes: usize) -> bool {
-        self.link.as_ref().is_some_and(|link| bytes <= link.limits.eager_bytes_max)
+    fn allows_eager(&self, rails: &Rails, bytes: usize) -> bool {
+        self.link.is_some_and(|link| bytes <= rails.limits(link).eager_bytes_max)
             && self.has_credit(credit_for(bytes))
     }
 }
@@ -80,7 +83,7 @@ impl Protocol {
             && channel.error.is_none()
             && peer.messages.is_empty()
             && peer.has_credit(credit_for(data.len))
-            && peer.link.as_ref().is_some_and(|link| link.rail == RailKind::Shm)
+            && peer.link.as_ref().is_some_and(|link| link.is_shm)
             // SAFETY: this rail is done with a payload when it has taken it.
             && unsafe { peer.transmit_eager(rails, channel.remote, label, data, Token(0)) } == Taken::Done
     }
@@ -107,8 +110,9 @@ impl Protocol {
         slot.flags.limited = true;
         let (peer_id, peer) = (channel.peer, &self.peers[channel.peer.0 as usize]);
         // Only an eager message may pass the urgent frames: an announcement could overtake a revocation.
-        let may_skip_queue =
-            data.len < SHARE_BYTES_MIN && peer.messages.is_empty() && peer.allows_eager(data.len);
+        let may_skip_queue = data.len < SHARE_BYTES_MIN
+            && peer.messages.is_empty()
+            && peer.allows_eager(rails, data.len);
         if let Some(error) = channel.error.clone() {
             self.fail(id.index(), error);
         } else if !(may_skip_queue && self.transmit_message(rails, id)) {
@@ -120,10 +124,10 @@ impl Protocol {
     }
 
     /// Whether a send that was just started would go eagerly if only some credit had come back.
-    pub fn lacks_credit(&self, to: ChannelId, bytes: usize) -> bool {
+    pub fn lacks_credit(&self, rails: &Rails, to: ChannelId, bytes: usize) -> bool {
         let peer = &self.peers[self.channels[to].peer.0 as usize];
         peer.messages.len() == 1
-            && peer.link.is_some_and(|link| bytes <= link.limits.eager_bytes_max)
+            && peer.link.is_some_and(|link| bytes <= rails.limits(link).eager_bytes_max)
             && !peer.has_credit(credit_for(bytes))
     }
 
@@ -135,10 +139,9 @@ impl Protocol {
         let (peer, port) =
             (&mut self.peers[slot.peer.0 as usize], self.channels[slot.channel].remote);
         let (label, data) = (Label { tag: slot.key.tag, note: slot.note }, slot.span);
-        let shm =
-            peer.link.filter(|link| link.rail == RailKind::Shm && data.len >= SHARE_BYTES_MIN);
+        let shm = peer.link.filter(|link| link.is_shm && data.len >= SHARE_BYTES_MIN);
         let shared = shm.and_then(|link| rails.shm.share(link.id, data));
-        if shared.is_none() && peer.allows_eager(data.len) {
+        if shared.is_none() && peer.allows_eager(rails, data.len) {
             // SAFETY: the request is not done until the token is back.
             match unsafe { peer.transmit_eager(rails, port, label, data, Token(id.index())) } {
                 Taken::No => return false,
@@ -150,7 +153,7 @@ impl Protocol {
             }
             return true;
         }
-        let limits = peer.link.map(|link| link.limits).unwrap_or_default();
+        let limits = peer.link.map(|link| rails.limits(link)).unwrap_or_default();
         if shared.is_none()
             && data.len <= limits.eager_bytes_max.min(AWAIT_CREDIT_BYTES_MAX)
             && peer.awaits_credit(rails)
@@ -170,11 +173,12 @@ impl Protocol {
             return false;
         }
         peer.announcements_left -= 1;
+        peer.traffic.add_sent(1, data.len as u64);
         (slot.stage, slot.transfer) =
             (Stage::Announced, Transfer { holds: 1, ..Transfer::default() });
         if limits.head_bytes > 0
             && data.len > limits.head_bytes
-            && peer.bulk.is_empty()
+            && peer.link.is_some_and(|link| !rails.bonds.has_bulk(link.id))
             && peer.messages.len() == 1
         {
             let header = Header { note: id.index(), ..Header::new(Kind::HEAD) };
@@ -196,11 +200,13 @@ impl Protocol {
     pub(super) fn handle_advert(
         &mut self,
         peer: PeerId,
-        index: u32,
+        header: &Header,
         advert: Advert,
-        awaits_receipt: bool,
     ) -> Option<()> {
+        let (index, awaits_receipt) = (header.note, header.kind == Kind::ADVERTISE_PART);
         let slot = self.requests.named_by(peer, index, Stage::Announced)?;
+        let mut keys = slot.transfer.keys;
+        *keys.get_mut(header.tag as usize)? = advert.target.key;
         let start = advert.offset as usize;
         let end = start
             .checked_add(advert.bytes as usize)
@@ -210,6 +216,7 @@ impl Protocol {
             holds: slot.transfer.holds + u32::from(awaits_receipt),
             partner: advert.receive,
             remote: advert.target,
+            keys,
             pushed: start..end,
             cursor: start,
             awaits_receipt,
@@ -265,7 +272,7 @@ impl Protocol {
         }
     }
 
-    /// Offers the rail the next piece of an advertised range. Returns the bytes taken, and whether they
+    /// Offers the link the next piece of an advertised range. Returns the bytes taken, and whether they
     /// were the last.
     pub(super) fn push_piece(&mut self, rails: &mut Rails, index: u32) -> Option<(usize, bool)> {
         let slot = &mut self.requests[index];
@@ -273,22 +280,28 @@ impl Protocol {
             (&mut self.peers[slot.peer.0 as usize], &mut slot.transfer, Token(index));
         let link = peer.link?;
         let rest = slot.span.part(transfer.cursor, transfer.pushed.end - transfer.cursor);
-        let mut piece = rest.part(0, link.limits.direct_bytes_max);
-        let mut written = None;
-        if transfer.remote.is_some() && piece.len > 0 {
-            if piece.len < rest.len
-                && transfer.cursor == transfer.pushed.start
-                && link.rail == RailKind::Verbs
-            {
-                rails.prepare(rest, false);
-            }
-            let target = transfer.remote.advanced(transfer.cursor - transfer.pushed.start);
+        if !link.is_shm {
+            let Transfer { partner: receive, cursor: offset, remote, keys, .. } = *transfer;
             // SAFETY: the request is not done until the token is back.
-            written = unsafe { rails.write(&link, piece, target, transfer.partner, token) };
+            unsafe {
+                rails.bonds.send_bulk(
+                    link.id,
+                    Bulk { source: rest, receive, offset, address: remote.address, keys, token },
+                )
+            };
+            return Some((0, true));
+        }
+        let mut piece = rest.part(0, shm::LIMITS.direct_bytes_max);
+        let mut written = None;
+        if transfer.remote.is_some() {
+            let target = transfer.remote.advanced(transfer.cursor - transfer.pushed.start);
+            // SAFETY: as above.
+            written =
+                unsafe { rails.shm.write(link.id, rest, piece, target, transfer.partner, token) };
         }
         let taken = written.unwrap_or_else(|| {
             transfer.remote = RemoteKey::default();
-            piece = rest.part(0, link.limits.data_bytes_max);
+            piece = rest.part(0, shm::LIMITS.data_bytes_max);
             let header = Header {
                 note: transfer.partner,
                 tag: transfer.cursor as u64,
@@ -301,7 +314,6 @@ impl Protocol {
             return None;
         }
         peer.activity = peer.activity.wrapping_add(1);
-        transfer.holds += u32::from(taken == Taken::Later);
         transfer.cursor += piece.len;
         let is_last = piece.len == rest.len;
         if is_last {

@@ -8,7 +8,8 @@ use super::peer::{Inflow, Urgent};
 use super::queues::Key;
 use super::requests::{NO_PEER, REQUESTS_RESERVED, Stage};
 use super::{ContextId, Protocol, RequestId};
-use crate::rail::{PeerId, Rails, Sink};
+use crate::links::Rails;
+use crate::rail::{PeerId, Sink};
 use crate::{Error, ErrorKind};
 
 /// A stopped request that the peer knows of needs the peer to let go, which even a busy one does within
@@ -176,13 +177,9 @@ impl Protocol {
         if peer.failure.is_some() {
             return;
         }
-        let unacknowledged = peer.next_sequence.wrapping_sub(peer.acknowledged);
-        tracing::debug!(
-            "{} is gone, with {unacknowledged} frames unacknowledged: {cause}",
-            peer.name
-        );
+        tracing::debug!("{} is gone: {cause}", peer.name);
         if let Some(link) = peer.link.take() {
-            rails.close(&link);
+            peer.past_rails = rails.close(link);
             self.links -= 1;
         }
         (peer.failure, peer.inflow) = (Some(cause), Inflow::Nowhere);
@@ -232,7 +229,7 @@ impl Protocol {
             self.stop(self.requests.id(index), reason.clone());
             self.finish_operation(self.requests.id(index), Some(reason.clone()));
         }
-        for id in (0..self.peers.len() as u32).map(PeerId) {
+        for id in self.peers() {
             if self.link(id).is_some() {
                 self.fail_peer(rails, id, reason.clone());
             }

@@ -3,7 +3,8 @@
 use super::peer::{CREDIT_WORTH_A_FRAME, Urgent};
 use super::requests::Stage;
 use super::{ChannelId, Protocol, RequestId};
-use crate::rail::{PeerId, Rails};
+use crate::links::Rails;
+use crate::rail::PeerId;
 use crate::wire::{Header, Kind};
 
 /// After moving this much for one peer, we look at the others and at what has arrived.

@@ -1,6 +1,6 @@
 //! Rails move bytes and report completions. What the bytes mean is the protocol's business.
 
-mod set;
+mod network;
 pub(crate) mod shm;
 #[cfg(feature = "simulation")]
 pub(crate) mod simulated;
@@ -8,9 +8,9 @@ pub(crate) mod tcp;
 #[cfg(feature = "verbs")]
 pub(crate) mod verbs;
 
-pub(crate) use set::{Link, Rails};
+pub(crate) use network::{Network, NetworkLink};
 
-use crate::wire::{Header, RemoteKey};
+use crate::wire::{CARDS_MAX, Header, RemoteKey};
 use crate::{Error, Span};
 
 /// A way to carry data.
@@ -49,6 +49,29 @@ impl std::fmt::Display for RailKind {
 /// A peer's place in the protocol's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PeerId(pub u32);
+
+/// A bond, and a path's place in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct PathId(pub u32);
+
+impl PathId {
+    pub const SLOTS: usize = 64;
+
+    #[inline(always)]
+    pub fn new(bond: usize, slot: usize) -> Self {
+        Self((bond * Self::SLOTS + slot) as u32)
+    }
+
+    #[inline(always)]
+    pub fn bond(self) -> usize {
+        self.0 as usize / Self::SLOTS
+    }
+
+    #[inline(always)]
+    pub fn slot(self) -> usize {
+        self.0 as usize % Self::SLOTS
+    }
+}
 
 /// A connection's place in its rail's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,37 +119,55 @@ pub(crate) struct Limits {
 
 /// Memory that a peer may write in place for as long as this lives.
 pub(crate) struct Exposure {
-    pub key: RemoteKey,
+    pub address: u64,
+    /// For each of our cards, or 0.
+    pub keys: [u32; CARDS_MAX],
     #[cfg(feature = "verbs")]
-    pub _region: Option<verbs::Region>,
+    pub regions: [Option<verbs::Region>; CARDS_MAX],
 }
 
-/// Where a rail reports. Frames of one link come in order, and one frame ends before the next begins.
-pub(crate) trait Sink {
+impl Exposure {
+    /// With no key yet.
+    pub fn at(target: Span) -> Self {
+        Self {
+            address: target.at as u64,
+            keys: [0; CARDS_MAX],
+            #[cfg(feature = "verbs")]
+            regions: Default::default(),
+        }
+    }
+}
+
+/// Where a rail reports, naming the `End` that a link was attached with. Frames of one link come in order, and one frame ends before the next begins.
+pub(crate) trait Sink<End> {
     /// A frame and the start of its payload: all of it, if it has at most `BODY_BYTES_MAX` bytes.
-    fn handle_frame(&mut self, peer: PeerId, header: &Header, payload: Span);
+    fn handle_frame(&mut self, end: End, header: &Header, payload: Span);
     /// Whether some receive waits for its message. Once none does, further messages are better left where they
     /// are until the next poll.
     fn has_receives(&self) -> bool {
         true
     }
     /// More of that payload.
-    fn handle_bytes(&mut self, peer: PeerId, bytes: Span);
+    fn handle_bytes(&mut self, end: End, bytes: Span);
     /// Where the next bytes of that payload belong, for a rail that can put them there itself. Empty if
     /// they must come through `handle_bytes`.
-    fn landing(&self, peer: PeerId) -> Span;
+    fn landing(&self, end: End) -> Span;
     /// The rail has filled the first `bytes` of `landing`.
-    fn handle_landed(&mut self, peer: PeerId, bytes: usize);
+    fn handle_landed(&mut self, end: End, bytes: usize);
     /// The peer's [`Rail::write`] for our request `receive` is in memory.
-    fn handle_written(&mut self, peer: PeerId, receive: u32, bytes: usize);
+    fn handle_written(&mut self, end: End, receive: u32, bytes: usize);
     /// The payload that went with `token` is free, and will arrive with no further call.
     fn handle_sent(&mut self, token: Token);
-    /// The link is broken, and all that arrived before has been reported, or waits in shared memory. [`Rail::close`] follows.
-    fn handle_failure(&mut self, peer: PeerId, cause: Error);
+    /// The link is broken, and all that arrived before has been reported, or waits in shared memory. [`Rail::close`]
+    /// follows.
+    fn handle_failure(&mut self, end: End, cause: Error);
 }
 
 /// Once its links are up, no method of a rail allocates or blocks, `close` aside.
 pub(crate) trait Rail {
+    /// What a link is known by where it reports.
+    type End;
+
     /// Takes a frame, whose payload has `header.len` bytes, within the link's [`Limits`]. Without a token,
     /// the payload has at most `BODY_BYTES_MAX` bytes and is copied. The frame may wait for `flush`.
     ///
@@ -140,19 +181,21 @@ pub(crate) trait Rail {
         token: Option<Token>,
     ) -> Taken;
 
-    /// Lets the peer write `target` in place, if this rail can do that for this memory.
-    fn expose(&mut self, _link: LinkId, _target: Span) -> Option<Exposure> {
-        None
+    /// Adds to `exposure` how the peer can write `target` in place. Returns whether this rail can do that for
+    /// this memory.
+    fn expose(&self, _link: LinkId, _target: Span, _exposure: &mut Exposure) -> bool {
+        false
     }
 
-    /// Writes `source` to memory that the peer exposed for its request `receive`, and tells the peer.
-    /// `None` means that this source cannot go that way, and must travel in frames.
+    /// Writes `source`, which is part of `whole`, to memory that the peer exposed for its request `receive`, and
+    /// tells the peer. `None` means that this source cannot go that way, and must travel in frames.
     ///
     /// # Safety
     /// As for `send`.
     unsafe fn write(
         &mut self,
         _link: LinkId,
+        _whole: Span,
         _source: Span,
         _target: RemoteKey,
         _receive: u32,
@@ -161,15 +204,20 @@ pub(crate) trait Rail {
         None
     }
 
+    /// How often it has had to register callers' memory.
+    fn registrations(&self) -> u64 {
+        0
+    }
+
     /// Starts all that `send` and `write` have gathered. Returns whether anything moved.
-    fn flush(&mut self, sink: &mut impl Sink) -> bool;
+    fn flush(&mut self, sink: &mut impl Sink<Self::End>) -> bool;
 
     /// Looks once for arrivals and completions. Returns whether there were any.
-    fn poll(&mut self, sink: &mut impl Sink) -> bool;
+    fn poll(&mut self, sink: &mut impl Sink<Self::End>) -> bool;
 
     /// The descriptor that this rail gave to the poller under `key` is ready. Afterwards it must not stay
     /// ready without new cause.
-    fn handle_ready(&mut self, key: u32, sink: &mut impl Sink);
+    fn handle_ready(&mut self, key: u32, sink: &mut impl Sink<Self::End>);
 
     /// Sees to it that the poller becomes ready when `poll` or `flush` next has work. The engine calls both
     /// once more before it sleeps.
@@ -177,6 +225,14 @@ pub(crate) trait Rail {
 
     /// What might not arrive if the links were closed now.
     fn backlog(&mut self) -> Backlog;
+
+    /// Whether the rail knows that what a link sends is not reaching the peer's host.
+    fn is_cut_off(&self, _link: LinkId) -> bool {
+        false
+    }
+
+    /// Stops a link from taking anything more, and reports all that it has acknowledged to the peer's device.
+    fn stop(&mut self, _link: LinkId, _sink: &mut impl Sink<Self::End>) {}
 
     /// Ends a link. On return nothing touches its payloads or exposed memory through this rail, and its
     /// tokens are forgotten.

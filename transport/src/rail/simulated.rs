@@ -2,10 +2,11 @@
 //! rail to another's, when their time has come. Unlike the real rails, it allocates freely.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use fastrand::Rng;
 
-use super::{Backlog, LinkId, PeerId, Rail, Sink, Taken, Token};
+use super::{Backlog, LinkId, PathId, Rail, Sink, Taken, Token};
 use crate::simulation::{Counters, Framing};
 use crate::wire::{BODY_BYTES_MAX, HEADER_BYTES, Header, Kind};
 use crate::{Error, ErrorKind, Span};
@@ -19,10 +20,12 @@ pub(crate) struct Simulated {
     /// The link and the size of each piece that has yet to be given a time of arrival.
     pub departures: Vec<(LinkId, usize)>,
     pub counters: Counters,
+    /// The virtual time.
+    pub now: Instant,
 }
 
 struct Link {
-    peer: PeerId,
+    path: PathId,
     state: State,
     is_between_hosts: bool,
     in_flight: VecDeque<Piece>,
@@ -69,14 +72,14 @@ unsafe fn copy_of(span: Span) -> Vec<u8> {
 }
 
 impl Simulated {
-    pub fn new(framing: Framing, random: Rng) -> Self {
+    pub fn new(framing: Framing, random: Rng, now: Instant) -> Self {
         let (links, inbox, departures, counters) = Default::default();
-        Self { framing, random, links, inbox, departures, counters }
+        Self { framing, random, links, inbox, departures, counters, now }
     }
 
-    pub fn attach(&mut self, peer: PeerId, is_between_hosts: bool) -> LinkId {
+    pub fn attach(&mut self, path: PathId, is_between_hosts: bool) -> LinkId {
         self.links.push(Link {
-            peer,
+            path,
             state: State::Open,
             is_between_hosts,
             in_flight: VecDeque::new(),
@@ -142,19 +145,21 @@ impl Simulated {
         }
     }
 
-    fn report_bytes(&mut self, peer: PeerId, bytes: Span, sink: &mut impl Sink) {
-        let landing = sink.landing(peer);
+    fn report_bytes(&mut self, path: PathId, bytes: Span, sink: &mut impl Sink<PathId>) {
+        let landing = sink.landing(path);
         if landing.len >= bytes.len && self.random.bool() {
             // SAFETY: a landing is part of a pending receive, and the bytes are ours.
             unsafe { landing.fill_from(bytes) };
-            sink.handle_landed(peer, bytes.len);
+            sink.handle_landed(path, bytes.len);
         } else {
-            sink.handle_bytes(peer, bytes);
+            sink.handle_bytes(path, bytes);
         }
     }
 }
 
 impl Rail for Simulated {
+    type End = PathId;
+
     unsafe fn send(
         &mut self,
         id: LinkId,
@@ -192,22 +197,22 @@ impl Rail for Simulated {
         token.map_or(Taken::Done, |_| Taken::Later)
     }
 
-    fn flush(&mut self, _sink: &mut impl Sink) -> bool {
+    fn flush(&mut self, _sink: &mut impl Sink<PathId>) -> bool {
         false
     }
 
-    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+    fn poll(&mut self, sink: &mut impl Sink<PathId>) -> bool {
         let has_news = self.has_news();
         while let Some((id, news)) = self.inbox.pop_front() {
-            let Link { peer, state, .. } = self.links[id.0 as usize];
+            let Link { path, state, .. } = self.links[id.0 as usize];
             match news {
                 _ if state == State::Closed => {}
                 News::Piece(Some(header), bytes) => {
-                    sink.handle_frame(peer, &header, Span::of(&bytes));
+                    sink.handle_frame(path, &header, Span::of(&bytes));
                 }
-                News::Piece(None, bytes) => self.report_bytes(peer, Span::of(&bytes), sink),
+                News::Piece(None, bytes) => self.report_bytes(path, Span::of(&bytes), sink),
                 News::Hangup => sink
-                    .handle_failure(peer, Error::new(ErrorKind::PeerFailed, "its link has broken")),
+                    .handle_failure(path, Error::new(ErrorKind::PeerFailed, "its link has broken")),
                 News::Sent(token) => sink.handle_sent(token),
                 News::Room => {}
             }
@@ -215,7 +220,7 @@ impl Rail for Simulated {
         has_news
     }
 
-    fn handle_ready(&mut self, _key: u32, _sink: &mut impl Sink) {}
+    fn handle_ready(&mut self, _key: u32, _sink: &mut impl Sink<PathId>) {}
 
     fn arm(&mut self) {}
 

@@ -2,7 +2,8 @@
 
 use super::agenda::{Event, Time, nanoseconds};
 use super::{Simulation, address_of, name_of};
-use crate::rail::{Link, LinkId, PeerId, RailKind};
+use crate::bond::{PathSpec, Sizes};
+use crate::rail::{LinkId, NetworkLink, PeerId, RailKind};
 use crate::{Error, ErrorKind};
 
 /// The direction of a link that leads away from a rank.
@@ -109,10 +110,29 @@ impl Simulation {
         let is_between_hosts = self.hosts[number as usize] != self.hosts[wire.to as usize];
         let limits = self.network.framing.limits();
         let rank = self.rank(number);
-        let id = rank.rail().attach(peer, is_between_hosts);
         // What a domain sets aside for each link would come to many gigabytes for thousands of ranks.
-        let link = Link { rail: RailKind::Simulated, id, limits };
-        rank.driver.protocol.use_link(peer, link, name_of(wire.to));
+        let sizes = Sizes {
+            entries: 0,
+            kept_bytes: 2 * limits.eager_bytes_max.max(limits.head_bytes) + 4096,
+        };
+        let bond = rank.driver.add_bond(peer, &name_of(wire.to), sizes);
+        let path =
+            rank.driver.rails.bonds.vacancy(bond.id, 0).expect("a new bond expects its first path");
+        let link = NetworkLink {
+            rail: RailKind::Simulated,
+            card: 0,
+            id: rank.rail().attach(path, is_between_hosts),
+        };
+        let spec = PathSpec {
+            number: 0,
+            route: 0,
+            rail: link.rail.to_string(),
+            link,
+            limits,
+            their_card: 0,
+        };
+        rank.driver.rails.bonds.attach(bond.id, spec);
+        rank.driver.protocol.use_link(peer, bond, name_of(wire.to));
         rank.wires.push(wire);
         self.wake(number);
     }

@@ -21,12 +21,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::control::{self, Command};
 use crate::engine::Driver;
+use crate::links::Rails;
 use crate::poller::Poller;
 use crate::protocol::Protocol;
 use crate::rail::shm::{Heap, Shm};
 use crate::rail::simulated::Simulated;
 use crate::rail::tcp::Tcp;
-use crate::rail::{LinkId, PeerId, Rails};
+use crate::rail::{self, LinkId, PeerId};
 use crate::settings::variable;
 use crate::{Address, Result, Settings};
 
@@ -77,7 +78,7 @@ struct Rank {
 
 impl Rank {
     fn rail(&mut self) -> &mut Simulated {
-        self.driver.rails.simulated.as_mut().expect("every rank has the simulated rail")
+        self.driver.rails.network.simulated.as_mut().expect("every rank has the simulated rail")
     }
 }
 
@@ -88,15 +89,15 @@ impl Simulation {
         let agenda = Agenda::new(network.jitter, random.fork());
         let (heap, poller) = (Arc::new(Heap::new()?), Arc::new(Poller::new()?));
         let (mailbox, commands) = control::mailbox()?;
+        let epoch = Instant::now();
         let new_rank = |_| {
-            let rails = Rails {
-                shm: Shm::new(heap.clone(), poller.clone()),
+            let rails = rail::Network {
                 tcp: Tcp::new(poller.clone()),
                 #[cfg(feature = "verbs")]
-                verbs: None,
-                simulated: Some(Box::new(Simulated::new(network.framing, random.fork()))),
-                poller: poller.clone(),
+                verbs: Vec::new(),
+                simulated: Some(Box::new(Simulated::new(network.framing, random.fork(), epoch))),
             };
+            let rails = Rails::new(Shm::new(heap.clone(), poller.clone()), rails, poller.clone());
             // With its own id, a driver would reach itself over real shared memory.
             let own_id = u64::MAX;
             let protocol = Protocol::new(Settings::default().timeout);
@@ -111,7 +112,7 @@ impl Simulation {
             egress_free_at: FxHashMap::default(),
             cuts: FxHashSet::default(),
             commands,
-            epoch: Instant::now(),
+            epoch,
         })
     }
 
@@ -137,6 +138,7 @@ impl Simulation {
 
     /// Runs `action` on a rank now, and gives the rank a turn soon.
     pub fn drive<R>(&mut self, rank: u32, action: impl FnOnce(&mut Driver) -> R) -> R {
+        self.rank(rank).rail().now = self.now();
         let result = action(&mut self.rank(rank).driver);
         self.collect_from(rank);
         self.wake(rank);
@@ -158,7 +160,7 @@ impl Simulation {
         while self.agenda.now < end {
             let now = self.now();
             for rank in 0..self.ranks.len() as u32 {
-                if self.rank(rank).driver.protocol.next_deadline().is_some_and(|due| due <= now) {
+                if self.rank(rank).driver.next_deadline().is_some_and(|due| due <= now) {
                     self.wake(rank);
                 }
             }
@@ -192,9 +194,10 @@ impl Simulation {
 
     fn handle_turn(&mut self, rank: u32, step: &mut impl FnMut(u32, &mut Driver) -> bool) {
         let now = self.now();
+        self.rank(rank).rail().now = now;
         let Rank { driver, awaits_turn, is_dead: false, .. } = self.rank(rank) else { return };
         *awaits_turn = false;
-        driver.protocol.handle_time(now);
+        driver.handle_time(now);
         let rests = (0..ROUNDS_MAX).any(|_| !(driver.poll() | step(rank, driver) | driver.flush()));
         assert!(rests, "rank {rank} makes progress without end");
         self.collect_from(rank);
@@ -203,9 +206,18 @@ impl Simulation {
     /// Puts on the agenda what a rank has sent and whom it has dialled.
     fn collect_from(&mut self, rank: u32) {
         self.time_departures(rank);
-        while let Ok(Command::Dial { peer, addresses }) = self.commands.try_recv() {
-            let delay = nanoseconds(self.network.connect_time);
-            self.dial(rank, peer, addresses[0].0.id as u32, delay);
+        while let Ok(command) = self.commands.try_recv() {
+            match command {
+                Command::Dial { peer, addresses } => {
+                    let delay = nanoseconds(self.network.connect_time);
+                    self.dial(rank, peer, addresses[0].0.id as u32, delay);
+                }
+                Command::Mend(loss) => {
+                    self.rank(rank).driver.handle_peer_gone(loss.peer);
+                    self.wake(rank);
+                }
+                _ => {}
+            }
         }
     }
 }

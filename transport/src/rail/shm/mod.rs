@@ -107,7 +107,7 @@ impl Shm {
         let rings = ring::Rings::new(ring, outbound, is_first)?;
         let id = self.links.vacant_key() as u32;
         if let Some(other) = &other {
-            self.poller.add(&other.socket, rail_key(RailKind::Shm, id))?;
+            self.poller.add(&other.socket, rail_key(RailKind::Shm, 0, id))?;
         }
         let sleeper_fences =
             fence::is_available() && other.as_ref().is_none_or(|other| other.has_membarrier);
@@ -125,7 +125,7 @@ impl Shm {
     }
 
     /// Reports what is left in a link that is about to be closed.
-    pub fn drain(&mut self, link: LinkId, sink: &mut impl Sink) {
+    pub fn drain(&mut self, link: LinkId, sink: &mut impl Sink<PeerId>) {
         let link = &mut self.links[link.0 as usize];
         link.rings.drain_all(link.peer, sink);
     }
@@ -181,6 +181,8 @@ impl Shm {
 }
 
 impl Rail for Shm {
+    type End = PeerId;
+
     #[inline(always)]
     unsafe fn send(
         &mut self,
@@ -200,18 +202,15 @@ impl Rail for Shm {
     }
 
     /// Only whole pages can be taken back from a peer, so `target` must be such.
-    fn expose(&mut self, link: LinkId, target: Span) -> Option<Exposure> {
-        let key = self.share(link, target).filter(|_| whole_pages(target).len == target.len)?;
-        Some(Exposure {
-            key,
-            #[cfg(feature = "verbs")]
-            _region: None,
-        })
+    fn expose(&self, link: LinkId, target: Span, exposure: &mut Exposure) -> bool {
+        let key = self.share(link, target).filter(|_| whole_pages(target).len == target.len);
+        key.inspect(|key| exposure.address = key.address).is_some()
     }
 
     unsafe fn write(
         &mut self,
         link: LinkId,
+        _: Span,
         source: Span,
         target: RemoteKey,
         receive: u32,
@@ -229,12 +228,12 @@ impl Rail for Shm {
         Some(Taken::Done)
     }
 
-    fn flush(&mut self, _: &mut impl Sink) -> bool {
+    fn flush(&mut self, _: &mut impl Sink<PeerId>) -> bool {
         false
     }
 
     #[inline(always)]
-    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+    fn poll(&mut self, sink: &mut impl Sink<PeerId>) -> bool {
         let mut moved = false;
         for (_, link) in &mut self.links {
             if link.rings.has_input() {
@@ -251,7 +250,7 @@ impl Rail for Shm {
         moved
     }
 
-    fn handle_ready(&mut self, key: u32, sink: &mut impl Sink) {
+    fn handle_ready(&mut self, key: u32, sink: &mut impl Sink<PeerId>) {
         let Some(link) = self.links.get_mut(key as usize) else { return };
         let Some(socket) = &link.socket else { return };
         if let Ok((0, _)) | Err(Errno::CONNRESET) =

@@ -213,14 +213,14 @@ impl Rings {
     }
 
     /// Reports all that a peer which has gone had sent.
-    pub fn drain_all(&mut self, peer: PeerId, sink: &mut impl Sink) {
+    pub fn drain_all(&mut self, peer: PeerId, sink: &mut impl Sink<PeerId>) {
         // One may stop at the last receive, and one at the mail.
         (0..3).for_each(|_| self.drain(peer, sink));
     }
 
     /// Reports what has arrived, up to a ring's worth.
     #[inline(always)]
-    pub fn drain(&mut self, peer: PeerId, sink: &mut impl Sink) {
+    pub fn drain(&mut self, peer: PeerId, sink: &mut impl Sink<PeerId>) {
         self.sent_in_a_row = 0;
         // Mail is looked at first, so that all that went into the ring before it shows too.
         let has_mail = self.has_mail();
@@ -267,7 +267,7 @@ impl Rings {
 
     /// Stops where the mail belongs, or after a ring's worth. Returns false if it stopped sooner.
     #[inline(never)]
-    fn drain_ring(&mut self, peer: PeerId, sink: &mut impl Sink) -> bool {
+    fn drain_ring(&mut self, peer: PeerId, sink: &mut impl Sink<PeerId>) -> bool {
         let had_receives = sink.has_receives();
         let (slots_end, bytes_end) = (self.inbound.slots + SLOTS, self.inbound.bytes + DATA_BYTES);
         while self.inbound.slots != slots_end && self.has_slot() {
@@ -298,7 +298,13 @@ impl Rings {
     }
 
     #[inline(always)]
-    fn report_frame(&mut self, header: &Header, payload: Span, peer: PeerId, sink: &mut impl Sink) {
+    fn report_frame(
+        &mut self,
+        header: &Header,
+        payload: Span,
+        peer: PeerId,
+        sink: &mut impl Sink<PeerId>,
+    ) {
         (self.expected, self.heard_bytes) = (header.sequence.wrapping_add(1), header.len as usize);
         sink.handle_frame(peer, header, payload.part(0, header.len as usize));
     }
@@ -310,7 +316,7 @@ impl Rings {
     }
 
     #[inline(never)]
-    fn report_long(&mut self, slot: Slot, peer: PeerId, sink: &mut impl Sink) {
+    fn report_long(&mut self, slot: Slot, peer: PeerId, sink: &mut impl Sink<PeerId>) {
         let header = slot.header();
         if header.rail & WRITTEN != 0 {
             return sink.handle_written(peer, header.note, header.tag as usize);

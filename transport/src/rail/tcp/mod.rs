@@ -1,4 +1,4 @@
-//! The TCP rail: one two-way stream of frames for each peer.
+//! The TCP rail: one two-way stream of frames for each link.
 
 mod batch;
 mod stream;
@@ -12,7 +12,7 @@ use rustix::net::sockopt;
 use slab::Slab;
 use stream::{Inbound, Outbound};
 
-use super::{Backlog, Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
+use super::{Backlog, Limits, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
 use crate::error::During;
 use crate::poller::{Poller, rail_key};
 use crate::wire::Header;
@@ -34,6 +34,8 @@ const WATCHED_READS: u32 = 64;
 
 pub(crate) struct Tcp {
     links: Slab<Link>,
+    /// How many of them are not on standby.
+    active: usize,
     /// Made with the first link.
     batch: Option<Batch>,
     /// The links with bytes to send.
@@ -47,17 +49,20 @@ pub(crate) struct Tcp {
 
 struct Link {
     socket: OwnedFd,
-    peer: PeerId,
+    path: PathId,
     outbound: Outbound,
     inbound: Inbound,
     watching_output: bool,
     is_readable: bool,
+    /// It is read only when the poller names it, so that it costs a busy engine no system call.
+    is_on_standby: bool,
 }
 
 impl Tcp {
     pub fn new(poller: Arc<Poller>) -> Self {
         Self {
             links: Slab::new(),
+            active: 0,
             batch: None,
             unflushed: Vec::new(),
             readable: Vec::new(),
@@ -66,7 +71,7 @@ impl Tcp {
         }
     }
 
-    pub fn attach(&mut self, peer: PeerId, socket: OwnedFd, same_host: bool) -> Result<LinkId> {
+    pub fn attach(&mut self, path: PathId, socket: OwnedFd, same_host: bool) -> Result<LinkId> {
         sockopt::set_tcp_nodelay(&socket, true).during("set TCP_NODELAY")?;
         if same_host {
             // Nothing is congested within a host, and pacing, as BBR does it, only holds data back.
@@ -74,30 +79,40 @@ impl Tcp {
         }
         let id = self.links.vacant_key() as u32;
         self.watch();
-        self.poller.add(&socket, rail_key(RailKind::Tcp, id))?;
+        self.poller.add(&socket, rail_key(RailKind::Tcp, 0, id))?;
         self.batch.get_or_insert_with(Batch::new);
         let (outbound, inbound) = (Outbound::new(), Inbound::new());
         self.links.insert(Link {
             socket,
-            peer,
+            path,
             outbound,
             inbound,
             watching_output: false,
             is_readable: false,
+            is_on_standby: false,
         });
+        self.active += 1;
         self.unflushed.reserve(self.links.len());
         self.readable.reserve(self.links.len());
         Ok(LinkId(id))
     }
 
     #[inline(always)]
-    pub fn has_links(&self) -> bool {
-        !self.links.is_empty()
+    pub fn has_active_links(&self) -> bool {
+        self.active > 0
+    }
+
+    pub fn set_standby(&mut self, link: LinkId, is_on_standby: bool) {
+        if self.links[link.0 as usize].is_on_standby != is_on_standby {
+            self.watch();
+            self.links[link.0 as usize].is_on_standby = is_on_standby;
+            self.active = if is_on_standby { self.active - 1 } else { self.active + 1 };
+        }
     }
 
     /// Whether `poll` reads only the links that `handle_ready` has named.
     pub fn relies_on_poller(&self) -> bool {
-        self.links.len() > BLIND_LINKS_MAX
+        self.active > BLIND_LINKS_MAX
     }
 
     pub fn mechanism(&self) -> &'static str {
@@ -106,9 +121,9 @@ impl Tcp {
 
     fn watch(&mut self) {
         if std::mem::replace(&mut self.watched_for, WATCHED_READS) == 0 {
-            for (id, link) in &self.links {
+            for (id, link) in self.links.iter().filter(|(_, link)| !link.is_on_standby) {
                 if let Err(cause) =
-                    self.poller.add(&link.socket, rail_key(RailKind::Tcp, id as u32))
+                    self.poller.add(&link.socket, rail_key(RailKind::Tcp, 0, id as u32))
                 {
                     tracing::error!("a sleeper will miss a TCP peer: {cause}");
                 }
@@ -118,7 +133,7 @@ impl Tcp {
 
     fn count_blind_input(&mut self) {
         if self.watched_for == 1 {
-            for (_, link) in &mut self.links {
+            for (_, link) in self.links.iter_mut().filter(|(_, link)| !link.is_on_standby) {
                 self.poller.remove(&link.socket);
                 link.watching_output = false;
             }
@@ -133,7 +148,7 @@ impl Tcp {
     }
 
     /// Reads once from each link in `readable`. Those in the middle of a frame stay listed while bytes come.
-    fn read(&mut self, sink: &mut impl Sink) -> bool {
+    fn read(&mut self, sink: &mut impl Sink<PathId>) -> bool {
         let Some(batch) = &mut self.batch else { return false };
         let (mut moved, mut left) = (false, self.readable.len());
         while left > 0 {
@@ -142,7 +157,7 @@ impl Tcp {
                 let id = self.readable.swap_remove(left);
                 let link = &mut self.links[id];
                 link.is_readable = false;
-                batch.push(id, link.socket.as_raw_fd(), link.inbound.spans(link.peer, sink));
+                batch.push(id, link.socket.as_raw_fd(), link.inbound.spans(link.path, sink));
             }
             // SAFETY: the links are open, and the protocol keeps a landing writable until it is filled.
             for (id, result) in unsafe { batch.run(Direction::Receive) } {
@@ -150,13 +165,13 @@ impl Tcp {
                 match result {
                     Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => continue,
                     Ok(bytes @ 1..) => {
-                        link.inbound.advance(bytes, link.peer, sink);
+                        link.inbound.advance(bytes, link.path, sink);
                         if link.inbound.is_mid_frame() {
                             Self::mark_readable(link, id, &mut self.readable);
                         }
                     }
-                    Ok(0) => sink.handle_failure(link.peer, broken("its connection closed")),
-                    Err(cause) => sink.handle_failure(link.peer, broken(cause)),
+                    Ok(0) => sink.handle_failure(link.path, broken("its connection closed")),
+                    Err(cause) => sink.handle_failure(link.path, broken(cause)),
                 }
                 moved = true;
             }
@@ -170,6 +185,8 @@ fn broken(cause: impl std::fmt::Display) -> Error {
 }
 
 impl Rail for Tcp {
+    type End = PathId;
+
     #[inline]
     unsafe fn send(
         &mut self,
@@ -186,7 +203,7 @@ impl Rail for Tcp {
         if unsafe { outbound.push(header, payload, token) } { Taken::Later } else { Taken::No }
     }
 
-    fn flush(&mut self, sink: &mut impl Sink) -> bool {
+    fn flush(&mut self, sink: &mut impl Sink<PathId>) -> bool {
         let Some(batch) = &mut self.batch else { return false };
         let mut moved = false;
         for ids in self.unflushed.chunks(batch::TRANSFERS_MAX) {
@@ -202,7 +219,7 @@ impl Rail for Tcp {
                 if link.outbound.is_empty() && std::mem::take(&mut link.watching_output) {
                     self.poller.watch_output(
                         &link.socket,
-                        rail_key(RailKind::Tcp, id as u32),
+                        rail_key(RailKind::Tcp, 0, id as u32),
                         false,
                     );
                 }
@@ -214,11 +231,11 @@ impl Rail for Tcp {
     }
 
     #[inline(never)]
-    fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        if self.relies_on_poller() {
+    fn poll(&mut self, sink: &mut impl Sink<PathId>) -> bool {
+        if self.relies_on_poller() || self.active == 0 {
             return self.read(sink);
         }
-        for (id, link) in &mut self.links {
+        for (id, link) in self.links.iter_mut().filter(|(_, link)| !link.is_on_standby) {
             Self::mark_readable(link, id, &mut self.readable);
         }
         let moved = self.read(sink);
@@ -228,7 +245,7 @@ impl Rail for Tcp {
         moved
     }
 
-    fn handle_ready(&mut self, key: u32, _: &mut impl Sink) {
+    fn handle_ready(&mut self, key: u32, _: &mut impl Sink<PathId>) {
         if let Some(link) = self.links.get_mut(key as usize) {
             Self::mark_readable(link, key as usize, &mut self.readable);
         }
@@ -239,7 +256,7 @@ impl Rail for Tcp {
         for &id in &self.unflushed {
             let link = &mut self.links[id];
             if !std::mem::replace(&mut link.watching_output, true) {
-                self.poller.watch_output(&link.socket, rail_key(RailKind::Tcp, id as u32), true);
+                self.poller.watch_output(&link.socket, rail_key(RailKind::Tcp, 0, id as u32), true);
             }
         }
     }
@@ -258,9 +275,38 @@ impl Rail for Tcp {
         if bytes == 0 { Backlog::None } else { Backlog::Bytes(bytes) }
     }
 
+    /// A peer that only does not read still has its kernel answer.
+    fn is_cut_off(&self, link: LinkId) -> bool {
+        const UNANSWERED_MAX: u8 = 2;
+        // The start of `tcp_info`: its state, its congestion state, and two counts of packets without an answer.
+        let (mut info, mut len) = ([0u8; 4], 4);
+        let socket = self.links[link.0 as usize].socket.as_raw_fd();
+        // SAFETY: the kernel writes at most `len` bytes.
+        unsafe {
+            libc::getsockopt(
+                socket,
+                libc::SOL_TCP,
+                libc::TCP_INFO,
+                info.as_mut_ptr().cast(),
+                &mut len,
+            )
+        };
+        let [_, _, retransmits, probes] = info;
+        retransmits.max(probes) > UNANSWERED_MAX
+    }
+
+    /// What is still unsent will go another way, so the kernel need not keep trying.
+    fn stop(&mut self, link: LinkId, _: &mut impl Sink<PathId>) {
+        let _ = sockopt::set_socket_linger(
+            &self.links[link.0 as usize].socket,
+            Some(std::time::Duration::ZERO),
+        );
+    }
+
     fn close(&mut self, link: LinkId) {
         let id = link.0 as usize;
         let link = self.links.remove(id);
+        self.active -= usize::from(!link.is_on_standby);
         self.poller.remove(&link.socket);
         let _ = rustix::net::shutdown(&link.socket, rustix::net::Shutdown::Both);
         self.unflushed.retain(|other| *other != id);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::Span;
-use crate::rail::{PeerId, Sink, Token};
+use crate::rail::{PathId, Sink, Token};
 use crate::wire::{BODY_BYTES_MAX, HEADER_BYTES, Header};
 
 const STAGING_BYTES: usize = 64 << 10;
@@ -80,7 +80,7 @@ impl Outbound {
     }
 
     /// The socket took the first `bytes` of `spans`.
-    pub fn advance(&mut self, mut bytes: usize, sink: &mut impl Sink) {
+    pub fn advance(&mut self, mut bytes: usize, sink: &mut impl Sink<PathId>) {
         self.written += bytes;
         while let Some(first) = self.spans.front_mut() {
             if bytes < first.len {
@@ -122,12 +122,12 @@ impl Inbound {
 
     /// Where the next read goes. `advance` must follow before anything else happens to this peer's requests.
     #[inline]
-    pub fn spans<S: Sink>(
+    pub fn spans<S: Sink<PathId>>(
         &mut self,
-        peer: PeerId,
+        path: PathId,
         sink: &S,
     ) -> impl Iterator<Item = Span> + use<S> {
-        let landing = if self.missing > COPY_BYTES_MAX { sink.landing(peer) } else { Span::EMPTY };
+        let landing = if self.missing > COPY_BYTES_MAX { sink.landing(path) } else { Span::EMPTY };
         let direct = landing.part(0, self.missing);
         self.direct = direct.len;
         // Another long frame often follows a long one, so read little more than its header.
@@ -138,11 +138,11 @@ impl Inbound {
     }
 
     /// The socket filled the first `bytes` of `spans`.
-    pub fn advance(&mut self, bytes: usize, peer: PeerId, sink: &mut impl Sink) {
+    pub fn advance(&mut self, bytes: usize, path: PathId, sink: &mut impl Sink<PathId>) {
         let landed = bytes.min(self.direct);
         if landed > 0 {
             self.missing -= landed;
-            sink.handle_landed(peer, landed);
+            sink.handle_landed(path, landed);
         }
         let end = self.held + bytes - landed;
         let mut rest = &self.staging[..end];
@@ -150,7 +150,7 @@ impl Inbound {
             let more;
             (more, rest) = rest.split_at(self.missing.min(rest.len()));
             self.missing -= more.len();
-            sink.handle_bytes(peer, Span::of(more));
+            sink.handle_bytes(path, Span::of(more));
         }
         while let Some((header, after)) = rest.split_first_chunk::<HEADER_BYTES>() {
             let header: Header = bytemuck::pod_read_unaligned(header);
@@ -161,7 +161,7 @@ impl Inbound {
             let payload;
             (payload, rest) = after.split_at(len.min(after.len()));
             self.missing = len - payload.len();
-            sink.handle_frame(peer, &header, Span::of(payload));
+            sink.handle_frame(path, &header, Span::of(payload));
         }
         self.held = rest.len();
         self.staging.copy_within(end - self.held..end, 0);
@@ -183,32 +183,32 @@ mod tests {
         tokens: Vec<Token>,
     }
 
-    impl Sink for Recorder {
-        fn handle_frame(&mut self, peer: PeerId, header: &Header, payload: Span) {
+    impl Sink<PathId> for Recorder {
+        fn handle_frame(&mut self, path: PathId, header: &Header, payload: Span) {
             assert!(header.len as usize > BODY_BYTES_MAX || payload.len == header.len as usize);
             self.frames.push((header.tag, vec![0; header.len as usize]));
             self.filled = 0;
-            self.handle_bytes(peer, payload);
+            self.handle_bytes(path, payload);
         }
-        fn handle_bytes(&mut self, peer: PeerId, bytes: Span) {
+        fn handle_bytes(&mut self, path: PathId, bytes: Span) {
             // SAFETY: both are live buffers of this test.
-            unsafe { self.landing(peer).fill_from(bytes) };
+            unsafe { self.landing(path).fill_from(bytes) };
             self.filled += bytes.len;
         }
-        fn landing(&self, _: PeerId) -> Span {
+        fn landing(&self, _: PathId) -> Span {
             let (_, payload) = self.frames.last().unwrap();
             Span::of(payload).after(self.filled)
         }
-        fn handle_landed(&mut self, _: PeerId, bytes: usize) {
+        fn handle_landed(&mut self, _: PathId, bytes: usize) {
             self.filled += bytes;
         }
-        fn handle_written(&mut self, _: PeerId, _: u32, _: usize) {
+        fn handle_written(&mut self, _: PathId, _: u32, _: usize) {
             unreachable!();
         }
         fn handle_sent(&mut self, token: Token) {
             self.tokens.push(token);
         }
-        fn handle_failure(&mut self, _: PeerId, cause: Error) {
+        fn handle_failure(&mut self, _: PathId, cause: Error) {
             panic!("{cause}");
         }
     }
@@ -237,12 +237,12 @@ mod tests {
                 }
                 let Some(source) = outbound.spans().next().map(|span| span.part(0, cut)) else { break };
                 let mut moved = 0;
-                for target in inbound.spans(PeerId(0), &sink) {
+                for target in inbound.spans(PathId(0), &sink) {
                     // SAFETY: both are live buffers of this test.
                     unsafe { target.fill_from(source.after(moved)) };
                     moved = source.len.min(moved + target.len);
                 }
-                inbound.advance(moved, PeerId(0), &mut sink);
+                inbound.advance(moved, PathId(0), &mut sink);
                 outbound.advance(moved, &mut sink);
             }
             prop_assert!(sink.tokens.iter().map(|token| token.0 as usize).eq(0..frames.len()));

@@ -1,6 +1,6 @@
 //! What the rail counts.
 
-/// What a domain has asked of its RDMA device since it was made.
+/// What a domain has asked of its RDMA devices since it was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct VerbsCounters {
@@ -20,4 +20,21 @@ pub struct VerbsCounters {
     pub registrations: u64,
     /// Uses of callers' memory that found it registered.
     pub cache_hits: u64,
+}
+
+impl std::ops::Add for VerbsCounters {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            work_requests: self.work_requests + other.work_requests,
+            inline: self.inline + other.inline,
+            signalled: self.signalled + other.signalled,
+            posts: self.posts + other.posts,
+            writes: self.writes + other.writes,
+            copied_bytes: self.copied_bytes + other.copied_bytes,
+            registrations: self.registrations + other.registrations,
+            cache_hits: self.cache_hits + other.cache_hits,
+        }
+    }
 }

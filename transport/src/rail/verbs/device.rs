@@ -33,8 +33,8 @@ pub(super) struct Pinner {
 }
 
 impl Device {
-    /// Opens the best active port that `choice` allows.
-    pub fn open(choice: &VerbsChoice) -> Result<Arc<Self>> {
+    /// Opens the active ports of the best kind that `choice` allows, best first.
+    pub fn open_all(choice: &VerbsChoice) -> Result<Vec<Arc<Self>>> {
         if choice.service_level > 15 {
             let level = choice.service_level;
             return Err(Error::invalid(format_args!(
@@ -42,16 +42,29 @@ impl Device {
             )));
         }
         memlock::check()?;
-        let port::Selection { name, context, port, completions_max } = port::select(choice)?;
-        let pinner = Pinner { context: Arc::clone(&context), registrations: AtomicU64::new(0) };
-        Ok(Arc::new(Self {
-            name,
-            context,
-            choice: choice.clone(),
-            completions_max,
-            port: Mutex::new(port),
-            cache: Cache::new(pinner),
-        }))
+        let open = |port::Selection { name, context, port, completions_max }| {
+            let pinner = Pinner { context: Arc::clone(&context), registrations: AtomicU64::new(0) };
+            let (choice, port, cache) = (choice.clone(), Mutex::new(port), Cache::new(pinner));
+            Arc::new(Self { name, context, choice, completions_max, port, cache })
+        };
+        Ok(port::select(choice)?.into_iter().map(open).collect())
+    }
+
+    /// What `FISHPLATE_RAILS` would call it.
+    pub fn rail_name(&self) -> String {
+        match self.port().number {
+            1 => format!("verbs:{}", self.name),
+            number => format!("verbs:{}:port={number}", self.name),
+        }
+    }
+
+    /// Its GID, which on RoCE is an address of its network interface.
+    pub fn ip(&self) -> std::net::IpAddr {
+        self.port().gid.address.to_canonical()
+    }
+
+    pub fn registrations(&self) -> u64 {
+        self.cache.registrar().registrations.load(Relaxed)
     }
 
     /// Such as "rxe0 port 1, RoCE v2 GID 1 (192.0.2.1), MTU 4096".
@@ -125,8 +138,11 @@ impl Device {
 
     /// Adds the cache's figures to those of the queues.
     pub(super) fn complete(&self, counters: VerbsCounters) -> VerbsCounters {
-        let registrations = self.cache.registrar().registrations.load(Relaxed);
-        VerbsCounters { registrations, cache_hits: self.cache.stats().hits, ..counters }
+        VerbsCounters {
+            registrations: self.registrations(),
+            cache_hits: self.cache.stats().hits,
+            ..counters
+        }
     }
 }
 

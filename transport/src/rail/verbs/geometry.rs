@@ -39,6 +39,11 @@ impl Geometry {
         LARGEST_FIRST.into_iter().filter(move |geometry| geometry.pinned_bytes() <= share)
     }
 
+    /// Eight rails to a peer should not pin eight times what one does.
+    pub fn suits_an_extra_link(&self) -> bool {
+        *self != LARGEST_FIRST[0]
+    }
+
     pub const fn slot_bytes(&self) -> usize {
         (HEADER_BYTES + self.payload_bytes).next_multiple_of(FRAME_ALIGNMENT)
     }

@@ -19,7 +19,7 @@ use super::request_id::RequestId;
 use super::sys::{CompletionQueue, QueuePair, describe_status};
 use super::{Device, Offer, VerbsCounters};
 use crate::error::During;
-use crate::rail::{Limits, LinkId, PeerId, Sink, Taken, Token};
+use crate::rail::{Limits, LinkId, PathId, Sink, Taken, Token};
 use crate::wire::{HEADER_BYTES, Header, Kind, RemoteKey};
 use crate::{Error, ErrorKind, Result, Span};
 
@@ -39,7 +39,7 @@ pub(super) struct Link {
     port: Port,
     /// The two ends, for messages.
     name: String,
-    pub peer: PeerId,
+    pub path: PathId,
     pub offer: Offer,
     pub limits: Limits,
     /// Whether the peer's device has ever answered.
@@ -51,7 +51,9 @@ pub(super) struct Link {
     /// The first cause. From then on nothing is sent.
     pub failure: Option<Error>,
     /// Whether what still arrives must be dropped.
-    pub muted: bool,
+    muted: bool,
+    /// Whether a receive has ended in an error, after which nothing arrives.
+    pub is_flushed: bool,
 }
 
 impl Link {
@@ -60,7 +62,6 @@ impl Link {
         id: LinkId,
         queue: &Arc<CompletionQueue>,
         geometry: &Geometry,
-        peer: PeerId,
     ) -> io::Result<Self> {
         let buffers = Buffers::new(&device.context, geometry)?;
         let create = |inline_bytes: usize| {
@@ -91,13 +92,14 @@ impl Link {
             early: Some(Vec::new()),
             port,
             name: device.name.clone(),
-            peer,
+            path: PathId::default(),
             limits: Limits::default(),
             answered: false,
             listed: false,
             socket: None,
             failure: None,
             muted: false,
+            is_flushed: false,
         })
     }
 
@@ -119,6 +121,12 @@ impl Link {
         self.limits = self.offer.limits(theirs);
         self.credits.start(theirs.credits);
         Ok(())
+    }
+
+    /// Puts the queue pair in the error state, where it takes and sends nothing more.
+    pub fn halt(&mut self) {
+        self.fail("it was stopped");
+        self.is_flushed |= self.pair.halt().is_err();
     }
 
     pub fn queue_pair_number(&self) -> u32 {
@@ -159,7 +167,7 @@ impl Link {
     pub unsafe fn write(
         &mut self,
         device: &Device,
-        source: Span,
+        [whole, source]: [Span; 2],
         (target, receive): (RemoteKey, u32),
         token: Token,
         counters: &mut VerbsCounters,
@@ -168,9 +176,13 @@ impl Link {
             return Some(Taken::No);
         }
         debug_assert!(source.len <= self.limits.direct_bytes_max);
-        let region = device.try_register(source, false)?;
+        // Piece by piece, each would share a page with the last, and be registered again with all before it.
+        let region = match self.outbox.region_of(whole) {
+            Some(region) => region,
+            None => device.try_register(whole, false)?,
+        };
         self.credits.spend();
-        self.outbox.push_write((source, region), target, receive, token, counters);
+        self.outbox.push_write((whole, source, region), target, receive, token, counters);
         Some(Taken::Later)
     }
 
@@ -201,7 +213,7 @@ impl Link {
     /// Posts what was gathered and hands back the tokens of frames. Says whether there was
     /// anything.
     #[inline]
-    pub fn flush(&mut self, sink: &mut impl Sink, counters: &mut VerbsCounters) -> bool {
+    pub fn flush(&mut self, sink: &mut impl Sink<PathId>, counters: &mut VerbsCounters) -> bool {
         let moved = self.post(counters) | !self.copied.is_empty();
         if self.failure.is_none() {
             self.copied.iter().for_each(|&token| sink.handle_sent(token));
@@ -237,9 +249,10 @@ impl Link {
     }
 
     #[inline]
-    pub fn handle_completion(&mut self, completion: &ibv_wc, sink: &mut impl Sink) {
+    pub fn handle_completion(&mut self, completion: &ibv_wc, sink: &mut impl Sink<PathId>) {
         let id = RequestId(completion.wr_id);
         if completion.status != ibv_wc_status::IBV_WC_SUCCESS {
+            self.is_flushed |= id.is_receive();
             return self.fail_with_status(completion.status);
         }
         if self.muted {
@@ -268,7 +281,7 @@ impl Link {
     fn handle_arrival(
         &mut self,
         completion: &ibv_wc,
-        sink: &mut impl Sink,
+        sink: &mut impl Sink<PathId>,
     ) -> Result<(), &'static str> {
         const EXCESS_CREDIT: &str = "the peer returned credit that was never spent";
         let bytes = completion.byte_len as usize;
@@ -285,9 +298,9 @@ impl Link {
                 return Err("the peer sent a frame whose header gives another length");
             }
             self.credits.regain(header.rail.into()).then_some(()).ok_or(EXCESS_CREDIT)?;
-            sink.handle_frame(self.peer, &header, payload);
+            sink.handle_frame(self.path, &header, payload);
         } else if completion.opcode == ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM {
-            sink.handle_written(self.peer, immediate, bytes);
+            sink.handle_written(self.path, immediate, bytes);
         } else {
             self.credits.regain(immediate).then_some(()).ok_or(EXCESS_CREDIT)?;
             self.spares_taken += 1;

@@ -1,4 +1,4 @@
-//! The RDMA rail: one reliable-connected queue pair for each peer, on InfiniBand or RoCE.
+//! The RDMA rail: one reliable-connected queue pair for each link, on InfiniBand or RoCE.
 //!
 //! A frame is one send into a slot that the peer has posted: inline if it is short, else from a
 //! registered ring. A long message is written from the sender's buffer into the receiver's, and the
@@ -22,6 +22,7 @@ mod table;
 use std::fmt::Display;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 pub use counters::VerbsCounters;
 pub(crate) use device::{Device, Region};
@@ -33,7 +34,7 @@ use self::geometry::Geometry;
 use self::link::Link;
 use self::sys::{Channel, Event};
 use self::table::{Polled, Table};
-use super::{Backlog, Exposure, Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
+use super::{Backlog, Exposure, Limits, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
 use crate::error::During;
 use crate::poller::{Poller, rail_key};
 use crate::wire::{Header, RemoteKey};
@@ -44,6 +45,8 @@ const CHANNEL_KEY: u32 = u32::MAX;
 const EVENTS_KEY: u32 = u32::MAX - 1;
 
 pub(crate) struct Verbs {
+    /// Which of the domain's devices it is.
+    card: u8,
     table: Table,
     /// The links that have something for `flush`. It has room for all.
     listed: Vec<LinkId>,
@@ -70,8 +73,9 @@ impl Verbs {
     }
 
     /// Makes no queue and pins nothing until the first link.
-    pub fn new(device: Arc<Device>, poller: Arc<Poller>) -> Self {
+    pub fn new(card: u8, device: Arc<Device>, poller: Arc<Poller>) -> Self {
         Self {
+            card,
             table: Table::default(),
             listed: Vec::new(),
             attached: Vec::new(),
@@ -84,8 +88,9 @@ impl Verbs {
         }
     }
 
-    /// Makes a queue pair with its receives posted, as large as the limit on locked memory allows.
-    pub fn open(&mut self, peer: PeerId) -> Result<(LinkId, Offer)> {
+    /// Makes a queue pair with its receives posted, as large as the limit on locked memory allows. An
+    /// `extra` one is meant for stripes, which need few frames.
+    pub fn open(&mut self, is_extra: bool) -> Result<(LinkId, Offer)> {
         let channel = self.channel()?;
         self.read_events();
         if self.port_changed {
@@ -93,8 +98,10 @@ impl Verbs {
             self.port_changed = false;
         }
         let mut opened = Err(Errno::NOMEM.into());
-        for geometry in Geometry::candidates(buffers::lockable_bytes()) {
-            let insert = || self.table.insert(&self.device, &channel, &geometry, peer);
+        for geometry in Geometry::candidates(buffers::lockable_bytes())
+            .filter(|it| !is_extra || it.suits_an_extra_link())
+        {
+            let insert = || self.table.insert(&self.device, &channel, &geometry);
             opened = self.device.with_room(insert);
             if opened.is_ok() {
                 tracing::debug!(
@@ -131,13 +138,13 @@ impl Verbs {
 
     /// Puts the link into service. Only from now on are its arrivals reported, earlier ones first,
     /// and so are its failure and the end of `socket`.
-    pub fn attach(&mut self, id: LinkId, socket: OwnedFd) -> Result<Limits> {
+    pub fn attach(&mut self, id: LinkId, path: PathId, socket: OwnedFd) -> Result<Limits> {
         let link = self.table.get_mut(id).ok_or_else(closed)?;
         if let Some(failure) = &link.failure {
             return Err(failure.clone());
         }
-        self.poller.add(&socket, rail_key(RailKind::Verbs, id.0))?;
-        link.socket = Some(socket);
+        self.poller.add(&socket, rail_key(RailKind::Verbs, self.card, id.0))?;
+        (link.path, link.socket) = (path, Some(socket));
         self.attached.push(id);
         Ok(link.limits)
     }
@@ -151,8 +158,10 @@ impl Verbs {
             return Ok(Arc::clone(channel));
         }
         let channel = Channel::new(&self.device.context).during("make a completion channel")?;
-        self.poller.add(&channel, rail_key(RailKind::Verbs, CHANNEL_KEY))?;
-        let watched = self.poller.add(&*self.device.context, rail_key(RailKind::Verbs, EVENTS_KEY));
+        self.poller.add(&channel, rail_key(RailKind::Verbs, self.card, CHANNEL_KEY))?;
+        let watched = self
+            .poller
+            .add(&*self.device.context, rail_key(RailKind::Verbs, self.card, EVENTS_KEY));
         watched.inspect_err(|_| self.poller.remove(&channel))?;
         Ok(Arc::clone(self.channel.insert(Arc::new(channel))))
     }
@@ -170,7 +179,7 @@ impl Verbs {
     }
 
     #[inline]
-    fn poll_queues(&mut self, sink: &mut impl Sink) -> Polled {
+    fn poll_queues(&mut self, sink: &mut impl Sink<PathId>) -> Polled {
         let mut credit_due = false;
         let mut handle = |id, link: &mut Link, completion: &_| {
             link.handle_completion(completion, sink);
@@ -198,7 +207,7 @@ impl Verbs {
     }
 
     #[inline]
-    fn flush_listed(&mut self, sink: &mut impl Sink) -> bool {
+    fn flush_listed(&mut self, sink: &mut impl Sink<PathId>) -> bool {
         let mut moved = false;
         for id in self.listed.drain(..) {
             if let Some(link) = self.table.get_mut(id) {
@@ -210,25 +219,18 @@ impl Verbs {
         moved
     }
 
-    /// Reports the links in service that have failed, after all that they received.
+    /// Reports the links in service that have failed. `stop` brings out what they had received.
     #[cold]
-    fn report_failures(&mut self, sink: &mut impl Sink) -> bool {
-        let unreported = |link: &&mut Link| link.failure.is_some() && link.socket.is_some();
+    fn report_failures(&mut self, sink: &mut impl Sink<PathId>) -> bool {
         let mut moved = false;
         self.failing = false;
-        if self.table.links().any(|link| unreported(&link)) {
-            moved = true;
-            for _ in 0..self.table.polls_to_empty() {
-                if !self.poll_queues(sink).more {
-                    break;
-                }
-            }
-        }
-        for link in self.table.links().filter(unreported) {
-            link.muted = true;
-            if let (Some(socket), Some(failure)) = (link.socket.take(), &link.failure) {
+        for link in self.table.links() {
+            if let Some(failure) = &link.failure
+                && let Some(socket) = link.socket.take()
+            {
                 self.poller.remove(socket);
-                sink.handle_failure(link.peer, failure.clone());
+                sink.handle_failure(link.path, failure.clone());
+                moved = true;
             }
         }
         moved
@@ -287,6 +289,8 @@ fn closed() -> Error {
 }
 
 impl Rail for Verbs {
+    type End = PathId;
+
     #[inline]
     unsafe fn send(
         &mut self,
@@ -302,15 +306,17 @@ impl Rail for Verbs {
         .unwrap_or(Taken::No)
     }
 
-    fn expose(&mut self, _link: LinkId, target: Span) -> Option<Exposure> {
-        let region = self.device.try_register(target, true)?;
-        let key = RemoteKey { address: target.at as u64, key: region.0.remote_key };
-        Some(Exposure { key, _region: Some(region) })
+    fn expose(&self, _link: LinkId, target: Span, exposure: &mut Exposure) -> bool {
+        let Some(region) = self.device.try_register(target, true) else { return false };
+        exposure.keys[usize::from(self.card)] = region.0.remote_key;
+        exposure.regions[usize::from(self.card)] = Some(region);
+        true
     }
 
     unsafe fn write(
         &mut self,
         link: LinkId,
+        whole: Span,
         source: Span,
         target: RemoteKey,
         receive: u32,
@@ -318,21 +324,25 @@ impl Rail for Verbs {
     ) -> Option<Taken> {
         // SAFETY: the caller vouches for the source.
         self.gather(link, |link, device, counters| unsafe {
-            link.write(device, source, (target, receive), token, counters)
+            link.write(device, [whole, source], (target, receive), token, counters)
         })?
     }
 
+    fn registrations(&self) -> u64 {
+        self.device.registrations()
+    }
+
     #[inline]
-    fn flush(&mut self, sink: &mut impl Sink) -> bool {
+    fn flush(&mut self, sink: &mut impl Sink<PathId>) -> bool {
         self.flush_listed(sink) | (self.failing && self.report_failures(sink))
     }
 
     #[inline]
-    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+    fn poll(&mut self, sink: &mut impl Sink<PathId>) -> bool {
         self.poll_queues(sink).any | (self.failing && self.report_failures(sink))
     }
 
-    fn handle_ready(&mut self, key: u32, sink: &mut impl Sink) {
+    fn handle_ready(&mut self, key: u32, sink: &mut impl Sink<PathId>) {
         match key {
             CHANNEL_KEY => {
                 while let Some(queue) = self.channel.as_deref().and_then(Channel::next_event) {
@@ -360,6 +370,24 @@ impl Rail for Verbs {
             self.failing |= link.failure.is_some();
         }
         if drained { Backlog::None } else { Backlog::WithDevice }
+    }
+
+    fn stop(&mut self, id: LinkId, sink: &mut impl Sink<PathId>) {
+        /// A device that is gone may never flush.
+        const FLUSH_TIME: Duration = Duration::from_millis(200);
+        let Some(link) = self.table.get_mut(id) else { return };
+        link.halt();
+        // Receives complete in order, so the first that was flushed follows all that arrived.
+        let deadline = Instant::now() + FLUSH_TIME;
+        while self.table.get(id).is_some_and(|link| !link.is_flushed) {
+            let polled = self.poll_queues(sink);
+            if polled.broken || (!polled.any && Instant::now() > deadline) {
+                break;
+            }
+            if !polled.any {
+                std::thread::yield_now();
+            }
+        }
     }
 
     fn close(&mut self, id: LinkId) {

@@ -43,7 +43,9 @@ unsafe impl Send for Gathered {}
 struct Loan {
     sequence: u32,
     token: Token,
-    _region: Region,
+    /// The buffer that `region` was made for.
+    whole: Span,
+    region: Region,
 }
 
 pub(super) struct Outbox {
@@ -147,10 +149,19 @@ impl Outbox {
         self.push(ibv_wr_opcode::IBV_WR_SEND, source, flags, counters);
     }
 
-    /// `region` must cover `source`. Its token comes back from `next_returned`.
+    /// The registration of a buffer that the device is reading already, and that so cannot have changed its pages.
+    pub fn region_of(&self, whole: Span) -> Option<Region> {
+        let loan = self
+            .loans
+            .back()
+            .filter(|loan| (loan.whole.at, loan.whole.len) == (whole.at, whole.len));
+        loan.map(|loan| loan.region.clone())
+    }
+
+    /// `region` must cover `whole`, which `source` is part of. Its token comes back from `next_returned`.
     pub fn push_write(
         &mut self,
-        (source, region): (Span, Region),
+        (whole, source, region): (Span, Span, Region),
         target: RemoteKey,
         receive: u32,
         token: Token,
@@ -159,7 +170,7 @@ impl Outbox {
         let flags = if source.len >= SIGNALLED_WRITE_BYTES_MIN { SIGNALLED } else { 0 };
         let source =
             ibv_sge { addr: source.at as u64, length: source.len as u32, lkey: region.0.local_key };
-        self.loans.push_back(Loan { sequence: self.started, token, _region: region });
+        self.loans.push_back(Loan { sequence: self.started, token, whole, region });
         self.list_ends_signalled = true;
         counters.writes += 1;
         let request = self.push(ibv_wr_opcode::IBV_WR_RDMA_WRITE_WITH_IMM, source, flags, counters);

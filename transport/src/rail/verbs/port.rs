@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rdma_mummy_sys::{ibv_port_attr, ibv_port_state};
 
 use super::sys::{Context, DeviceList, Gid};
+use crate::wire::CARDS_MAX;
 use crate::{Error, ErrorKind, Result, VerbsChoice};
 
 const LINK_LAYER_ETHERNET: u8 = 2;
@@ -99,6 +100,11 @@ pub(super) struct Selection {
 }
 
 impl Selection {
+    /// Equal for ports that could reach the same peers.
+    fn kind(&self) -> impl PartialEq + use<> {
+        (self.name.starts_with("rxe"), self.port.ethernet, gid_rank(&self.port.gid))
+    }
+
     /// Lower is better: cards before Soft-RoCE, then by speed. The name makes all ranks agree on a
     /// tie.
     fn rank(&self) -> impl Ord + use<> {
@@ -107,8 +113,8 @@ impl Selection {
     }
 }
 
-/// The best port that `choice` allows.
-pub(super) fn select(choice: &VerbsChoice) -> Result<Selection> {
+/// The best port that `choice` allows, and the others on the same kind of network.
+pub(super) fn select(choice: &VerbsChoice) -> Result<Vec<Selection>> {
     let wanted = choice.device.as_deref();
     let unavailable = |why: &dyn fmt::Display| match wanted {
         Some(name) => {
@@ -141,8 +147,7 @@ pub(super) fn select(choice: &VerbsChoice) -> Result<Selection> {
             reasons.push(format!("{name} is neither InfiniBand nor RoCE"));
             continue;
         }
-        let opened =
-            device.open().and_then(|context| Ok((context.attributes()?, Arc::new(context))));
+        let opened = device.open().and_then(|context| Ok((context.attributes()?, context)));
         let (attributes, context) = match opened {
             Ok(opened) => opened,
             Err(cause) => {
@@ -156,17 +161,25 @@ pub(super) fn select(choice: &VerbsChoice) -> Result<Selection> {
                 continue;
             }
             match Port::query(&context, number, choice.gid_index) {
-                Ok(port) => usable.push(Selection {
-                    name: name.clone(),
-                    context: Arc::clone(&context),
-                    port,
-                    completions_max: attributes.max_cqe as u32,
-                }),
+                // Each port reads its own events, and so needs a context of its own.
+                Ok(port) => match device.open() {
+                    Ok(context) => usable.push(Selection {
+                        name: name.clone(),
+                        context: Arc::new(context),
+                        port,
+                        completions_max: attributes.max_cqe as u32,
+                    }),
+                    Err(cause) => {
+                        reasons.push(Error::system(format_args!("open {name}"), cause).to_string())
+                    }
+                },
                 Err(why) => reasons.push(format!("{name} port {number} {why}")),
             }
         }
     }
-    usable.into_iter().min_by_key(Selection::rank).ok_or_else(|| unavailable(&reasons.join("; ")))
+    usable.sort_by_key(Selection::rank);
+    let best = usable.first().ok_or_else(|| unavailable(&reasons.join("; ")))?.kind();
+    Ok(usable.into_iter().filter(|other| other.kind() == best).take(CARDS_MAX).collect())
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use super::link::Link;
 use super::request_id::RequestId;
 use super::sys::{Channel, CompletionQueue};
 use super::{Device, Offer};
-use crate::rail::{LinkId, PeerId};
+use crate::rail::LinkId;
 
 const POLL_BATCH: usize = 32;
 
@@ -73,18 +73,11 @@ impl Table {
         self.seats.len()
     }
 
-    /// The polls after which all that is in the queues now has been taken.
-    pub fn polls_to_empty(&self) -> usize {
-        let entries = self.queues.iter().map(|queue| queue.busy * queue.entries_per_seat as usize);
-        entries.max().unwrap_or(0) / POLL_BATCH + 1
-    }
-
     pub fn insert(
         &mut self,
         device: &Device,
         channel: &Arc<Channel>,
         geometry: &Geometry,
-        peer: PeerId,
     ) -> io::Result<(LinkId, Offer)> {
         let entries = geometry.completions_max();
         let vacancy = self.queues.iter().enumerate().find_map(|(index, queue)| {
@@ -96,7 +89,7 @@ impl Table {
         let (queue, id) = (&mut self.queues[index], LinkId(seat as u32));
         // The driver may be asleep, and has armed only the queues that were busy.
         queue.arm()?;
-        let mut link = Box::new(Link::new(device, id, &queue.completions, geometry, peer)?);
+        let mut link = Box::new(Link::new(device, id, &queue.completions, geometry)?);
         let (offer, listening) = (link.offer, link.listen());
         queue.busy += 1;
         self.seats[seat] = Seat::Taken(link);

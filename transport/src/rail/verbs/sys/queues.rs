@@ -199,6 +199,11 @@ impl QueuePair {
         })
     }
 
+    /// Moves to the error state, which stops the peer's writes and flushes our requests.
+    pub fn halt(&self) -> io::Result<()> {
+        self.enter(ibv_qp_state::IBV_QPS_ERR, ibv_qp_attr_mask(0), |_| ())
+    }
+
     fn enter(
         &self,
         state: ibv_qp_state::Type,
@@ -237,9 +242,8 @@ impl Drop for QueuePair {
         if self.queue.channel.context.is_inherited() {
             return;
         }
-        // The error state stops the peer's writes and flushes our requests, even if destroying
-        // fails.
-        let stopped = self.enter(ibv_qp_state::IBV_QPS_ERR, ibv_qp_attr_mask(0), |_| ());
+        // This holds even if destroying fails.
+        let stopped = self.halt();
         // SAFETY: the pair is ours, and its events were acknowledged as they were read.
         let destroyed = succeeded(unsafe { ibv_destroy_qp(self.raw.as_ptr()) });
         if let Err(cause) = stopped.and(destroyed) {

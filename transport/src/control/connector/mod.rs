@@ -1,4 +1,6 @@
-//! Accepts and dials, and sees to it that two domains end up with exactly one connection.
+//! Accepts and dials, and sees to it that two domains end up with exactly one first connection.
+
+mod mending;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::iter::repeat;
@@ -10,9 +12,11 @@ use rustix::io::Errno;
 
 use super::Command;
 use super::doorway::{self, SOCKET_FLAGS};
-use super::greeting::broken;
+use super::greeting::{broken, gone};
 use super::handshake::{Handshake, Local, Next, Role};
 use crate::address::Endpoint;
+use crate::bond::OUTAGE_TIME;
+use crate::cards::Cards;
 use crate::engine::shared::Shared;
 use crate::error::During;
 use crate::poller::Poller;
@@ -20,12 +24,15 @@ use crate::protocol::{ContextId, RequestId};
 use crate::rail::PeerId;
 use crate::settings::deadline_after;
 use crate::{Address, Credential, Error, ErrorKind, RailKind, Result};
+use mending::{Home, MENDING_TIME};
 
 /// How long a stranger may take to prove itself, and how many may be trying.
 const PROOF_TIME: Duration = Duration::from_secs(60);
 const STRANGERS_MAX: usize = 512;
-/// How long a connect may take, while there are other addresses to try.
-const CONNECT_TIME: Duration = Duration::from_secs(3);
+/// How long a connect may take, before the next address has its turn. The kernel tries twice in this time.
+const CONNECT_TIME: Duration = Duration::from_millis(1500);
+/// Stands for the listener behind a `Home`.
+const HOME: u32 = u32::MAX;
 /// The pause after two connections have crossed, or the process has run out of descriptors.
 const RETRY_TIME: Duration = Duration::from_millis(100);
 const PROBE_TIME: Duration = Duration::from_millis(1);
@@ -48,6 +55,13 @@ struct Dial {
     goal: Goal,
     /// What is left to try. The first is being tried.
     endpoints: VecDeque<(Endpoint, Credential)>,
+    /// Those that were out of reach. They are tried again until `give_up_at`, since a rail may be flapping.
+    unreached: Vec<(Endpoint, Credential)>,
+    give_up_at: Instant,
+    /// Somewhere the way was open and the peer was not there.
+    is_gone: bool,
+    /// The RDMA device to try.
+    card: u8,
     failures: Vec<String>,
     /// `None` while a handshake with the dial's key is under way.
     start_at: Option<Instant>,
@@ -61,6 +75,7 @@ pub(super) struct Connector {
     listeners: BTreeMap<u64, Listener>,
     dials: BTreeMap<u64, Dial>,
     handshakes: BTreeMap<u64, (Handshake, Instant)>,
+    homes: Vec<Home>,
     last_key: u64,
 }
 
@@ -69,6 +84,7 @@ impl Connector {
         shared: Arc<Shared>,
         poller: Arc<Poller>,
         address: Address,
+        cards: Arc<Cards>,
         timeout: Duration,
     ) -> Result<Self> {
         let name = format!(
@@ -76,10 +92,19 @@ impl Connector {
             std::process::id(),
             rustix::system::uname().nodename().to_string_lossy()
         );
-        let local = Local { shared, address, name, keyring: Vec::new() };
+        let local =
+            Local { shared, address, name, keyring: Vec::new(), cards, bonds: BTreeMap::new() };
         let (listeners, dials, handshakes) = Default::default();
-        let mut connector =
-            Self { local, poller, timeout, listeners, dials, handshakes, last_key: 0 };
+        let mut connector = Self {
+            local,
+            poller,
+            timeout,
+            listeners,
+            dials,
+            handshakes,
+            homes: Vec::new(),
+            last_key: 0,
+        };
         if address.has(RailKind::Shm) {
             let socket =
                 doorway::listen_locally(address.id).during("listen for peers on this host")?;
@@ -97,6 +122,8 @@ impl Connector {
     pub fn handle_command(&mut self, command: Command) -> bool {
         match command {
             Command::Stop => return false,
+            Command::Mend(loss) => self.handle_loss(loss),
+            Command::Forget(peer) => self.local.bonds.retain(|_, upkeep| upkeep.peer != peer),
             Command::Admit(credential) if self.local.keyring.contains(&credential) => {}
             Command::Admit(credential) => self.local.keyring.push(credential),
             Command::Listen { socket, listener } => {
@@ -118,15 +145,26 @@ impl Connector {
         true
     }
 
-    fn listen(&mut self, socket: Arc<OwnedFd>, listener: u32, is_local: bool) -> Result<()> {
+    fn listen(&mut self, socket: Arc<OwnedFd>, listener: u32, is_local: bool) -> Result<u64> {
         let key = self.fresh_key();
         self.poller.add(&socket, key)?;
         self.listeners.insert(key, Listener { socket, listener, is_local, paused_until: None });
-        Ok(())
+        Ok(key)
     }
 
     fn want(&mut self, goal: Goal, endpoints: VecDeque<(Endpoint, Credential)>) {
-        let dial = Dial { goal, endpoints, failures: Vec::new(), start_at: Some(Instant::now()) };
+        let (now, (unreached, failures)) = (Instant::now(), Default::default());
+        let give_up_at = now + OUTAGE_TIME.min(self.timeout);
+        let dial = Dial {
+            goal,
+            endpoints,
+            unreached,
+            give_up_at,
+            is_gone: false,
+            card: 0,
+            failures,
+            start_at: Some(now),
+        };
         let key = self.fresh_key();
         self.dials.insert(key, dial);
     }
@@ -136,6 +174,7 @@ impl Connector {
         let dials = self.dials.values().filter_map(|dial| dial.start_at);
         handshakes
             .chain(dials)
+            .chain(self.local.bonds.values().filter_map(|upkeep| upkeep.next_deadline()))
             .chain(self.listeners.values().filter_map(|listener| listener.paused_until))
             .min()
     }
@@ -145,6 +184,9 @@ impl Connector {
             self.handshakes.iter().find(|(_, (_, deadline))| *deadline <= now)
         {
             self.advance(key, |handshake, local| {
+                if matches!(handshake.role, Role::Mender { .. }) && handshake.is_unanswered() {
+                    return Err(Error::new(ErrorKind::TimedOut, "it is too busy to answer"));
+                }
                 if !handshake.is_probing() {
                     return Err(broken("it did not answer in time"));
                 }
@@ -158,6 +200,8 @@ impl Connector {
                 self.handle_dial_failure(key, cause);
             }
         }
+        self.start_mending(now);
+        self.close_unused_homes();
         for (key, listener) in &mut self.listeners {
             if listener.paused_until.take_if(|until| *until <= now).is_some() {
                 let _ = self.poller.add(&listener.socket, *key);
@@ -174,7 +218,8 @@ impl Connector {
             self.handshakes.get_mut(&key).filter(|(handshake, _)| handshake.is_connecting())
         {
             poller.watch_output(&handshake.socket, key, false);
-            *deadline = deadline_after(timeout);
+            *deadline =
+                deadline_after(if handshake.purpose.bond == 0 { timeout } else { MENDING_TIME });
             return self
                 .advance(key, |handshake, local| handshake.greet(local).map(|()| Next::Wait));
         }
@@ -244,24 +289,27 @@ impl Connector {
         };
         let dial = self.dials.get_mut(&key).expect("the caller found it");
         let (endpoint, credential) =
-            *dial.endpoints.front().ok_or_else(|| broken("it listens on no rail that we have"))?;
+            *dial.endpoints.front().ok_or_else(|| gone("it listens on no rail that we have"))?;
         let socket = match doorway::dial(endpoint) {
             Ok(socket) => socket,
             Err(Errno::AGAIN) => {
                 self.put_off(key);
                 return Ok(());
             }
-            Err(cause @ (Errno::MFILE | Errno::NFILE)) => {
-                return Err(Error::system("make a socket", cause));
-            }
-            Err(cause) => return Err(broken(cause)),
+            Err(cause) => return Err(doorway::dial_error(cause)),
         };
-        let handshake =
+        let mut handshake =
             Handshake::new(socket, matches!(endpoint, Endpoint::Local(_)), role, Some(credential))?;
+        let is_enquiry = matches!(role, Role::Enquirer);
+        let patience =
+            if is_enquiry && dial.endpoints.len() == 1 { self.timeout } else { CONNECT_TIME };
+        (handshake.purpose.card, handshake.purpose.ordinal, dial.start_at) =
+            (dial.card, dial.card, None);
+        if !handshake.is_local && !is_enquiry {
+            handshake.home_port = self.home_port(doorway::local_ip(&handshake.socket)?)?;
+        }
         self.poller.add(&handshake.socket, key)?;
         self.poller.watch_output(&handshake.socket, key, true);
-        let patience = if dial.endpoints.len() > 1 { CONNECT_TIME } else { self.timeout };
-        dial.start_at = None;
         self.handshakes.insert(key, (handshake, deadline_after(patience)));
         Ok(())
     }
@@ -290,38 +338,49 @@ impl Connector {
             return;
         }
         let Some(mut handshake) = self.remove_handshake(key) else { return };
-        match next {
+        let cause = match next {
             Ok(Next::Agreed) => {
                 let linked = handshake.peer;
                 self.dials.retain(
                     |_, dial| !matches!(dial.goal, Goal::Link { peer, .. } if Some(peer) == linked),
                 );
-                handshake.attach(&self.local);
+                return self.attach(handshake);
             }
-            Ok(Next::Answered) => self.handle_introduction(key, &handshake),
-            Ok(_) => {
-                self.local.drive(|driver| handshake.discard(driver));
-                self.put_off(key);
-            }
+            Ok(Next::Answered) => return self.handle_introduction(key, &handshake),
+            Ok(_) => None,
             Err(cause) => {
-                handshake.turn_away(&self.local, Some(&cause));
-                if handshake.peer.is_some() {
-                    self.local.drive(|driver| handshake.discard(driver));
-                }
-                match handshake.role {
-                    Role::Acceptor { .. } if cause.kind() == ErrorKind::Unreachable => {}
-                    Role::Acceptor { .. } => {
-                        tracing::warn!("turned {:?} away: {cause}", handshake.theirs.text())
-                    }
-                    _ => self.handle_dial_failure(key, cause),
+                Some(cause).inspect(|cause| handshake.turn_away(&self.local, Some(cause)))
+            }
+        };
+        if let Some(peer) = handshake.peer {
+            self.local.drive(|driver| handshake.discard(driver));
+            self.expect(peer, handshake.purpose.path, false);
+        }
+        match (handshake.role, cause) {
+            (Role::Mender { route, .. }, cause) => {
+                self.handle_miss(handshake.purpose, route, cause)
+            }
+            (_, None) => self.put_off(key),
+            (Role::Acceptor { .. }, Some(cause)) => {
+                if cause.kind() != ErrorKind::Unreachable && handshake.theirs.bond == 0 {
+                    tracing::warn!("turned {:?} away: {cause}", handshake.theirs.text());
                 }
             }
+            (_, Some(cause)) => self.handle_dial_failure(key, cause),
         }
     }
 
     /// When two domains dial each other, the connection from the smaller id is kept.
     fn judge(&mut self, key: u64) -> Result<Next> {
-        let theirs = self.handshakes[&key].0.theirs;
+        let Handshake { theirs, role, is_local, .. } = self.handshakes[&key].0;
+        if theirs.bond != 0 {
+            return self.judge_mender(key);
+        }
+        if matches!(role, Role::Acceptor { listener: HOME }) {
+            return Err(Error::new(ErrorKind::Refused, "this port takes no new peer"));
+        }
+        let local_ip = (!is_local).then(|| doorway::local_ip(&self.handshakes[&key].0.socket));
+        let home_port = local_ip.map_or(Ok(0), |ip| self.home_port(ip?))?;
         let (peer, is_linked) = self.local.drive(|driver| {
             let peer = driver.peer_named(theirs.address.id, || theirs.text());
             (peer, driver.protocol.is_settled(peer))
@@ -337,7 +396,7 @@ impl Connector {
             handshake.turn_away(&self.local, None);
             return Ok(Next::Crossed);
         }
-        *deadline = deadline_after(self.timeout);
+        (*deadline, handshake.home_port) = (deadline_after(self.timeout), home_port);
         handshake.admit(&self.local, peer).map(|()| Next::Wait)
     }
 
@@ -348,7 +407,7 @@ impl Connector {
             return;
         };
         let Some(&(Endpoint::Tcp(socket), credential)) = endpoints.front() else { return };
-        self.local.drive(|driver| match handshake.theirs.address.at(socket) {
+        self.local.drive(|driver| match handshake.theirs.address.at(socket, &[]) {
             Ok(address) => {
                 let peer = driver.peer_at(&address, &credential);
                 driver.protocol.open_at(request, peer, ContextId(handshake.theirs.listener));
@@ -364,23 +423,40 @@ impl Connector {
             return self.put_off(key);
         }
         let Some(mut dial) = self.dials.remove(&key) else { return };
-        dial.failures.push(
-            dial.endpoints
-                .pop_front()
-                .map_or(cause.to_string(), |(endpoint, _)| format!("{endpoint}: {cause}")),
-        );
-        if cause.kind() == ErrorKind::Unreachable && !dial.endpoints.is_empty() {
-            self.dials.insert(key, Dial { start_at: Some(Instant::now()), ..dial });
-            return;
+        let retry = |dial, pause| Dial { start_at: Some(Instant::now() + pause), ..dial };
+        // The peer may have found no way to this RDMA device.
+        if cause.kind() == ErrorKind::Refused
+            && usize::from(dial.card) + 1 < self.local.cards.near_devices
+        {
+            dial.card += 1;
+            return drop(self.dials.insert(key, retry(dial, Duration::ZERO)));
+        }
+        let tried = dial.endpoints.pop_front();
+        dial.failures
+            .push(tried.map_or(cause.to_string(), |(endpoint, _)| format!("{endpoint}: {cause}")));
+        dial.is_gone |= cause.kind() == ErrorKind::PeerFailed;
+        dial.unreached.extend(tried);
+        let is_absent = matches!(cause.kind(), ErrorKind::Unreachable | ErrorKind::PeerFailed);
+        if is_absent && !dial.endpoints.is_empty() {
+            return drop(self.dials.insert(key, retry(dial, Duration::ZERO)));
+        }
+        if is_absent
+            && !dial.is_gone
+            && matches!(goal, Goal::Link { .. })
+            && Instant::now() < dial.give_up_at
+        {
+            dial.endpoints.extend(dial.unreached.drain(..));
+            dial.failures.clear();
+            return drop(self.dials.insert(key, retry(dial, RETRY_TIME)));
         }
         let message = format!("cannot connect to {}", dial.failures.join("; nor to "));
         self.local.drive(|driver| match (goal, cause.kind()) {
             (Goal::Introduction(request), kind) => {
+                let kind = if is_absent { ErrorKind::Unreachable } else { kind };
                 driver.protocol.stop(request, Error::new(kind, message));
             }
             (Goal::Link { peer, .. }, kind) => {
-                let kind =
-                    if kind == ErrorKind::Unreachable { ErrorKind::PeerFailed } else { kind };
+                let kind = if is_absent { ErrorKind::PeerFailed } else { kind };
                 driver.handle_dial_failure(peer, Error::new(kind, message));
             }
         });

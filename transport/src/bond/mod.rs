@@ -1,0 +1,481 @@
+//! A bond makes one lasting connection out of all the network links to a peer, which are its *paths*.
+//!
+//! - Frames form a *stream*, which takes one path at a time and is kept until the peer has acknowledged it. On a
+//!   new path it is replayed from there, and the receiver skips what it has.
+//! - The bodies of long messages are *bulk*, which is cut into pieces for all paths. Each path delivers in order,
+//!   so one count of landed bytes tells the sender which pieces have arrived.
+//! - A path is *retired* by both sides. Each closes its link, and then tells the other its final count. Only then
+//!   is the rest sent again. So no byte lands twice, and none after its receive has ended.
+//!
+//! Nothing here makes a system call. It is handed the time, or asks the network for it.
+
+mod arrivals;
+mod health;
+mod instream;
+mod outstream;
+mod path;
+mod retire;
+mod speed;
+mod stripes;
+
+use std::time::Instant;
+
+use arrivals::Arrivals;
+pub(crate) use health::OUTAGE_TIME;
+use health::TICK;
+use instream::Instream;
+use outstream::Outstream;
+pub(crate) use path::{PATHS_MAX, PathSpec};
+use path::{Path, Probe, Sent};
+use slab::Slab;
+pub(crate) use stripes::Bulk;
+use stripes::Stripes;
+
+use crate::counters::Tally;
+use crate::rail::{
+    Backlog, Exposure, Limits, LinkId, Network, PathId, PeerId, RailKind, Sink, Taken, Token,
+};
+use crate::wire::{Header, Kind};
+use crate::{Error, ErrorKind, Span};
+
+/// With several paths, a longer message gains more by taking all of them than it loses by being announced.
+const STRIPED_EAGER_BYTES_MAX: usize = 96 << 10;
+
+/// What a bond reports to, beyond what every rail does.
+pub(crate) trait Client: Sink<PeerId> {
+    /// Where `len` bytes at `offset` of the receive `receive` belong, if it expects them.
+    fn bulk_landing(&self, peer: PeerId, receive: u32, offset: usize, len: usize) -> Option<Span>;
+    /// The peer has taken some of our bulk.
+    fn handle_activity(&mut self, peer: PeerId);
+}
+
+/// How much memory a bond sets aside.
+#[derive(Clone, Copy)]
+pub(crate) struct Sizes {
+    /// For the stream. It must hold the longest frame.
+    pub kept_bytes: usize,
+    /// Lists grow, and so allocate, only beyond this.
+    pub entries: usize,
+}
+
+impl Sizes {
+    /// Room for all that the protocol's credit lets a sender have under way.
+    pub const DEFAULT: Self = Self { kept_bytes: 576 << 10, entries: 1024 };
+}
+
+/// A path that somebody may want to make again.
+#[derive(Clone, Copy)]
+pub(crate) struct Loss {
+    pub peer: PeerId,
+    /// The `PathSpec::route`.
+    pub route: usize,
+    pub was_last: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Bonds {
+    all: Slab<Bond>,
+    /// Those with something to send or to close.
+    busy: Vec<usize>,
+    /// Those that wait for their peer, or did in the last tick.
+    watched: Vec<usize>,
+    next_tick: Option<Instant>,
+    pub losses: Vec<Loss>,
+}
+
+struct Bond {
+    index: usize,
+    peer: PeerId,
+    name: String,
+    sizes: Sizes,
+    paths: Slab<Path>,
+    /// The numbers of paths that are being made, and may still be attached.
+    expected: Vec<u32>,
+    /// The numbers of paths that the peer has retired and we never had.
+    strays: Vec<u32>,
+    /// The path of our stream.
+    primary: Option<usize>,
+    /// A path has come or gone since we chose how to use them.
+    has_changed: bool,
+    limits: Limits,
+    outstream: Outstream,
+    instream: Instream,
+    stripes: Stripes,
+    health: health::Health,
+    tallies: Vec<Tally>,
+    is_busy: bool,
+    is_watched: bool,
+}
+
+impl Bonds {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// A bond with no path yet. The first must be attached before any other is expected.
+    pub fn add(&mut self, peer: PeerId, name: String, sizes: Sizes) -> LinkId {
+        let index = self.all.vacant_key();
+        self.all.insert(Bond {
+            index,
+            peer,
+            name,
+            sizes,
+            paths: Slab::new(),
+            expected: vec![0],
+            strays: Vec::new(),
+            primary: None,
+            has_changed: false,
+            limits: Limits::default(),
+            outstream: Outstream::new(sizes),
+            instream: Instream::default(),
+            stripes: Stripes::new(sizes),
+            health: health::Health::default(),
+            tallies: Vec::new(),
+            is_busy: false,
+            is_watched: false,
+        });
+        self.busy.reserve(self.all.len());
+        self.watched.reserve(self.all.len());
+        LinkId(index as u32)
+    }
+
+    /// Says that the path `number` is being made, or no longer is. That must come before the peer can attach it.
+    pub fn expect(&mut self, id: LinkId, number: u32, is_expected: bool) {
+        let expected = &mut self.all[id.0 as usize].expected;
+        expected.retain(|other| *other != number);
+        expected.extend(is_expected.then_some(number));
+    }
+
+    /// What the path `number` will be called, unless the peer has retired it already.
+    pub fn vacancy(&self, id: LinkId, number: u32) -> Option<PathId> {
+        let bond = &self.all[id.0 as usize];
+        let has_room =
+            bond.open_paths().count() < 2 * PATHS_MAX && bond.paths.len() < PathId::SLOTS;
+        (has_room && bond.expected.contains(&number))
+            .then(|| PathId::new(bond.index, bond.paths.vacant_key()))
+    }
+
+    /// Puts a link into service, under the id that `vacancy` has just given.
+    pub fn attach(&mut self, id: LinkId, spec: PathSpec) {
+        self.expect(id, spec.number, false);
+        let bond = &mut self.all[id.0 as usize];
+        let tally =
+            bond.tallies.iter().position(|tally| tally.rail == spec.rail).unwrap_or_else(|| {
+                bond.tallies.push(Tally::new(spec.rail.clone()));
+                bond.tallies.len() - 1
+            });
+        let (is_first, limits) = (spec.number == 0, spec.limits);
+        let slot = bond.paths.insert(Path::new(spec, tally, bond.sizes));
+        if is_first {
+            (bond.primary, bond.instream.path, bond.limits) = (Some(slot), Some(slot), limits);
+        } else {
+            tracing::info!("{} carries data to {}", bond.tallies[tally].rail, bond.name);
+            bond.health.survey_soon();
+        }
+        self.mark_busy(id.0 as usize);
+    }
+
+    /// Closes all paths, and returns what they carried.
+    pub fn remove(&mut self, network: &mut Network, id: LinkId) -> Vec<Tally> {
+        let bond = self.all.remove(id.0 as usize);
+        bond.open_paths().for_each(|(_, path)| network.close(path.link));
+        self.busy.retain(|index| *index != bond.index);
+        self.watched.retain(|index| *index != bond.index);
+        bond.tallies
+    }
+
+    #[inline(always)]
+    pub fn limits(&self, id: LinkId) -> Limits {
+        self.all[id.0 as usize].limits
+    }
+
+    pub fn has_bulk(&self, id: LinkId) -> bool {
+        !self.all[id.0 as usize].stripes.is_empty()
+    }
+
+    /// Each rail that the bond has had, and whether it has it now.
+    pub fn tallies(&self, id: LinkId) -> impl Iterator<Item = (&Tally, bool)> {
+        let bond = &self.all[id.0 as usize];
+        let is_up =
+            |tally| bond.open_paths().any(|(_, path)| path.tally == tally && path.is_proven);
+        bond.tallies.iter().enumerate().map(move |(index, tally)| (tally, is_up(index)))
+    }
+
+    pub fn describe(&self, network: &Network, id: LinkId) -> Option<String> {
+        let bond = &self.all[id.0 as usize];
+        Some(network.describe(bond.paths[bond.primary?].link))
+    }
+
+    #[inline(always)]
+    fn mark_busy(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.all[index].is_busy, true) {
+            self.busy.push(index);
+        }
+    }
+
+    #[inline(always)]
+    fn watch(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.all[index].is_watched, true) {
+            self.watched.push(index);
+        }
+    }
+
+    /// As `Rail::send`.
+    ///
+    /// # Safety
+    /// As there.
+    #[inline]
+    pub unsafe fn send(
+        &mut self,
+        network: &mut Network,
+        id: LinkId,
+        header: &Header,
+        payload: Span,
+        token: Option<Token>,
+    ) -> Taken {
+        let bond = &mut self.all[id.0 as usize];
+        // SAFETY: passed on from the caller.
+        let taken = unsafe { bond.send(network, header, payload, token) };
+        if taken == Taken::No
+            && bond.primary.is_some_and(|slot| bond.paths[slot].probe == Probe::Due)
+        {
+            self.mark_busy(id.0 as usize);
+        }
+        self.watch(id.0 as usize);
+        taken
+    }
+
+    /// Delivers the body of a long message. Its token comes back once all of it has landed.
+    ///
+    /// # Safety
+    /// Its source must stay readable until then, or until the bond is removed.
+    pub unsafe fn send_bulk(&mut self, id: LinkId, bulk: Bulk) {
+        self.all[id.0 as usize].stripes.push(bulk);
+        self.mark_busy(id.0 as usize);
+    }
+
+    /// Lets the peer write `target` in place, through each device that a path uses.
+    pub fn expose(&mut self, network: &Network, id: LinkId, target: Span) -> Option<Exposure> {
+        let (Bond { paths, tallies, .. }, mut exposure) =
+            (&mut self.all[id.0 as usize], Exposure::at(target));
+        for (_, path) in paths.iter().filter(|(_, path)| path.is_usable()) {
+            tallies[path.tally].cache_hits +=
+                u64::from(network.expose(path.link, target, &mut exposure));
+        }
+        exposure.keys.iter().any(|key| *key != 0).then_some(exposure)
+    }
+
+    /// Starts on the links whatever can go now. Returns whether anything did.
+    #[inline]
+    pub fn flush(&mut self, network: &mut Network, client: &mut impl Client) -> bool {
+        let worked = !self.busy.is_empty() && self.work(network, client);
+        worked | network.flush(&mut Arrivals { bonds: self, client })
+    }
+
+    #[inline]
+    pub fn poll(&mut self, network: &mut Network, client: &mut impl Client) -> bool {
+        network.poll(&mut Arrivals { bonds: self, client })
+    }
+
+    pub fn handle_ready(&mut self, network: &mut Network, key: u64, client: &mut impl Client) {
+        network.handle_ready(key, &mut Arrivals { bonds: self, client });
+    }
+
+    #[inline(never)]
+    fn work(&mut self, network: &mut Network, client: &mut impl Client) -> bool {
+        let mut moved = false;
+        for position in (0..self.busy.len()).rev() {
+            let index = self.busy[position];
+            if self.all[index].has_changed {
+                self.close_failed(network, index, client);
+                moved = true;
+            }
+            let bond = &mut self.all[index];
+            moved |= bond.work(network, client);
+            bond.is_busy = bond.has_work();
+            if bond.is_waiting() {
+                self.watch(index);
+            }
+            if !self.all[index].is_busy {
+                self.busy.swap_remove(position);
+            }
+        }
+        moved
+    }
+
+    /// When `handle_time` next has something to do.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.next_tick.filter(|_| !self.watched.is_empty())
+    }
+
+    pub fn handle_time(&mut self, network: &Network, now: Instant, client: &mut impl Client) {
+        if self.next_tick.is_some_and(|tick| tick > now) {
+            return;
+        }
+        self.next_tick = Some(now + TICK);
+        for position in (0..self.watched.len()).rev() {
+            let index = self.watched[position];
+            let bond = &mut self.all[index];
+            bond.is_watched = bond.tick(network, client);
+            if !bond.is_watched {
+                self.watched.swap_remove(position);
+            }
+            if bond.has_work() {
+                self.mark_busy(index);
+            }
+        }
+    }
+
+    /// What has not reached a link yet.
+    pub fn backlog(&self) -> Backlog {
+        match self.all.iter().map(|(_, bond)| bond.outstream.unsent_bytes()).sum() {
+            0 => Backlog::None,
+            bytes => Backlog::Bytes(bytes),
+        }
+    }
+}
+
+impl Bond {
+    fn open_paths(&self) -> impl Iterator<Item = (usize, &Path)> + Clone {
+        self.paths.iter().filter(|(_, path)| path.retirement.is_none())
+    }
+
+    /// The paths that carry data: those on RDMA, or if there are none all.
+    fn serving_paths(&self) -> impl Iterator<Item = (usize, &Path)> + Clone {
+        let usable = self.paths.iter().filter(|(_, path)| path.is_usable());
+        let has_direct = usable.clone().any(|(_, path)| path.is_direct());
+        usable.filter(move |(_, path)| path.is_direct() == has_direct)
+    }
+
+    /// # Safety
+    /// As for `Rail::send`.
+    #[inline]
+    unsafe fn send(
+        &mut self,
+        network: &mut Network,
+        header: &Header,
+        payload: Span,
+        token: Option<Token>,
+    ) -> Taken {
+        let Some(slot) = self.primary.filter(|_| self.outstream.is_live()) else {
+            return Taken::No;
+        };
+        let path = &mut self.paths[slot];
+        if !self.outstream.has_room(header) {
+            path.ask();
+            return Taken::No;
+        }
+        let header = Header { acknowledged: self.instream.frames, ..*header };
+        let borrowed = token.map(|_| Sent::Stream.token(PathId::new(self.index, slot)));
+        // SAFETY: passed on from the caller.
+        let taken = unsafe { network.send(path.link, &header, payload, borrowed) };
+        if taken == Taken::No {
+            return taken;
+        }
+        self.instream.owes_acknowledgement = false;
+        self.tallies[path.tally].count_sent(&header);
+        // SAFETY: passed on from the caller.
+        unsafe { self.outstream.keep(&header, payload, token.filter(|_| taken == Taken::Later)) };
+        taken
+    }
+
+    /// Returns whether anything moved.
+    fn work(&mut self, network: &mut Network, client: &mut impl Client) -> bool {
+        if std::mem::take(&mut self.has_changed) {
+            self.finish_retirements(client);
+            self.rearrange(network);
+        }
+        self.replay(network)
+            | self.tell_retirements(network)
+            | self.report(network)
+            | self.stripe(network)
+    }
+
+    fn has_work(&self) -> bool {
+        let has_report = |(_, path): (usize, &Path)| path.owes_report || path.probe == Probe::Due;
+        let needs_stream = !self.outstream.is_live()
+            || self.instream.owes_acknowledgement
+            || self.has_untold_retirements();
+        self.has_changed
+            || self.open_paths().any(has_report)
+            || (self.primary.is_some() && (needs_stream || self.stripes.has_unsent()))
+    }
+
+    /// Chooses the path of the stream, and what follows from the paths that there are.
+    fn rearrange(&mut self, network: &mut Network) {
+        let is_serving = |slot| self.serving_paths().any(|(other, _)| other == slot);
+        let quickest =
+            self.serving_paths().min_by_key(|(_, path)| (path.speed.round_trip(), path.number));
+        if let Some((quickest, path)) = quickest {
+            let is_good = |slot| {
+                is_serving(slot) && !path.speed.is_much_quicker_than(&self.paths[slot].speed)
+            };
+            // The link that we leave may not hold a caller's buffer, since nobody would wait for it.
+            if !self.primary.is_some_and(is_good) && !self.outstream.has_borrowed() {
+                self.primary = Some(quickest);
+                self.outstream.rewind();
+            }
+        }
+        let Some(primary) = self.primary else { return };
+        self.limits = self.paths[primary].limits;
+        if self.serving_paths().count() > 1 {
+            let eager_bytes_max = self.limits.eager_bytes_max.min(STRIPED_EAGER_BYTES_MAX);
+            self.limits = Limits { eager_bytes_max, head_bytes: 0, ..self.limits };
+        }
+        let is_direct = self.paths[primary].is_direct();
+        for (slot, path) in self.open_paths().filter(|(_, path)| path.link.rail == RailKind::Tcp) {
+            network.tcp.set_standby(path.link.id, is_direct && self.instream.path != Some(slot));
+        }
+    }
+
+    fn replay(&mut self, network: &mut Network) -> bool {
+        let (Some(slot), mut moved) = (self.primary, false) else { return false };
+        let (path, token) = (&self.paths[slot], Sent::Ignored.token(PathId::new(self.index, slot)));
+        while let Some((header, bytes)) = self.outstream.next_replay(path.limits.data_bytes_max) {
+            let header = Header { acknowledged: self.instream.frames, ..header };
+            // SAFETY: the stream's memory outlives the links. Only bytes that the peer skips can change.
+            if unsafe { network.send(path.link, &header, bytes, Some(token)) } == Taken::No {
+                break;
+            }
+            self.outstream.replayed(bytes.len);
+            self.tallies[path.tally].count_sent(&header);
+            moved = true;
+        }
+        moved
+    }
+
+    /// Sends the probes and reports that are due.
+    fn report(&mut self, network: &mut Network) -> bool {
+        let mut moved = false;
+        for (slot, path) in self.paths.iter_mut().filter(|(_, path)| path.retirement.is_none()) {
+            let acknowledges = self.primary == Some(slot) && self.outstream.has_resumed();
+            let frame = |kind| Header {
+                acknowledged: self.instream.frames,
+                tag: path.landed,
+                ..Header::new(kind)
+            };
+            let report = Header { note: path.owes_answer.into(), ..frame(Kind::REPORT) };
+            let probe = frame(Kind::PROBE);
+            if (path.owes_report || (acknowledges && self.instream.owes_acknowledgement))
+                && network.send_bare(path.link, &report)
+            {
+                (path.owes_report, path.owes_answer, moved) = (false, false, true);
+                self.instream.owes_acknowledgement &= !acknowledges;
+            }
+            if path.probe == Probe::Due && network.send_bare(path.link, &probe) {
+                (path.probe, moved) = (Probe::Sent(network.now()), true);
+            }
+        }
+        moved
+    }
+
+    /// The peer has done what no peer of ours does, so nothing more that it says can be trusted.
+    #[cold]
+    fn reject(&mut self, client: &mut impl Client, what: impl std::fmt::Display) {
+        let cause =
+            Error::new(ErrorKind::PeerFailed, format_args!("it broke the protocol with {what}"));
+        self.instream.path = None;
+        client.handle_failure(self.peer, cause);
+    }
+}

@@ -1,0 +1,166 @@
+//! One link of a bond, and what we know of it.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use super::Sizes;
+use super::retire::Retirement;
+use super::speed::Speed;
+use super::stripes::Piece;
+use crate::Error;
+use crate::rail::{Limits, NetworkLink, PathId, Token};
+
+/// The most paths that we make to one peer.
+pub(crate) const PATHS_MAX: usize = 16;
+
+/// A link that is about to become a path.
+pub(crate) struct PathSpec {
+    /// What both sides call it. It is 0 for the first path of a bond, and never used twice.
+    pub number: u32,
+    /// What our side calls the way that it takes, which its successors take too.
+    pub route: usize,
+    /// Such as `tcp:eth0`.
+    pub rail: String,
+    pub link: NetworkLink,
+    pub limits: Limits,
+    /// Which of the peer's RDMA devices it leads to.
+    pub their_card: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Probe {
+    None,
+    Due,
+    Sent(Instant),
+}
+
+/// What the rest of the arriving frame is.
+#[derive(Clone, Copy)]
+pub(super) enum Inflow {
+    Ignored,
+    Stream,
+    /// The stream again, from this position on.
+    Replay(u64),
+    Bulk {
+        receive: u32,
+        offset: usize,
+        left: usize,
+    },
+}
+
+pub(super) struct Path {
+    pub number: u32,
+    pub route: usize,
+    pub link: NetworkLink,
+    pub limits: Limits,
+    pub their_card: u8,
+    pub tally: usize,
+
+    /// The peer has attached it too. Until then its device might take writes that nobody counts.
+    pub is_proven: bool,
+    /// Why it is to be closed.
+    pub failure: Option<Error>,
+    /// Set once it has been.
+    pub retirement: Option<Retirement>,
+    /// The peer's final count, once it has closed its end.
+    pub their_final_count: Option<u64>,
+
+    pub inflow: Inflow,
+    /// All the bytes of bulk that have come this way.
+    pub landed: u64,
+    pub owes_report: bool,
+    pub owes_answer: bool,
+
+    /// The bulk that is under way. Of all its bytes: those sent, those that the peer has reported, and those
+    /// that we are done with.
+    pub pieces: VecDeque<Piece>,
+    pub sent: u64,
+    pub reported: u64,
+    pub confirmed: u64,
+    pub speed: Speed,
+
+    pub probe: Probe,
+    /// Something has come since the last tick.
+    pub was_heard: bool,
+    /// For how many ticks we have waited in vain, and in how many of them another path was heard.
+    pub silence: u32,
+    pub witnesses: u32,
+}
+
+impl Path {
+    pub fn new(spec: PathSpec, tally: usize, sizes: Sizes) -> Self {
+        let PathSpec { number, route, link, limits, their_card, .. } = spec;
+        // Bulk follows a frame from the peer, and the stream can be replayed.
+        let is_first = number == 0;
+        Self {
+            number,
+            route,
+            link,
+            limits,
+            their_card,
+            tally,
+            is_proven: is_first,
+            failure: None,
+            retirement: None,
+            their_final_count: None,
+            inflow: Inflow::Ignored,
+            landed: 0,
+            owes_report: false,
+            owes_answer: false,
+            pieces: VecDeque::with_capacity(sizes.entries),
+            sent: 0,
+            reported: 0,
+            confirmed: 0,
+            speed: Speed::default(),
+            probe: if is_first { Probe::None } else { Probe::Due },
+            was_heard: false,
+            silence: 0,
+            witnesses: 0,
+        }
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.is_proven && self.failure.is_none() && self.retirement.is_none()
+    }
+
+    /// Whether it writes from buffer to buffer, as RDMA does.
+    pub fn is_direct(&self) -> bool {
+        self.limits.direct_bytes_max > 0
+    }
+
+    /// Has the peer asked for a report, unless one is on its way.
+    pub fn ask(&mut self) {
+        if self.probe == Probe::None {
+            self.probe = Probe::Due;
+        }
+    }
+
+    pub fn unconfirmed_bytes(&self) -> usize {
+        (self.sent - self.confirmed) as usize
+    }
+}
+
+/// What a token stands for. A link gives back those of one kind in order, so they need no number.
+#[derive(Clone, Copy)]
+pub(super) enum Sent {
+    /// Something whose end the peer reports.
+    Ignored,
+    /// The payload of a frame of the stream.
+    Stream,
+    /// A piece that was written in place.
+    Written,
+}
+
+impl Sent {
+    const ALL: [Self; 4] = [Self::Ignored, Self::Stream, Self::Written, Self::Ignored];
+
+    #[inline(always)]
+    pub fn token(self, path: PathId) -> Token {
+        Token(path.0 << 2 | self as u32)
+    }
+
+    #[inline(always)]
+    pub fn of(token: Token) -> (Self, PathId) {
+        (Self::ALL[token.0 as usize % 4], PathId(token.0 >> 2))
+    }
+}

@@ -1,0 +1,262 @@
+//! Cuts bulk into pieces, so that all paths finish together, and follows each piece until it has landed.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use slab::Slab;
+
+use super::path::{Path, Sent};
+use super::{Bond, Client, Sizes};
+use crate::Span;
+use crate::rail::{Network, PathId, Taken, Token};
+use crate::wire::{CARDS_MAX, Header, Kind, RemoteKey};
+
+/// Devices write such blocks whole.
+const BOUNDARY: usize = 128;
+const PIECE_BYTES_MIN: usize = 16 << 10;
+/// A piece takes about this long, so that a path shows often that it lives and how fast it is.
+const PIECE_SECONDS: f64 = 0.001;
+/// The longest piece where it has one of several paths to itself, and so is not measured.
+const UNMEASURED_PIECE_BYTES: usize = 1 << 20;
+/// How much work a path is given ahead, beyond its round trip. Frames and probes wait behind that.
+const WINDOW_SECONDS: f64 = 0.008;
+const PIECES_MAX: usize = 1024;
+
+/// The body of a long message.
+#[derive(Clone, Copy)]
+pub(crate) struct Bulk {
+    pub source: Span,
+    /// The peer's request, and where `source` starts in its message.
+    pub receive: u32,
+    pub offset: usize,
+    /// Where `source` belongs, and the key for each of the peer's cards that may write there.
+    pub address: u64,
+    pub keys: [u32; CARDS_MAX],
+    pub token: Token,
+}
+
+/// Some bytes of a bulk.
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    bulk: usize,
+    start: usize,
+    len: usize,
+    is_written: bool,
+}
+
+pub(super) struct Stripes {
+    /// Each with the count of its bytes that have yet to land.
+    bulks: Slab<(Bulk, usize)>,
+    unsent: VecDeque<Piece>,
+    unsent_bytes: usize,
+}
+
+impl Stripes {
+    pub fn new(sizes: Sizes) -> Self {
+        Self {
+            bulks: Slab::with_capacity(sizes.entries),
+            unsent: VecDeque::with_capacity(sizes.entries),
+            unsent_bytes: 0,
+        }
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bulks.is_empty()
+    }
+
+    pub fn push(&mut self, bulk: Bulk) {
+        let len = bulk.source.len;
+        self.unsent.push_back(Piece {
+            bulk: self.bulks.insert((bulk, len)),
+            start: 0,
+            len,
+            is_written: false,
+        });
+        self.unsent_bytes += len;
+    }
+
+    /// Has the pieces of a retired path sent again, before all others.
+    pub fn take_back(&mut self, pieces: &mut VecDeque<Piece>) {
+        while let Some(piece) = pieces.pop_back() {
+            self.unsent.push_front(piece);
+            self.unsent_bytes += piece.len;
+        }
+    }
+}
+
+impl Path {
+    fn has_window(&self) -> bool {
+        let round_trip =
+            Some(self.speed.round_trip()).filter(|time| *time != Duration::MAX).unwrap_or_default();
+        let window =
+            self.speed.bytes_per_second() * (WINDOW_SECONDS + 2.0 * round_trip.as_secs_f64());
+        self.pieces.len() < 2 || (self.unconfirmed_bytes() as f64) < window
+    }
+}
+
+impl Bond {
+    /// Gives the paths what they can take. Returns whether they took anything.
+    pub(super) fn stripe(&mut self, network: &mut Network) -> bool {
+        for (_, path) in self.paths.iter_mut().filter(|(_, path)| path.speed.needs_time()) {
+            path.speed.handle_time(network.now(), path.pieces.is_empty());
+        }
+        let (mut refusals, mut moved) = ([false; PathId::SLOTS], false);
+        while let Some(&next) = self.stripes.unsent.front()
+            && let Some((slot, len)) = self.choose_path(next.len, &refusals)
+        {
+            refusals[slot] = !self.send_piece(network, slot, next, len);
+            moved |= !refusals[slot];
+        }
+        moved
+    }
+
+    /// The path for the next of `left` bytes, and how many it should take. `None` means that they should wait.
+    fn choose_path(&self, left: usize, refusals: &[bool]) -> Option<(usize, usize)> {
+        let paths = self.serving_paths();
+        let can_take = |slot: usize, path: &Path| !refusals[slot] && path.pieces.len() < PIECES_MAX;
+        if paths.clone().count() == 1 {
+            let len = if self.paths.len() > 1 { UNMEASURED_PIECE_BYTES } else { left };
+            return paths
+                .filter(|(slot, path)| can_take(*slot, path))
+                .map(|(slot, _)| (slot, len))
+                .next();
+        }
+        let rate = |path: &Path| path.speed.bytes_per_second();
+        let work = paths.clone().map(|(_, path)| path.unconfirmed_bytes()).sum::<usize>()
+            + self.stripes.unsent_bytes;
+        let ideal_end = work as f64 / paths.clone().map(|(_, path)| rate(path)).sum::<f64>();
+        // What each path would take, and when it would be done with that.
+        let bids = paths.map(|(slot, path)| {
+            let (rate, queued) = (rate(path), path.unconfirmed_bytes() as f64);
+            let fair = (ideal_end * rate - queued).min(PIECE_SECONDS * rate) as usize;
+            let len = fair.max(PIECE_BYTES_MIN).next_multiple_of(BOUNDARY);
+            // A crumb would cost a frame of its own.
+            let len = if left < len + PIECE_BYTES_MIN / 2 { left } else { len };
+            (slot, path, len, (queued + len as f64) / rate)
+        });
+        let latest_end =
+            bids.clone().map(|bid| bid.3).fold(f64::INFINITY, f64::min).max(1.02 * ideal_end);
+        let is_on_trial = |path: &Path| path.speed.is_stale && path.pieces.is_empty();
+        bids.filter(|(slot, path, _, end)| {
+            can_take(*slot, path) && path.has_window() && (*end <= latest_end || is_on_trial(path))
+        })
+        .min_by(|first, second| {
+            is_on_trial(second.1).cmp(&is_on_trial(first.1)).then(first.3.total_cmp(&second.3))
+        })
+        .map(|(slot, _, len, _)| (slot, len))
+    }
+
+    /// Offers a path up to `len` bytes from the start of `next`. Returns whether it took any.
+    fn send_piece(&mut self, network: &mut Network, slot: usize, next: Piece, len: usize) -> bool {
+        let is_measured = self.serving_paths().count() > 1;
+        let (id, path) = (PathId::new(self.index, slot), &mut self.paths[slot]);
+        let (bulk, tally) = (&mut self.stripes.bulks[next.bulk].0, &mut self.tallies[path.tally]);
+        let offset = bulk.offset + next.start;
+        let cut = |bytes_max: usize| {
+            let (len, rest) = (len.min(bytes_max), bulk.source.part(next.start, next.len));
+            let beyond = (offset + len) % BOUNDARY;
+            rest.part(0, if len < rest.len && beyond < len { len - beyond } else { len })
+        };
+        let (mut source, mut written) = (cut(path.limits.direct_bytes_max), None);
+        let framed = cut(path.limits.data_bytes_max);
+        let key = &mut bulk.keys[usize::from(path.their_card) % CARDS_MAX];
+        if *key != 0 && path.is_direct() {
+            let target = RemoteKey { address: bulk.address, key: *key }.advanced(next.start);
+            let registered = network.registrations(path.link);
+            // SAFETY: the source stays readable until the piece has landed, or the link has been closed.
+            written = unsafe {
+                network.write(
+                    path.link,
+                    bulk.source,
+                    source,
+                    target,
+                    bulk.receive,
+                    Sent::Written.token(id),
+                )
+            };
+            tally.cache_hits += u64::from(
+                written == Some(Taken::Later) && registered == network.registrations(path.link),
+            );
+        }
+        let taken = written.unwrap_or_else(|| {
+            (*key, source) = (if path.is_direct() { 0 } else { *key }, framed);
+            let header = Header {
+                len: source.len as u32,
+                acknowledged: self.instream.frames,
+                note: bulk.receive,
+                tag: offset as u64,
+                ..Header::new(Kind::DATA)
+            };
+            // SAFETY: as above.
+            unsafe { network.send(path.link, &header, source, Some(Sent::Ignored.token(id))) }
+        });
+        if taken == Taken::No {
+            return false;
+        }
+        if is_measured {
+            path.speed.handle_sent(network.now());
+        }
+        path.pieces.push_back(Piece { len: source.len, is_written: written.is_some(), ..next });
+        path.sent += source.len as u64;
+        tally.bytes_sent += source.len as u64;
+        self.stripes.unsent_bytes -= source.len;
+        match next.len - source.len {
+            0 => drop(self.stripes.unsent.pop_front()),
+            len => self.stripes.unsent[0] = Piece { start: next.start + source.len, len, ..next },
+        }
+        true
+    }
+
+    /// The peer's device has taken the oldest write on a path, and so all that went before it.
+    pub(super) fn confirm_write(&mut self, slot: usize, client: &mut impl Client) {
+        let path = &self.paths[slot];
+        let pieces =
+            path.pieces.iter().position(|piece| piece.is_written).map_or(0, |index| index + 1);
+        let bytes: usize = path.pieces.iter().take(pieces).map(|piece| piece.len).sum();
+        self.settle_pieces(slot, bytes, true, client);
+        self.confirm(slot, 0, client);
+    }
+
+    /// The peer says how many bytes have landed from a path.
+    pub(super) fn confirm(&mut self, slot: usize, landed: u64, client: &mut impl Client) {
+        let path = &mut self.paths[slot];
+        if landed > path.sent {
+            return self.reject(client, "a report of data that was never sent");
+        }
+        path.reported = path.reported.max(landed);
+        let (bytes, is_final) =
+            (path.reported.saturating_sub(path.confirmed), path.retirement.is_some());
+        self.settle_pieces(slot, bytes as usize, is_final, client);
+    }
+
+    /// A link may hold the source of a write until it says otherwise, whatever the peer reports.
+    fn settle_pieces(
+        &mut self,
+        slot: usize,
+        mut bytes: usize,
+        frees_writes: bool,
+        client: &mut impl Client,
+    ) {
+        let path = &mut self.paths[slot];
+        while let Some(piece) =
+            path.pieces.front_mut().filter(|piece| bytes > 0 && (frees_writes || !piece.is_written))
+        {
+            let (bulk, len) = (piece.bulk, piece.len.min(bytes));
+            (piece.start, piece.len, bytes) = (piece.start + len, piece.len - len, bytes - len);
+            if piece.len == 0 {
+                path.pieces.pop_front();
+            }
+            path.confirmed += len as u64;
+            path.speed.handle_landed(len);
+            client.handle_activity(self.peer);
+            self.stripes.bulks[bulk].1 -= len;
+            if self.stripes.bulks[bulk].1 == 0 {
+                client.handle_sent(self.stripes.bulks.remove(bulk).0.token);
+            }
+        }
+    }
+}

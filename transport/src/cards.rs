@@ -1,0 +1,209 @@
+//! This domain's ways onto the network: its RDMA devices and its network interfaces, best first.
+
+use std::net::{IpAddr, Ipv6Addr};
+#[cfg(feature = "verbs")]
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use if_addrs::IfAddr;
+
+use crate::error::During;
+#[cfg(feature = "verbs")]
+use crate::rail::verbs::Device;
+use crate::wire::CARDS_MAX;
+use crate::{Error, RailChoice, Result, Settings};
+
+/// One TCP stream seldom carries more than this many megabits a second.
+const STREAM_MEGABITS: u32 = 25_000;
+const STREAMS_MAX: u32 = 4;
+
+pub(crate) struct Cards {
+    #[cfg(feature = "verbs")]
+    pub devices: Vec<Arc<Device>>,
+    device_count: usize,
+    /// We dial only from this many of the first. The others are there for a peer whose subnet needs them.
+    pub near_devices: usize,
+    /// The interfaces that the settings name, once for each stream. If there are none, all may be used.
+    named: Vec<String>,
+}
+
+/// An interface's address, as a peer is told it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Attachment {
+    /// IPv4 is mapped into IPv6.
+    ip: [u8; 16],
+    prefix_bits: u8,
+    /// 0 in an unused place.
+    pub streams: u8,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Interface {
+    pub name: String,
+    pub attachment: Attachment,
+}
+
+impl Attachment {
+    pub fn new(ip: IpAddr, prefix_bits: u8, streams: u8) -> Self {
+        let prefix_bits = prefix_bits + if ip.is_ipv4() { 96 } else { 0 };
+        Self { ip: mapped(ip).octets(), prefix_bits, streams }
+    }
+
+    pub fn ip(self) -> IpAddr {
+        Ipv6Addr::from(self.ip).to_canonical()
+    }
+
+    pub fn has_in_subnet(self, ip: IpAddr) -> bool {
+        (u128::from_be_bytes(self.ip) ^ mapped(ip).to_bits()).leading_zeros()
+            >= self.prefix_bits.into()
+    }
+}
+
+pub(crate) fn mapped(ip: IpAddr) -> Ipv6Addr {
+    match ip {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+        IpAddr::V6(ip) => ip,
+    }
+}
+
+/// Every address of this host, IPv4 first. Link-local ones mean nothing to another host.
+pub(crate) fn all_interfaces() -> Result<Vec<Interface>> {
+    let listed = if_addrs::get_if_addrs().during("list the network interfaces")?;
+    let describe = |interface: if_addrs::Interface| {
+        let prefix_bits = match &interface.addr {
+            IfAddr::V4(address) => address.prefixlen,
+            IfAddr::V6(address) => address.prefixlen,
+        };
+        Interface {
+            attachment: Attachment::new(interface.ip(), prefix_bits, 1),
+            name: interface.name,
+        }
+    };
+    let mut all: Vec<_> =
+        listed.into_iter().filter(|it| !it.is_link_local()).map(describe).collect();
+    all.sort_by_key(|interface| interface.attachment.ip().is_ipv6());
+    Ok(all)
+}
+
+impl Cards {
+    /// A card that was asked for and is missing is an error.
+    pub fn open(settings: &Settings) -> Result<Self> {
+        let named: Vec<_> = settings.interfaces().map(str::to_owned).collect();
+        let all = if named.is_empty() { Vec::new() } else { all_interfaces()? };
+        if let Some(name) = named.iter().find(|name| !all.iter().any(|it| it.name == **name)) {
+            let names = std::collections::BTreeSet::from_iter(all.iter().map(|it| &it.name));
+            return Err(Error::invalid(format_args!(
+                "no network interface {name:?} has an address; those that do are {names:?}"
+            )));
+        }
+        let devices = open_devices(settings)?;
+        for (count, what) in [
+            (devices.len(), "RDMA ports"),
+            (std::collections::BTreeSet::from_iter(&named).len(), "interfaces"),
+        ] {
+            if count > CARDS_MAX {
+                return Err(Error::invalid(format_args!(
+                    "the rails name {count} {what}, and the limit is {CARDS_MAX}"
+                )));
+            }
+        }
+        Ok(Self {
+            device_count: devices.len(),
+            near_devices: devices.len(),
+            #[cfg(feature = "verbs")]
+            devices,
+            named,
+        })
+    }
+
+    pub fn are_interfaces_named(&self) -> bool {
+        !self.named.is_empty()
+    }
+
+    /// The interfaces that may carry data, with one address each. They are read anew, since they can change.
+    pub fn interfaces(&self) -> Result<Vec<Interface>> {
+        let mut chosen = Vec::<Interface>::new();
+        for mut interface in all_interfaces()? {
+            let times_named = self.named.iter().filter(|name| **name == interface.name).count();
+            let is_allowed = if self.named.is_empty() {
+                !interface.attachment.ip().is_loopback()
+            } else {
+                times_named > 0
+            };
+            if is_allowed && chosen.iter().all(|other| other.name != interface.name) {
+                interface.attachment.streams = match times_named {
+                    ..=1 => streams_for(&interface.name),
+                    times => times.min(u8::MAX.into()) as u8,
+                };
+                chosen.push(interface);
+            }
+        }
+        chosen.sort_by_key(|interface| self.named.iter().position(|name| *name == interface.name));
+        chosen.truncate(CARDS_MAX);
+        Ok(chosen)
+    }
+
+    /// The address of an RDMA device, if there is one.
+    #[cfg_attr(not(feature = "verbs"), expect(unused_variables))]
+    pub fn device_ip(&self, card: u8) -> Ipv6Addr {
+        #[cfg(feature = "verbs")]
+        if let Some(device) = self.devices.get(usize::from(card)) {
+            return mapped(device.ip());
+        }
+        Ipv6Addr::UNSPECIFIED
+    }
+
+    /// The device that should answer the peer's `ordinal`th, which has `their_ip`: one in its subnet, if there is one.
+    pub fn device_for(&self, their_ip: IpAddr, ordinal: u8) -> u8 {
+        let interfaces =
+            if self.device_count > 1 { all_interfaces().unwrap_or_default() } else { Vec::new() };
+        let shares_subnet = |card: &usize| {
+            let own = interfaces
+                .iter()
+                .find(|it| mapped(it.attachment.ip()) == self.device_ip(*card as u8));
+            own.is_some_and(|own| own.attachment.has_in_subnet(their_ip))
+        };
+        let near = 0..self.near_devices;
+        let choices: [Vec<_>; 3] = [
+            near.clone().filter(shares_subnet).collect(),
+            (0..self.device_count).filter(shares_subnet).collect(),
+            near.collect(),
+        ];
+        let best = choices.iter().find(|cards| !cards.is_empty());
+        best.map_or(0, |cards| cards[usize::from(ordinal) % cards.len()] as u8)
+    }
+}
+
+fn streams_for(interface: &str) -> u8 {
+    let megabits =
+        std::fs::read_to_string(format!("/sys/class/net/{interface}/speed")).unwrap_or_default();
+    (megabits.trim().parse().unwrap_or(0) / STREAM_MEGABITS).clamp(1, STREAMS_MAX) as u8
+}
+
+#[cfg(feature = "verbs")]
+fn open_devices(settings: &Settings) -> Result<Vec<Arc<Device>>> {
+    if settings.rails.is_empty() {
+        let devices = Device::open_all(&crate::VerbsChoice::default());
+        return Ok(devices
+            .inspect_err(|cause| tracing::info!("not using verbs: {cause}"))
+            .unwrap_or_default());
+    }
+    let mut devices = Vec::new();
+    for rail in &settings.rails {
+        if let RailChoice::Verbs(choice) = rail {
+            devices.extend(Device::open_all(choice)?);
+        }
+    }
+    Ok(devices)
+}
+
+#[cfg(not(feature = "verbs"))]
+fn open_devices(settings: &Settings) -> Result<Vec<()>> {
+    if settings.rails.iter().any(|rail| matches!(rail, RailChoice::Verbs(_))) {
+        return Err(Error::invalid(
+            "the verbs rail was asked for, but this build lacks the feature `verbs`",
+        ));
+    }
+    Ok(Vec::new())
+}

@@ -1,0 +1,183 @@
+//! Makes the further paths of a bond, and makes broken ones again.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Connector, HOME};
+use crate::bond::Loss;
+use crate::control::doorway;
+use crate::control::handshake::{Handshake, Next, Purpose, Role};
+use crate::control::upkeep::{Attempt, Origin, Upkeep, Way};
+use crate::error::During;
+use crate::rail::{PeerId, RailKind};
+use crate::{Error, ErrorKind, Result};
+
+/// A lost first packet is not worth waiting for, since the next try follows soon.
+const CONNECT_TIME: Duration = Duration::from_millis(500);
+/// From there on. An RDMA link is tried for some seconds before it is given up.
+pub(super) const MENDING_TIME: Duration = Duration::from_secs(5);
+
+/// Where peers come to mend their bonds with us. Listeners of the application's may close at any time.
+pub(super) struct Home {
+    /// `None` for all interfaces.
+    ip: Option<IpAddr>,
+    port: u16,
+    key: u64,
+}
+
+impl Connector {
+    /// The port at which a peer that is connected to our address `local` can reach us again.
+    pub(super) fn home_port(&mut self, local: IpAddr) -> Result<u16> {
+        let cards = &self.local.cards;
+        let is_alone =
+            local.is_loopback() || (cards.are_interfaces_named() && cards.interfaces()?.len() == 1);
+        let ip = is_alone.then_some(local);
+        if let Some(home) = self.homes.iter().find(|home| home.ip == ip) {
+            return Ok(home.port);
+        }
+        let bind = |ip: IpAddr| doorway::bind(SocketAddr::new(ip, 0));
+        let anywhere =
+            || bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into()));
+        let (bound, socket) =
+            ip.map_or_else(anywhere, bind).during("listen for peers that reconnect")?;
+        let key = self.listen(Arc::new(socket), HOME, false)?;
+        self.homes.push(Home { ip, port: bound.port(), key });
+        Ok(bound.port())
+    }
+
+    pub(super) fn close_unused_homes(&mut self) {
+        let is_promised =
+            || self.handshakes.values().any(|(handshake, _)| handshake.home_port != 0);
+        if !self.homes.is_empty() && self.local.bonds.is_empty() && !is_promised() {
+            for listener in self.homes.drain(..).filter_map(|home| self.listeners.remove(&home.key))
+            {
+                self.poller.remove(&listener.socket);
+            }
+        }
+    }
+
+    /// Gives a finished handshake's link to the engine, and keeps track of its bond.
+    pub(super) fn attach(&mut self, handshake: Handshake) {
+        let (Some(peer), Some(credential)) = (handshake.peer, handshake.credential) else { return };
+        let (theirs, purpose, bond, now) =
+            (handshake.theirs, handshake.purpose, handshake.bond(), Instant::now());
+        let (role, rail) = (handshake.role, handshake.rail());
+        let ips =
+            doorway::local_ip(&handshake.socket).ok().zip(doorway::remote_ip(&handshake.socket));
+        let is_attached = handshake.attach(&self.local);
+        match (role, ips.filter(|_| is_attached)) {
+            (Role::Mender { route, .. }, Some(_)) => {
+                if let Some(upkeep) = self.local.bonds.get_mut(&bond) {
+                    upkeep.handle_up(route, now);
+                }
+            }
+            (Role::Mender { route, .. }, None) => self.handle_miss(purpose, route, None),
+            (_, Some((local, remote))) if purpose.bond == 0 => {
+                let way = if rail == Some(RailKind::Verbs) {
+                    Way::Verbs(purpose.card)
+                } else {
+                    Way::Tcp(0)
+                };
+                let way = matches!(role, Role::Dialler { .. }).then_some(way);
+                let (own, cards) = (&self.local.address, &self.local.cards);
+                let origin = Origin { peer, credential, own, theirs: &theirs, local, remote, way };
+                let interfaces = cards.interfaces().unwrap_or_default();
+                let upkeep = Upkeep::new(
+                    &origin,
+                    &interfaces,
+                    cards.are_interfaces_named(),
+                    cards.near_devices,
+                    now,
+                );
+                self.local.bonds.insert(bond, upkeep);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn handle_loss(&mut self, loss: Loss) {
+        match self.local.bonds.values_mut().find(|upkeep| upkeep.peer == loss.peer) {
+            Some(upkeep) => upkeep.handle_loss(loss, Instant::now()),
+            // Its socket had broken before we could learn its addresses.
+            None => self.local.drive(|driver| driver.handle_peer_gone(loss.peer)),
+        }
+    }
+
+    pub(super) fn start_mending(&mut self, now: Instant) {
+        let due = self.local.bonds.iter_mut().flat_map(|(bond, upkeep)| {
+            std::iter::from_fn(move || Some((*bond, upkeep.poll_attempt(now)?)))
+        });
+        for (bond, attempt) in due.collect::<Vec<_>>() {
+            let (rail, card) = match attempt.way {
+                Way::Verbs(card) => (RailKind::Verbs, card),
+                _ => (RailKind::Tcp, 0),
+            };
+            let purpose =
+                Purpose { bond, path: attempt.path, rail: Some(rail), card, ordinal: card };
+            if let Err(cause) = self.dial_route(purpose, &attempt, now) {
+                self.handle_miss(purpose, attempt.route, Some(cause));
+            }
+        }
+    }
+
+    fn dial_route(&mut self, purpose: Purpose, attempt: &Attempt, now: Instant) -> Result<()> {
+        let &Upkeep { peer, their_id: id, credential, .. } = &self.local.bonds[&purpose.bond];
+        let socket =
+            doorway::dial_from(attempt.local, attempt.remote).map_err(doorway::dial_error)?;
+        let role = Role::Mender { peer, id, route: attempt.route };
+        let mut handshake = Handshake::new(socket, false, role, Some(credential))?;
+        handshake.purpose = purpose;
+        let key = self.fresh_key();
+        self.poller.add(&handshake.socket, key)?;
+        self.poller.watch_output(&handshake.socket, key, true);
+        self.expect(peer, purpose.path, true);
+        self.handshakes.insert(key, (handshake, now + CONNECT_TIME));
+        Ok(())
+    }
+
+    pub(super) fn expect(&self, peer: PeerId, path: u32, is_expected: bool) {
+        self.local.drive(|driver| {
+            if let Some(bond) = driver.bond_of(peer).filter(|_| path != 0) {
+                driver.rails.bonds.expect(bond, path, is_expected);
+            }
+        });
+    }
+
+    /// A try at a route has ended without a path.
+    pub(super) fn handle_miss(&mut self, purpose: Purpose, route: usize, cause: Option<Error>) {
+        let Some(peer) = self.local.bonds.get(&purpose.bond).map(|upkeep| upkeep.peer) else {
+            return;
+        };
+        self.expect(peer, purpose.path, false);
+        let is_cut_off = self.local.drive(|driver| {
+            let Some(bond) = driver.bond_of(peer) else { return false };
+            match cause.as_ref().map(Error::kind) {
+                Some(ErrorKind::PeerFailed) => driver.handle_peer_gone(peer),
+                Some(ErrorKind::TimedOut) => driver.rails.bonds.handle_sign_of_life(bond),
+                _ => {}
+            }
+            driver.rails.bonds.outage(bond).is_some()
+        });
+        if let Some(cause) = cause {
+            tracing::debug!("no path {} to peer {}: {cause}", purpose.path, peer.0);
+        }
+        if let Some(upkeep) = self.local.bonds.get_mut(&purpose.bond) {
+            upkeep.handle_miss(route, is_cut_off, Instant::now());
+        }
+    }
+
+    /// A peer has proved that it shares a bond with us, and knocks or wants another path.
+    pub(super) fn judge_mender(&mut self, key: u64) -> Result<Next> {
+        let Purpose { bond, path, .. } = self.handshakes[&key].0.purpose;
+        let peer = self.local.bonds[&bond].peer;
+        self.expect(peer, path, true);
+        let (handshake, deadline) = self.handshakes.get_mut(&key).expect("it was found above");
+        if path == 0 {
+            handshake.turn_away(&self.local, None);
+            return Ok(Next::Crossed);
+        }
+        *deadline = Instant::now() + MENDING_TIME;
+        handshake.admit(&self.local, peer).map(|()| Next::Wait)
+    }
+}
