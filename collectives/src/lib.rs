@@ -33,6 +33,8 @@ mod reduce;
 mod roster;
 mod runner;
 mod scratch;
+#[cfg(test)]
+mod simulation;
 mod topology;
 
 pub use algorithm::{Algorithm, BroadcastPlan, Strategy, Subdivision};

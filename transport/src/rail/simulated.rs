@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::{Backlog, LinkId, PeerId, Rail, Sink, Taken, Token};
 use crate::simulation::{Counters, Framing};
-use crate::wire::{BODY_BYTES_MAX, HEADER_BYTES, Header, Kind};
+use crate::wire::{BODY_BYTES_MAX, HEADER_BYTES, Header};
 use crate::{Error, ErrorKind, Span};
 
 pub(crate) struct Simulated {
@@ -18,7 +18,8 @@ pub(crate) struct Simulated {
     inbox: VecDeque<(LinkId, News)>,
     /// The link and the size of each piece that has yet to be given a time of arrival.
     pub departures: Vec<(LinkId, usize)>,
-    pub counters: Counters,
+    pub sent: Counters,
+    pub received: Counters,
 }
 
 struct Link {
@@ -70,8 +71,8 @@ unsafe fn copy_of(span: Span) -> Vec<u8> {
 
 impl Simulated {
     pub fn new(framing: Framing, random: Rng) -> Self {
-        let (links, inbox, departures, counters) = Default::default();
-        Self { framing, random, links, inbox, departures, counters }
+        let (links, inbox, departures, sent, received) = Default::default();
+        Self { framing, random, links, inbox, departures, sent, received }
     }
 
     pub fn attach(&mut self, peer: PeerId, is_between_hosts: bool) -> LinkId {
@@ -131,17 +132,6 @@ impl Simulated {
         }
     }
 
-    fn count(&mut self, header: &Header, is_between_hosts: bool) {
-        let counters = &mut self.counters;
-        counters.frames += 1;
-        counters.messages += u64::from(matches!(header.kind, Kind::EAGER | Kind::ANNOUNCE));
-        if matches!(header.kind, Kind::EAGER | Kind::HEAD | Kind::DATA) {
-            counters.payload_bytes += u64::from(header.len);
-            counters.payload_bytes_between_hosts +=
-                u64::from(header.len) * u64::from(is_between_hosts);
-        }
-    }
-
     fn report_bytes(&mut self, peer: PeerId, bytes: Span, sink: &mut impl Sink) {
         let landing = sink.landing(peer);
         if landing.len >= bytes.len && self.random.bool() {
@@ -187,8 +177,7 @@ impl Rail for Simulated {
             link.bytes_in_flight += wire_bytes(header, len);
             self.departures.push((id, wire_bytes(header, len)));
         }
-        let is_between_hosts = link.is_between_hosts;
-        self.count(header, is_between_hosts);
+        self.sent.count(header, link.is_between_hosts);
         token.map_or(Taken::Done, |_| Taken::Later)
     }
 
@@ -199,10 +188,11 @@ impl Rail for Simulated {
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let has_news = self.has_news();
         while let Some((id, news)) = self.inbox.pop_front() {
-            let Link { peer, state, .. } = self.links[id.0 as usize];
+            let Link { peer, state, is_between_hosts, .. } = self.links[id.0 as usize];
             match news {
                 _ if state == State::Closed => {}
                 News::Piece(Some(header), bytes) => {
+                    self.received.count(&header, is_between_hosts);
                     sink.handle_frame(peer, &header, Span::of(&bytes));
                 }
                 News::Piece(None, bytes) => self.report_bytes(peer, Span::of(&bytes), sink),

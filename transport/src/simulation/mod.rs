@@ -131,8 +131,13 @@ impl Simulation {
     }
 
     /// What a rank has sent since this was last asked.
-    pub fn take_counters(&mut self, rank: u32) -> Counters {
-        std::mem::take(&mut self.rank(rank).rail().counters)
+    pub fn take_sent(&mut self, rank: u32) -> Counters {
+        std::mem::take(&mut self.rank(rank).rail().sent)
+    }
+
+    /// What a rank has received since this was last asked.
+    pub fn take_received(&mut self, rank: u32) -> Counters {
+        std::mem::take(&mut self.rank(rank).rail().received)
     }
 
     /// Runs `action` on a rank now, and gives the rank a turn soon.

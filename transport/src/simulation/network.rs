@@ -5,6 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::rail::{Limits, tcp};
+use crate::wire::{Header, Kind};
 
 /// The figures of a simulated network. Ranks take no time to compute, and a host takes in any amount at once.
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +50,7 @@ pub struct Framing {
     pub cuts_max: u32,
 }
 
-/// What one rank has sent.
+/// What one rank has sent, or received.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     /// Messages, eager or announced.
@@ -58,7 +59,7 @@ pub struct Counters {
     pub frames: u64,
     /// The bytes of messages. A head that its receiver dropped counts twice.
     pub payload_bytes: u64,
-    /// Those of them that went to other hosts.
+    /// Those of them that crossed between hosts.
     pub payload_bytes_between_hosts: u64,
 }
 
@@ -113,5 +114,16 @@ impl Framing {
     pub(super) fn limits(&self) -> Limits {
         let Self { eager_bytes_max, data_bytes_max, head_bytes, .. } = *self;
         Limits { eager_bytes_max, data_bytes_max, direct_bytes_max: 0, head_bytes }
+    }
+}
+
+impl Counters {
+    pub(crate) fn count(&mut self, header: &Header, is_between_hosts: bool) {
+        self.frames += 1;
+        self.messages += u64::from(matches!(header.kind, Kind::EAGER | Kind::ANNOUNCE));
+        if matches!(header.kind, Kind::EAGER | Kind::HEAD | Kind::DATA) {
+            self.payload_bytes += u64::from(header.len);
+            self.payload_bytes_between_hosts += u64::from(header.len) * u64::from(is_between_hosts);
+        }
     }
 }

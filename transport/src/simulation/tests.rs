@@ -125,7 +125,7 @@ fn a_run_depends_on_its_seed_alone() {
     let trace = |seed| {
         let mut traffic = Traffic::random(seed);
         traffic.finish();
-        (traffic.simulation.trace(), traffic.simulation.take_counters(0))
+        (traffic.simulation.trace(), traffic.simulation.take_sent(0))
     };
     let seed = seeds(1).start;
     assert_eq!(trace(seed), trace(seed));
@@ -197,6 +197,7 @@ fn times_follow_from_the_figures() {
             payload_bytes: bytes as u64,
             payload_bytes_between_hosts: between_hosts * bytes as u64,
         };
-        assert_eq!(traffic.simulation.take_counters(0), sent);
+        assert_eq!(traffic.simulation.take_sent(0), sent);
+        assert_eq!(traffic.simulation.take_received(pairs[0].1), sent);
     }
 }
