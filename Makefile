@@ -23,14 +23,17 @@ test:
 	$(CARGO) test --workspace
 	scripts/test-verbs
 
-# The tests that depend on timing, again and again with other traffic.
+# The tests that depend on timing, again and again with other traffic. Then the longest simulations.
 soak:
 	@scripts/install-packages build test
 	for seed in $$(seq $(SEEDS)); do \
 		echo "FISHPLATE_TEST_SEED=$$seed"; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q --test host -- \
 			random_traffic replies_and_bursts completion comms collectives:: event_loop threads joining || exit; \
+		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- \
+			simulation --skip scale || exit; \
 	done
+	$(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- --ignored --test-threads 1 scale
 
 install: build
 	install -D -m 755 $(release)/fishplate "$(destination)/bin/fishplate"
