@@ -135,7 +135,7 @@ impl Simulated {
         }
     }
 
-    fn report_bytes(&mut self, path: PathId, bytes: Span, sink: &mut impl Sink) {
+    fn report_bytes(&mut self, path: PathId, bytes: Span, sink: &mut impl Sink<PathId>) {
         let landing = sink.landing(path);
         if landing.len >= bytes.len && self.random.bool() {
             // SAFETY: a landing is part of a pending receive, and the bytes are ours.
