@@ -19,6 +19,7 @@ pub mod hosts;
 mod job;
 pub mod namespaces;
 mod noticeboard;
+pub mod outages;
 mod rail;
 mod rank;
 pub mod reference;

@@ -12,6 +12,8 @@ mod fork;
 mod harness;
 mod mismatch;
 mod objects;
+mod rails_failover;
+mod rails_striping;
 mod short_cuts;
 mod strategies;
 

@@ -1,0 +1,243 @@
+//! TCP rails between two hosts fail and return, under traffic that is checked.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use fishplate::ErrorKind;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::common::Rail;
+use crate::common::data::{Random, assert_pattern, pattern, test_seed};
+use crate::common::errors::assert_names;
+use crate::common::outages::Fault::{BlackHole, BlackHoleFrom, DownOn, ResetBy};
+use crate::common::outages::{Fault, Running, Traffic, TwoHosts, Watch, scripts};
+
+const FAULTS: [Fault; 7] =
+    [DownOn(0), DownOn(1), BlackHole, BlackHoleFrom(0), BlackHoleFrom(1), ResetBy(0), ResetBy(1)];
+
+fn each_link_has(faults: [Fault; 2], hosts: TwoHosts) {
+    hosts.run(|site| scripts::each_link_fails_and_returns(site, faults, Duration::ZERO));
+}
+
+#[test]
+fn a_link_goes_down_and_returns() {
+    each_link_has([DownOn(0), DownOn(1)], TwoHosts::with_links(2));
+}
+
+#[test]
+fn a_link_is_black_holed_and_returns() {
+    each_link_has([BlackHole; 2], TwoHosts::with_links(2));
+}
+
+#[test]
+fn a_link_is_black_holed_one_way_and_returns() {
+    each_link_has([BlackHoleFrom(0), BlackHoleFrom(1)], TwoHosts::with_links(2));
+}
+
+#[test]
+fn a_connection_is_reset_and_made_again() {
+    each_link_has([ResetBy(0), ResetBy(1)], TwoHosts::with_links(2));
+}
+
+#[test]
+fn rails_that_were_found_fail_over_too_and_need_no_io_uring() {
+    let (rail, rails) = (Rail::TcpWithoutUring, String::new());
+    each_link_has([DownOn(1), BlackHole], TwoHosts { rail, rails, ..TwoHosts::with_links(2) });
+}
+
+#[test]
+fn two_ranks_on_each_host_fail_over() {
+    let rails = "shm,tcp:rail0,tcp:rail1".into();
+    each_link_has([BlackHole, DownOn(0)], TwoHosts { ranks: 4, rails, ..TwoHosts::with_links(2) });
+}
+
+#[test]
+fn eight_rails_all_carry_data_and_the_last_can_carry_it_alone() {
+    TwoHosts::with_links(8).run(|site| {
+        Traffic::beside(site, |traffic, watch| {
+            watch.await_striping(8);
+            FAULTS.into_iter().zip(0..).for_each(|(fault, link)| site.cause(fault, link));
+            for rail in (0..7).map(|link| site.rail_on(link)) {
+                watch.await_that(&format!("{rail} fails over"), || watch.failovers(&rail) > 0);
+            }
+            assert!(traffic.longest_stall() < watch.patience());
+            FAULTS.into_iter().zip(0..).for_each(|(fault, link)| site.repair(fault, link));
+            watch.await_striping(8);
+            watch.assert_failovers(&[1, 1, 1, 1, 1, 1, 1, 0]);
+        })
+    });
+}
+
+/// One job for each fault, side by side.
+#[test]
+fn a_single_rail_breaks_and_resumes() {
+    let start = |fault| {
+        TwoHosts { megabits: vec![100], ..TwoHosts::with_links(1) }.start(|site| {
+            Traffic::beside(site, |traffic, watch| {
+                watch.await_striping(1);
+                site.cause(fault, 0);
+                sleep(Duration::from_secs(2));
+                site.repair(fault, 0);
+                watch.await_striping(1);
+                assert!(traffic.longest_stall() < Duration::from_secs(2) + watch.patience());
+                // A silent rail that has no rival may be waited for.
+                if matches!(fault, ResetBy(_)) {
+                    watch.assert_failovers(&[1]);
+                }
+            })
+        })
+    };
+    FAULTS.map(start).into_iter().for_each(Running::wait);
+}
+
+/// Faults come and go faster than a rail fails over or returns, and on both links at once.
+#[test]
+fn links_flap_at_random() {
+    let mut random = Random(test_seed());
+    TwoHosts::with_links(2).run(|site| {
+        Traffic::beside(site, |_, watch| {
+            let mut faults = [None; 2];
+            for _ in 0..16 {
+                let link = random.below(2);
+                match faults[link].take() {
+                    Some(fault) => site.repair(fault, link),
+                    None => site.cause(*faults[link].insert(random.pick(&FAULTS)), link),
+                }
+                sleep(Duration::from_millis(random.length(10) as u64));
+            }
+            for (link, fault) in faults.into_iter().enumerate() {
+                fault.into_iter().for_each(|fault| site.repair(fault, link));
+            }
+            watch.await_striping(2);
+        })
+    });
+}
+
+/// The rail dies while it is idle. Then the sender makes one call, and leaves the rest to the library.
+#[test]
+fn a_send_into_a_black_hole_arrives_with_no_further_call() {
+    TwoHosts::with_links(2).run(|site| {
+        let group = site.join();
+        Traffic::on(&group, site, |_, watch| watch.await_striping(2));
+        let watch = Watch::new(site, &group);
+        for link in 0..2 {
+            site.cause(BlackHole, link);
+            if site.rank == 0 {
+                group.send(&pattern(100, link as u64), 1, 0).unwrap();
+            } else {
+                let (mut buffer, start) = ([0; 100], Instant::now());
+                group.recv(&mut buffer, 0, 0).unwrap();
+                assert!(start.elapsed() < watch.patience());
+                assert_pattern(&buffer, link as u64);
+            }
+            site.repair(BlackHole, link);
+            watch.await_that("the rail is up", || watch.is_up(&site.rail_on(link)));
+        }
+        site.meet();
+    });
+}
+
+#[test]
+fn a_link_that_is_down_before_the_job_starts_is_used_once_it_is_up() {
+    TwoHosts::with_links(2).run(|site| {
+        site.cause(DownOn(1), 1);
+        Traffic::beside(site, |_, watch| {
+            watch.await_striping(1);
+            site.repair(DownOn(1), 1);
+            watch.await_striping(2);
+        })
+    });
+}
+
+/// Ranks 2 and 3 know each other only from the registry, which they reached over the link that fails.
+#[test]
+fn two_ranks_first_talk_while_the_first_link_is_out() {
+    let start = |fault| {
+        TwoHosts { ranks: 4, ..TwoHosts::with_links(2) }.start(|site| {
+            let group = site.join();
+            site.cause(fault, 0);
+            let start = Instant::now();
+            Traffic::on(&group, site, |_, watch| {
+                assert!(start.elapsed() < watch.patience(), "it took {:?}", start.elapsed());
+                site.repair(fault, 0);
+                watch.await_striping(2);
+            })
+        })
+    };
+    [DownOn(1), BlackHole].map(start).into_iter().for_each(Running::wait);
+}
+
+/// Nobody waits for a dead process to come back, even if only one link can bring the news.
+#[test]
+fn a_killed_peer_is_named_promptly() {
+    for (victim, fault) in [(0, None), (1, None), (0, Some(BlackHole)), (1, Some(BlackHole))] {
+        let job = TwoHosts::with_links(2).start_with_rank(|site, rank| {
+            let mut deadline = Instant::now();
+            let error = Traffic::until_error(site, |watch| {
+                watch.await_striping(2);
+                fault.into_iter().for_each(|fault| site.cause(fault, 0));
+                if site.rank == victim {
+                    rank.die();
+                }
+                deadline = Instant::now() + watch.patience();
+            });
+            assert_names(&error, ErrorKind::PeerFailed, &[&format!("rank {victim}")]);
+            assert!(Instant::now() < deadline, "late: {error}");
+        });
+        job.wait();
+    }
+}
+
+fn start_with_a_stopped_peer(links: usize, pause: Duration) -> Running {
+    slowly(links, pause).start_with_rank(|site, rank| {
+        if site.rank == 1 {
+            rank.board.post(0, &std::process::id().to_le_bytes());
+        }
+        Traffic::beside(site, |traffic, watch| {
+            watch.await_striping(links);
+            if site.rank == 0 {
+                let peer = i32::from_le_bytes(rank.board.read(0).try_into().unwrap());
+                let peer = Pid::from_raw(peer).unwrap();
+                kill_process(peer, Signal::STOP).unwrap();
+                sleep(pause);
+                kill_process(peer, Signal::CONT).unwrap();
+                assert!(traffic.longest_stall() > pause / 2);
+            }
+            site.meet();
+            watch.await_striping(links);
+            watch.assert_failovers(&vec![0; links]);
+        })
+    })
+}
+
+fn start_with_outages_of(outage: Duration) -> Running {
+    slowly(2, 2 * outage)
+        .start(|site| scripts::each_link_fails_and_returns(site, [DownOn(0), BlackHole], outage))
+}
+
+/// Hosts for a job that spends `waiting` on little else.
+fn slowly(links: usize, waiting: Duration) -> TwoHosts {
+    let hosts = TwoHosts::with_links(links);
+    TwoHosts { megabits: vec![50; links], time_limit: hosts.time_limit + waiting, ..hosts }
+}
+
+/// These mostly wait, so they run side by side. The pause is longer than a peer may go without a rail.
+#[test]
+fn lost_rails_fail_the_peer_but_a_pause_or_a_long_outage_does_not() {
+    let pause = Duration::from_secs(22);
+    let jobs = [
+        TwoHosts::with_links(2).start(scripts::with_both_links_gone_the_error_names_peer_and_rails),
+        start_with_a_stopped_peer(1, pause),
+        start_with_a_stopped_peer(2, pause),
+        start_with_outages_of(Duration::from_secs(7)),
+    ];
+    jobs.into_iter().for_each(Running::wait);
+}
+
+#[test]
+#[ignore = "takes two minutes: `make soak` runs it"]
+fn soak_a_pause_or_an_outage_of_a_minute_does_no_harm() {
+    let minute = Duration::from_secs(60);
+    let jobs = [start_with_a_stopped_peer(2, minute), start_with_outages_of(minute)];
+    jobs.into_iter().for_each(Running::wait);
+}
