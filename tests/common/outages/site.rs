@@ -39,6 +39,7 @@ pub struct Site<'a> {
     pub rank: u32,
     pub size: u32,
     pub rail: Rail,
+    pub is_emulated: bool,
     /// A barrier that needs neither the library nor the links.
     pub barrier: &'a (dyn Fn() + Sync),
 }

@@ -54,7 +54,7 @@ impl Traffic {
     }
 
     fn run(&self, group: &Group, site: &Site) -> Result<()> {
-        let long_bytes = if site.rail.is_emulated() { 256 * KIB } else { 1024 * KIB };
+        let long_bytes = if site.is_emulated { 256 * KIB } else { 1024 * KIB };
         let mut messages = Messages::new([8, 3000, long_bytes + 77, 100, 70_000, 0, 1]);
         for round in 0.. {
             let start = Instant::now();

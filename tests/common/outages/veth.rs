@@ -58,7 +58,16 @@ impl TwoHosts {
             .env("FISHPLATE_LOG", "info");
         let ranks = job.start(|rank| {
             let (size, rail) = (rank.size, rank.rail);
-            part(&Site { rank: rank.number, size, rail, barrier: &|| rank.meet() }, rank)
+            part(
+                &Site {
+                    rank: rank.number,
+                    size,
+                    rail,
+                    is_emulated: false,
+                    barrier: &|| rank.meet(),
+                },
+                rank,
+            )
         });
         Running { ranks, _namespaces: namespaces }
     }

@@ -22,7 +22,7 @@ impl<'a> Watch<'a> {
 
     /// What should take a second must not take this long, even on a busy machine.
     pub fn patience(&self) -> Duration {
-        Duration::from_secs(if self.site.rail.is_emulated() { 12 } else { 4 })
+        Duration::from_secs(if self.site.is_emulated { 12 } else { 4 })
     }
 
     pub fn all(&self) -> Vec<Counters> {
