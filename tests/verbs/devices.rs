@@ -6,6 +6,7 @@ use std::process::Command;
 use fishplate::{Domain, ErrorKind};
 
 use crate::common::data::{assert_pattern, pattern};
+use crate::common::outages::shell;
 use crate::common::{Job, Rail};
 use crate::pair::{Pair, settings};
 
@@ -17,10 +18,6 @@ macro_rules! only_in_the_virtual_machine {
             return println!("skipped: this is not the machine of tests/soft-roce");
         }
     };
-}
-
-fn shell(script: &str) {
-    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
 }
 
 /// A script that runs when this is dropped.
@@ -92,35 +89,6 @@ fn without_libibverbs_the_error_says_so_and_automatic_mode_works() {
         assert!(error.contains("libibverbs.so.1"), "{error}");
         assert_eq!(Domain::new(Default::default()).unwrap().verbs_counters(), None);
     });
-}
-
-/// The rules make packets between two local addresses really cross the veth, which drops long ones.
-#[test]
-#[ignore = "needs an RDMA device"]
-fn ports_with_different_mtus_use_the_smaller() {
-    only_in_the_virtual_machine!();
-    let _undo = Undo(
-        "rdma link del narrow; rdma link del wide; ip link del veth1500
-         ip rule add pref 0 lookup local; ip rule del pref 100; ip rule del pref 10; ip rule del pref 10",
-    );
-    shell(
-        "ip link add veth1500 mtu 1500 type veth peer name veth9000 mtu 9000
-         ip address add 203.0.113.1/24 dev veth1500
-         ip address add 203.0.113.2/24 dev veth9000
-         for interface in veth1500 veth9000; do
-             ip link set $interface up
-             echo 1 >/proc/sys/net/ipv4/conf/$interface/accept_local
-             ip rule add pref 10 oif $interface lookup main
-         done
-         ip rule add pref 100 lookup local
-         ip rule del pref 0
-         rdma link add narrow type rxe netdev veth1500
-         rdma link add wide type rxe netdev veth9000",
-    );
-    let pair = Pair::between("verbs:narrow", "verbs:wide");
-    assert!(pair.sender.rail().unwrap().contains("MTU 1024"));
-    assert!(pair.receiver.rail().unwrap().contains("MTU 4096"));
-    exchange_a_mebibyte(pair);
 }
 
 /// No packet passes between rxe0 and rxe1.

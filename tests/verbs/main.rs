@@ -7,10 +7,12 @@ mod common;
 mod budgets;
 mod devices;
 mod failures;
+mod guest;
 mod memlock;
 mod memory;
 mod pair;
 mod system_calls;
+mod two_guests;
 
 mod scenarios {
     crate::rail_tests!(Rail::Verbs, #[ignore = "needs an RDMA device"]);

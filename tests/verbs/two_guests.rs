@@ -1,0 +1,177 @@
+//! Two hosts with two Soft-RoCE devices each, whose packets really cross a link.
+
+use std::time::Duration;
+
+use fishplate::{Group, Op};
+
+use crate::common::Rail;
+use crate::common::data::{KIB, MIB, assert_pattern, pattern};
+use crate::common::outages::Fault::{BlackHole, BlackHoleFrom, DownOn, ResetBy};
+use crate::common::outages::{Site, Traffic, Watch, scripts, shell};
+use crate::guest::on_both_guests;
+
+const BOTH_DEVICES: &str = "verbs:rxe0,verbs:rxe1";
+
+/// Fails if TCP carries more than signs of life during a few rounds.
+#[track_caller]
+fn assert_tcp_stands_by(traffic: &Traffic, watch: &Watch) {
+    let bytes = || watch.bytes_sent("tcp:rail0") + watch.bytes_sent("tcp:rail1");
+    traffic.longest_stall();
+    let before = bytes();
+    traffic.longest_stall();
+    traffic.longest_stall();
+    assert!(bytes() - before < 8 * KIB as u64, "{:#?}", watch.all());
+}
+
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn unless_rails_are_named_both_devices_carry_data_and_tcp_stands_by() {
+    on_both_guests("", |site| {
+        Traffic::beside(site, |traffic, watch| {
+            watch.await_striping(2);
+            assert_tcp_stands_by(traffic, watch);
+            watch.assert_failovers(&[0; 2]);
+            for rail in [site.rail_on(0), site.rail_on(1)] {
+                assert!(watch.count(&rail, |counters| counters.cache_hits) > 0, "{rail}");
+            }
+        })
+    });
+}
+
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn a_link_goes_down_and_returns() {
+    on_both_guests(BOTH_DEVICES, |site| {
+        scripts::each_link_fails_and_returns(site, [DownOn(0), DownOn(1)], Duration::from_secs(1))
+    });
+}
+
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn a_link_is_black_holed_both_ways_or_one_and_returns() {
+    on_both_guests(BOTH_DEVICES, |site| {
+        scripts::each_link_fails_and_returns(site, [BlackHole, BlackHoleFrom(1)], Duration::ZERO)
+    });
+}
+
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn soak_an_outage_of_a_minute_does_no_harm() {
+    on_both_guests(BOTH_DEVICES, |site| {
+        scripts::each_link_fails_and_returns(site, [DownOn(0), BlackHole], Duration::from_secs(60))
+    });
+}
+
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn with_both_links_gone_the_error_names_peer_and_rails() {
+    on_both_guests(BOTH_DEVICES, |site| {
+        scripts::with_both_links_gone_the_error_names_peer_and_rails(site);
+        site.repair(DownOn(0), 0);
+        site.repair(BlackHole, 1);
+    });
+}
+
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn work_moves_from_verbs_to_tcp_and_back() {
+    on_both_guests("verbs:rxe1,tcp:rail0", |site| {
+        Traffic::beside(site, |traffic, watch| {
+            watch.await_carrying("verbs:rxe1");
+            for fault in [BlackHole, DownOn(1)] {
+                scripts::fail_over(traffic, watch, "verbs:rxe1", fault, 1);
+                watch.await_carrying("tcp:rail0");
+                site.repair(fault, 1);
+                watch.await_carrying("verbs:rxe1");
+                assert_tcp_stands_by(traffic, watch);
+                assert!(watch.group.rail_to(site.peer()).unwrap().starts_with("verbs"));
+            }
+            watch.assert_failovers(&[0, 2]);
+            assert_eq!(watch.failovers("tcp:rail0"), 0);
+        })
+    });
+}
+
+/// The reset hits the socket that is the link's sign of life.
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn a_single_device_breaks_and_resumes() {
+    on_both_guests("verbs:rxe0", |site| {
+        Traffic::beside(site, |_, watch| {
+            for fault in [ResetBy(1), DownOn(0), BlackHole] {
+                let failovers = watch.failovers("verbs:rxe0");
+                site.cause(fault, 0);
+                watch.await_that("the link breaks", || watch.failovers("verbs:rxe0") > failovers);
+                site.repair(fault, 0);
+                watch.await_striping(1);
+            }
+        })
+    });
+}
+
+/// Each link has its turn to be the slow one. A delay is no failure.
+fn small_messages_avoid_the_link_with_a_delay(site: &Site) {
+    let group = site.join();
+    let watch = Watch::new(site, &group);
+    Traffic::on(&group, site, |_, watch| watch.await_striping(2));
+    for slow in [0, 1] {
+        shell(&format!("tc qdisc add dev rail{slow} root netem delay 30ms"));
+        site.meet();
+        let quick = site.rail_on(1 - slow);
+        watch.await_that(&format!("small messages take {quick}"), || {
+            holds_on_both(&group, watch.rail_of_small_messages() == quick)
+        });
+        shell(&format!("tc qdisc delete dev rail{slow} root"));
+    }
+    watch.assert_failovers(&[0; 2]);
+}
+
+fn holds_on_both(group: &Group, holds_here: bool) -> bool {
+    let mut holds = [u8::from(holds_here)];
+    group.allreduce(&mut holds, Op::Min).unwrap();
+    holds == [1]
+}
+
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn small_messages_take_the_quicker_device() {
+    on_both_guests(BOTH_DEVICES, small_messages_avoid_the_link_with_a_delay);
+}
+
+/// It is here because the guests' kernel is sure to have netem.
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn small_messages_take_the_quicker_tcp_rail() {
+    on_both_guests("tcp", |site| {
+        small_messages_avoid_the_link_with_a_delay(&Site { rail: Rail::Tcp, ..*site })
+    });
+}
+
+/// A virtual link lets long packets through, so the packets are counted.
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn ports_with_different_mtus_use_the_smaller() {
+    on_both_guests("verbs:rxe1", |site| {
+        let (interface_mtu, port_mtu) = [(1500, 1024), (9000, 4096)][site.rank as usize];
+        shell(&format!("ip link set rail1 mtu {interface_mtu}"));
+        let packets_sent = || -> usize {
+            let count = std::fs::read_to_string("/sys/class/net/rail1/statistics/tx_packets");
+            count.unwrap().trim().parse().unwrap()
+        };
+        let (group, mut buffer) = (site.join(), vec![0; MIB]);
+        for sender in 0..2 {
+            if site.rank == sender {
+                let before = packets_sent();
+                group.send(&pattern(MIB, sender.into()), site.peer(), 0).unwrap();
+                assert!(packets_sent() - before >= MIB / 1024);
+            } else {
+                group.recv(&mut buffer, sender, 0).unwrap();
+                assert_pattern(&buffer, sender.into());
+            }
+        }
+        let rail = group.rail_to(site.peer()).unwrap();
+        assert!(rail.contains(&format!("MTU {port_mtu}")), "{rail}");
+        site.meet();
+        shell("ip link set rail1 mtu 9000");
+    });
+}
