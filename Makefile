@@ -29,11 +29,13 @@ soak:
 	for seed in $$(seq $(SEEDS)); do \
 		echo "FISHPLATE_TEST_SEED=$$seed"; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q --test host -- \
-			random_traffic replies_and_bursts completion comms collectives:: event_loop threads joining || exit; \
+			random_traffic replies_and_bursts completion comms collectives:: event_loop threads joining links_flap || exit; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- \
 			simulation --skip scale || exit; \
 	done
 	$(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- --ignored --test-threads 1 scale
+	$(CARGO) test -q --test host -- --ignored soak_
+	scripts/test-verbs soak_
 
 install: build
 	install -D -m 755 $(release)/fishplate "$(destination)/bin/fishplate"
@@ -47,6 +49,7 @@ compare: build
 	@scripts/install-packages compare
 	python3 benches/compare $(ARGS)
 	$(if $(filter -h --help,$(ARGS)),,mr-cache/benches/compare)
+	$(if $(filter -h --help,$(ARGS)),,python3 benches/rails.py)
 
 header:
 	FISHPLATE_WRITE_HEADER=1 $(CARGO) test -p fishplate-c --test header

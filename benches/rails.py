@@ -1,0 +1,178 @@
+"""Times striping and failover between two network namespaces, over veth pairs shaped with tbf.
+
+It needs no privilege beyond making a user namespace, and no packet leaves it.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+RELEASE_COMMAND = Path(__file__).resolve().parents[1] / "target/release/fishplate"
+HOSTS = ("server", "client")
+# Megabits a second. Two cores carry the sum of a pair with time to spare.
+EQUAL = (1000, 1000)
+UNEQUAL = (400, 1600)
+TRANSFER_BYTES = 64 << 20
+RUN_SECONDS_MAX = 120
+CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x2_0000, 0x1000_0000, 0x4000_0000
+
+
+def shell(script: str) -> None:
+    subprocess.run(["sh", "-ec", script], check=True)
+
+
+def enter_namespaces_of_our_own() -> None:
+    user, group = os.geteuid(), os.getegid()
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET):
+        sys.exit(f"rails: cannot make namespaces: {os.strerror(ctypes.get_errno())}")
+    maps = {"setgroups": "deny", "uid_map": f"0 {user} 1", "gid_map": f"0 {group} 1"}
+    for name, text in maps.items():
+        Path("/proc/self", name).write_text(text)
+    # `ip netns` keeps its names there.
+    shell("mount -t tmpfs tmpfs /run")
+
+
+def address(link: int, host: str) -> str:
+    return f"198.18.{link}.{1 + HOSTS.index(host)}"
+
+
+@contextlib.contextmanager
+def hosts_joined_by(megabits: Sequence[int]) -> Iterator[None]:
+    for host in HOSTS:
+        shell(f"ip netns add {host}; ip -netns {host} link set lo up")
+    for link, rate in enumerate(megabits):
+        shell(f"ip link add rail{link} netns server type veth peer rail{link} netns client")
+        for host in HOSTS:
+            shaper = f"tbf rate {rate}mbit burst 256k latency 50ms"
+            shell(f"""ip -netns {host} address add {address(link, host)}/24 dev rail{link}
+                      ip -netns {host} link set rail{link} mtu 9000 up
+                      tc -netns {host} qdisc add dev rail{link} root {shaper}""")
+    yield
+    shell("ip -all netns delete")
+
+
+def black_hole(link: int) -> None:
+    """Each host addresses its frames to nobody, so they vanish and no kernel is told."""
+    for host, other in (HOSTS, HOSTS[::-1]):
+        entry = f"{address(link, other)} dev rail{link} lladdr 02:00:00:00:00:00"
+        shell(f"ip -netns {host} neighbour replace {entry}")
+
+
+@dataclass(frozen=True)
+class Run:
+    """The client of a pair benchmark, while it runs."""
+
+    client: "subprocess.Popen[str]"
+
+    def bytes_sent(self) -> list[int]:
+        """On each link."""
+        lines = Path(f"/proc/{self.client.pid}/net/dev").read_text().splitlines()
+        rows = sorted(line.replace(":", " ").split() for line in lines)
+        return [int(row[9]) for row in rows if row[0].startswith("rail")]
+
+    def result(self, key: str) -> float:
+        report = json.loads(self.client.communicate(timeout=RUN_SECONDS_MAX)[0])
+        if report["error"]:
+            sys.exit(f"rails: {report['error']}")
+        return float(report["results"][0][key])
+
+
+@contextlib.contextmanager
+def running(command: Path, links: int, test: str, options: str) -> Iterator[Run]:
+    rails = ",".join(f"tcp:rail{link}" for link in range(links))
+    with contextlib.ExitStack() as processes:
+
+        def start(host: str, *more: str, errors: int | None = None) -> "subprocess.Popen[str]":
+            words = ["nsenter", f"--net=/run/netns/{host}", str(command), test, "--rails", rails]
+            process = subprocess.Popen(
+                [*words, "--json", *more], stdout=subprocess.PIPE, stderr=errors, text=True
+            )
+            processes.enter_context(process)
+            processes.callback(process.kill)
+            return process
+
+        start("server", errors=subprocess.DEVNULL)
+        yield Run(start("client", address(0, "server"), *options.split()))
+
+
+def megabits_carried(command: Path, megabits: Sequence[int], transfers: int) -> float:
+    """One message at a time, after one to warm up."""
+    options = f"-s {TRANSFER_BYTES} -n {transfers} -t 1"
+    with hosts_joined_by(megabits), running(command, len(megabits), "send-bw", options) as run:
+        return 8e-6 * TRANSFER_BYTES * transfers / run.result("elapsed_sec")
+
+
+def stall_seconds(command: Path, size_bytes: int, round_trips: int) -> float:
+    """The longest round trip of a ping-pong whose busier rail falls silent."""
+    options = f"-s {size_bytes} -n {round_trips}"
+    with hosts_joined_by(EQUAL), running(command, 2, "send-lat", options) as run:
+        # A quarter of the payload is well past the warm-up.
+        while run.client.poll() is None and sum(run.bytes_sent()) < size_bytes * round_trips / 4:
+            time.sleep(0.01)
+        if run.client.poll() is None:
+            sent = run.bytes_sent()
+            black_hole(sent.index(max(sent)))
+        was_hit = run.client.poll() is None
+        seconds = 2e-6 * run.result("max_usec")
+        if not was_hit:
+            sys.exit("rails: the ping-pong ended before its rail was black-holed")
+        return seconds
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"
+
+
+def report_striping(command: Path, rounds: int, transfers: int) -> None:
+    shapes = [EQUAL[:1], EQUAL, UNEQUAL[:1], UNEQUAL[1:], UNEQUAL, UNEQUAL[::-1]]
+    samples = [
+        [megabits_carried(command, shape, transfers) for shape in shapes] for _ in range(rounds)
+    ]
+    medians = [statistics.median(column) for column in zip(*samples, strict=True)]
+    carried = dict(zip(shapes, medians, strict=True))
+    notes = {}
+    ratio = carried[EQUAL] / carried[EQUAL[:1]]
+    notes[shapes[1]] = f"{ratio:.2f} times one rail; target 1.9: {verdict(ratio >= 1.9)}"
+    for shape in shapes[-2:]:
+        share = carried[shape] / sum(carried[(rate,)] for rate in shape)
+        notes[shape] = f"{share:.0%} of their sum; target 90%: {verdict(share >= 0.9)}"
+    print(f"Messages of {TRANSFER_BYTES >> 20} MiB over TCP, in Mbit/s (median of {rounds})")
+    print(f"{'rails shaped to':>16} {'carried':>8}")
+    for shape, rate in carried.items():
+        print(f"{' + '.join(map(str, shape)):>16} {rate:8.0f}  {notes.get(shape, '')}".rstrip())
+
+
+def report_failover(command: Path, rounds: int) -> None:
+    print(f"\nThe longest round trip when one of two rails is black-holed (worst of {rounds})")
+    for name, size_bytes, round_trips in (("64 B", 64, 100_000), ("4 MiB", 4 << 20, 30)):
+        stall = max(stall_seconds(command, size_bytes, round_trips) for _ in range(rounds))
+        print(f"{name:>16} {stall:6.2f} s  target 1 s: {verdict(stall <= 1)}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--command", type=Path, default=RELEASE_COMMAND, help="the fishplate tool")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each case; default 3")
+    parser.add_argument("--transfers", type=int, default=2, help="messages in a run; default 2")
+    options = parser.parse_args()
+    if min(options.rounds, options.transfers) < 1:
+        parser.error("--rounds and --transfers must be at least 1")
+    if not options.command.exists():
+        sys.exit(f"rails: there is no {options.command}; run `make build`")
+    os.environ["PATH"] += ":/usr/sbin:/sbin"
+    enter_namespaces_of_our_own()
+    report_striping(options.command, options.rounds, options.transfers)
+    report_failover(options.command, options.rounds)
+
+
+if __name__ == "__main__":
+    main()
