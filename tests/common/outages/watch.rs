@@ -46,10 +46,10 @@ impl<'a> Watch<'a> {
         self.count(rail, |counters| counters.failovers)
     }
 
-    /// The lines that this rank has logged at `level`. Its standard error is a file.
-    pub fn logged(&self, level: &str) -> Vec<String> {
+    /// What this rank has logged. Its standard error is a file.
+    fn warnings(&self) -> Vec<String> {
         let log = std::fs::read_to_string("/proc/self/fd/2").unwrap();
-        log.lines().filter(|line| line.contains(level)).map(Into::into).collect()
+        log.lines().filter(|line| line.contains("WARN")).map(Into::into).collect()
     }
 
     #[track_caller]
@@ -79,18 +79,14 @@ impl<'a> Watch<'a> {
         self.site.meet();
     }
 
-    /// Fails unless the rail on each link has failed over so often, with a warning each time and no other.
+    /// Fails unless the rail on each link has failed over so often, with one warning each time.
     #[track_caller]
     pub fn assert_failovers(&self, expected: &[u64]) {
-        let (warnings, peer) = (self.logged("WARN"), format!("rank {}", self.site.peer()));
+        let (warnings, peer) = (self.warnings(), &self.all()[0].peer);
         for (link, &expected) in expected.iter().enumerate() {
             let rail = self.site.rail_on(link);
             assert_eq!(self.failovers(&rail), expected, "{rail} in {:#?}", self.all());
-            // A warning may go on to name the rails that take the work.
-            let is_about_rail = |line: &&String| {
-                line.find(&rail[..rail.len() - 1]).is_some_and(|at| line[at..].starts_with(&rail))
-            };
-            let lines = warnings.iter().filter(|line| line.contains(&peer)).filter(is_about_rail);
+            let lines = warnings.iter().filter(|line| line.contains(&format!("{rail} to {peer}")));
             assert_eq!(lines.count() as u64, expected, "{rail} in {warnings:#?}");
         }
     }
