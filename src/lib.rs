@@ -25,8 +25,8 @@ pub use fishplate_collectives::{
 pub use fishplate_transport::VerbsCounters;
 pub use fishplate_transport::{
     Buffer, Canceller, Connecting, Counters, Domain, Engine, Error, ErrorKind, Handle, ListenComm,
-    Outcome, RailChoice, RailKind, Received, RecvComm, Registered, Request, Result, SendComm,
-    Settings, SharedBuffer, VerbsChoice,
+    Outcome, PciAddress, RailChoice, RailKind, Received, RecvComm, Registered, Request, Result,
+    SendComm, Settings, SharedBuffer, VerbsChoice, share_cores,
 };
 
 /// What language bindings are built from. Programs do not need it, and it changes freely.

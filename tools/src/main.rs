@@ -15,9 +15,9 @@ use clap::Parser;
 enum Command {
     /// Start the ranks of a job on this host
     ///
-    /// Each rank finds its place in FISHPLATE_RANK, FISHPLATE_SIZE, FISHPLATE_ROOT,
-    /// FISHPLATE_SECRET and FISHPLATE_JOB. Rank 0 gets standard input. The signals INT, TERM, HUP,
-    /// QUIT, USR1 and USR2 are passed on.
+    /// Each rank finds its place in FISHPLATE_RANK, FISHPLATE_LOCAL_RANK, FISHPLATE_SIZE,
+    /// FISHPLATE_ROOT, FISHPLATE_SECRET and FISHPLATE_JOB. Rank 0 gets standard input. The signals
+    /// INT, TERM, HUP, QUIT, USR1 and USR2 are passed on.
     ///
     /// When a rank fails, the others have 2 seconds to end before SIGTERM, and 2 more before
     /// SIGKILL. The exit status is that of the first failure: 128 plus the number for a signal, 127

@@ -81,8 +81,9 @@ fn finish(command: &mut Command) -> Ended {
 
 #[test]
 fn each_of_many_ranks_learns_its_place() {
-    let ended = finish(&mut script(100, "echo $FISHPLATE_RANK/$FISHPLATE_SIZE"));
-    let mut expected: Vec<_> = (0..100).map(|rank| format!("{rank}/100")).collect();
+    let ended =
+        finish(&mut script(100, "echo $FISHPLATE_RANK/$FISHPLATE_SIZE $FISHPLATE_LOCAL_RANK"));
+    let mut expected: Vec<_> = (0..100).map(|rank| format!("{rank}/100 {rank}")).collect();
     expected.sort();
     assert_eq!((ended.status, ended.lines, &*ended.stderr), (Some(0), expected, ""));
 }
@@ -328,7 +329,10 @@ fn cores_of(pid: Option<Pid>) -> Vec<usize> {
 fn ranks_are_bound_to_their_share_of_our_cores() {
     let ours = cores_of(None);
     assert_eq!(cores_of_ranks(1, &[]).concat(), ours);
-    assert_eq!(cores_of_ranks(ours.len(), &[]).concat(), ours);
+    let mut one_each = cores_of_ranks(ours.len(), &[]).concat();
+    // Neighbouring ranks get the threads of one physical core, however those are numbered.
+    one_each.sort();
+    assert_eq!(one_each, ours);
     assert_eq!(cores_of_ranks(ours.len() + 1, &[]).concat(), [&ours[..], &ours[..1]].concat());
     assert_eq!(cores_of_ranks(2, &["--bind", "none"]), [ours.clone(), ours]);
 }

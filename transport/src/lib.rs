@@ -43,6 +43,7 @@ mod settings;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod span;
+mod topology;
 mod trust;
 mod wire;
 
@@ -59,6 +60,7 @@ pub use rail::RailKind;
 pub use rail::verbs::VerbsCounters;
 pub use settings::{RailChoice, Settings, VerbsChoice};
 use span::Span;
+pub use topology::{PciAddress, share_cores};
 use trust::Credential;
 
 /// What groups and language bindings are built from. Programs do not need it, and it changes freely.

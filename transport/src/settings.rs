@@ -7,7 +7,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::{Error, RailKind, Result};
+use crate::{Error, PciAddress, RailKind, Result, topology};
 
 /// How a [`Domain`](crate::Domain) works. Start from [`Settings::from_env`] and change what you need.
 #[derive(Clone)]
@@ -22,6 +22,12 @@ pub struct Settings {
     pub secret: Option<String>,
     /// Keeps jobs that share a secret apart.
     pub job: Option<String>,
+    /// The GPU whose nearest network cards to prefer. Without it, they are those nearest the cores of the
+    /// thread that makes the domain.
+    pub gpu: Option<PciAddress>,
+    /// This rank's number among the ranks of its host, by which they spread over equally near cards. Without
+    /// it, the cores that the rank is bound to decide.
+    pub local_rank: Option<u32>,
 }
 
 /// A rail that may carry data.
@@ -55,25 +61,35 @@ pub struct VerbsChoice {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { rails: Vec::new(), timeout: Duration::from_secs(1800), secret: None, job: None }
+        Self {
+            rails: Vec::new(),
+            timeout: Duration::from_secs(1800),
+            secret: None,
+            job: None,
+            gpu: None,
+            local_rank: None,
+        }
     }
 }
 
 impl Settings {
-    /// The defaults, changed by `FISHPLATE_RAILS`, `FISHPLATE_TIMEOUT`, `FISHPLATE_SECRET` and
-    /// `FISHPLATE_JOB`. If `FISHPLATE_LOG` is set and the program has no `tracing` subscriber, this also
-    /// starts one that writes to standard error.
+    /// The defaults, changed by `FISHPLATE_RAILS`, `FISHPLATE_TIMEOUT`, `FISHPLATE_SECRET`,
+    /// `FISHPLATE_JOB`, `FISHPLATE_GPU` and the launcher's local rank. If `FISHPLATE_LOG` is set and the
+    /// program has no `tracing` subscriber, this also starts one that writes to standard error.
     pub fn from_env() -> Result<Self> {
         if let Some(filter) = variable("FISHPLATE_LOG", Targets::from_str)? {
             let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
             let _ = tracing_subscriber::registry().with(output).with(filter).try_init();
         }
         let defaults = Self::default();
+        let local_rank = topology::local_rank_from_env()?;
         Ok(Self {
             rails: variable("FISHPLATE_RAILS", RailChoice::parse_list)?.unwrap_or_default(),
             timeout: variable("FISHPLATE_TIMEOUT", parse_seconds)?.unwrap_or(defaults.timeout),
             secret: variable("FISHPLATE_SECRET", String::from_str)?,
             job: variable("FISHPLATE_JOB", String::from_str)?,
+            gpu: variable("FISHPLATE_GPU", |list| PciAddress::pick(list, local_rank))?,
+            local_rank,
         })
     }
 

@@ -32,9 +32,10 @@ impl Environment {
         })
     }
 
-    pub fn variables(&self, rank: usize) -> [(&'static str, String); 5] {
+    pub fn variables(&self, rank: usize) -> [(&'static str, String); 6] {
         [
             ("FISHPLATE_RANK", rank.to_string()),
+            ("FISHPLATE_LOCAL_RANK", rank.to_string()),
             ("FISHPLATE_SIZE", self.size.to_string()),
             ("FISHPLATE_ROOT", self.root.to_string()),
             ("FISHPLATE_SECRET", self.secret.clone()),
