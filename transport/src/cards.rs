@@ -10,6 +10,7 @@ use if_addrs::IfAddr;
 use crate::error::During;
 #[cfg(feature = "verbs")]
 use crate::rail::verbs::Device;
+use crate::topology::{CardKind, Seat};
 use crate::wire::CARDS_MAX;
 use crate::{Error, RailChoice, Result, Settings};
 
@@ -25,6 +26,7 @@ pub(crate) struct Cards {
     pub near_devices: usize,
     /// The interfaces that the settings name, once for each stream. If there are none, all may be used.
     named: Vec<String>,
+    seat: Seat,
 }
 
 /// An interface's address, as a peer is told it.
@@ -108,12 +110,18 @@ impl Cards {
                 )));
             }
         }
+        let seat = Seat::of_this_thread(settings)?;
+        #[cfg(feature = "verbs")]
+        let (devices, near_devices) = arrange_devices(devices, &seat, settings);
+        #[cfg(not(feature = "verbs"))]
+        let near_devices = 0;
         Ok(Self {
             device_count: devices.len(),
-            near_devices: devices.len(),
+            near_devices,
             #[cfg(feature = "verbs")]
             devices,
             named,
+            seat,
         })
     }
 
@@ -144,6 +152,35 @@ impl Cards {
         Ok(chosen)
     }
 
+    /// As peers are told them. Unlike `interfaces`, this may load the topology.
+    pub fn interfaces_by_preference(&self) -> Result<Vec<Interface>> {
+        let all = self.interfaces()?;
+        if self.are_interfaces_named() {
+            return Ok(all);
+        }
+        let cards = self.seat.choose(CardKind::Interface, &names_of(&all));
+        Ok(cards.iter().map(|card| all[card.index].clone()).collect())
+    }
+
+    /// Those to dial from to a peer that has `theirs`. Unless they are named, the nearest that share a subnet with
+    /// it come first, and farther ones have no streams.
+    pub fn interfaces_towards(&self, theirs: &[Attachment]) -> Result<Vec<Interface>> {
+        let all = self.interfaces()?;
+        if self.are_interfaces_named() {
+            return Ok(all);
+        }
+        let ips = theirs.iter().filter(|it| it.streams > 0).map(|it| it.ip());
+        let ips: Vec<_> =
+            ips.filter(|ip| all.iter().all(|own| own.attachment.ip() != *ip)).collect();
+        let (reaching, others): (Vec<_>, _) =
+            all.into_iter().partition(|own| ips.iter().any(|ip| own.attachment.has_in_subnet(*ip)));
+        let plan = self.seat.plan_interfaces(&names_of(&reaching));
+        let mut ordered: Vec<_> =
+            plan.cards.iter().map(|card| reaching[card.index].clone()).collect();
+        ordered[plan.used..].iter_mut().for_each(|far| far.attachment.streams = 0);
+        Ok([ordered, others].concat())
+    }
+
     /// The address of an RDMA device, if there is one.
     #[cfg_attr(not(feature = "verbs"), expect(unused_variables))]
     pub fn device_ip(&self, card: u8) -> Ipv6Addr {
@@ -159,10 +196,13 @@ impl Cards {
         let interfaces =
             if self.device_count > 1 { all_interfaces().unwrap_or_default() } else { Vec::new() };
         let shares_subnet = |card: &usize| {
-            let own = interfaces
-                .iter()
-                .find(|it| mapped(it.attachment.ip()) == self.device_ip(*card as u8));
-            own.is_some_and(|own| own.attachment.has_in_subnet(their_ip))
+            let gid = self.device_ip(*card as u8);
+            let interface = interfaces.iter().find(|it| mapped(it.attachment.ip()) == gid);
+            // On InfiniBand no interface has the GID, whose first half names the fabric.
+            let fabric =
+                || gid.to_ipv4_mapped().is_none().then(|| Attachment::new(gid.into(), 64, 1));
+            let own = interface.map(|it| it.attachment).or_else(fabric);
+            own.is_some_and(|own| own.has_in_subnet(their_ip))
         };
         let near = 0..self.near_devices;
         let choices: [Vec<_>; 3] = [
@@ -175,6 +215,28 @@ impl Cards {
     }
 }
 
+fn names_of(interfaces: &[Interface]) -> Vec<&str> {
+    interfaces.iter().map(|interface| &*interface.name).collect()
+}
+
+/// Returns them in order of preference, and how many to dial from.
+#[cfg(feature = "verbs")]
+fn arrange_devices(
+    devices: Vec<Device>,
+    seat: &Seat,
+    settings: &Settings,
+) -> (Vec<Arc<Device>>, usize) {
+    let names: Vec<_> = devices.iter().map(|device| device.name.clone()).collect();
+    let plan = seat.plan_devices(&Vec::from_iter(names.iter().map(String::as_str)), settings);
+    let mut devices: Vec<_> = devices.into_iter().map(Some).collect();
+    let arranged = plan.cards.iter().filter_map(|card| {
+        let mut device = devices[card.index].take()?;
+        device.node = card.node;
+        Some(Arc::new(device))
+    });
+    (arranged.collect(), plan.used)
+}
+
 fn streams_for(interface: &str) -> u8 {
     let megabits =
         std::fs::read_to_string(format!("/sys/class/net/{interface}/speed")).unwrap_or_default();
@@ -182,7 +244,7 @@ fn streams_for(interface: &str) -> u8 {
 }
 
 #[cfg(feature = "verbs")]
-fn open_devices(settings: &Settings) -> Result<Vec<Arc<Device>>> {
+fn open_devices(settings: &Settings) -> Result<Vec<Device>> {
     if settings.rails.is_empty() {
         let devices = Device::open_all(&crate::VerbsChoice::default());
         return Ok(devices

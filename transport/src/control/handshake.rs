@@ -205,8 +205,11 @@ impl Handshake {
         }
         if greeting.step > PROOF && self.home_port != 0 {
             greeting.home_port = self.home_port;
-            let interfaces =
-                local.cards.interfaces()?.into_iter().map(|interface| interface.attachment);
+            let interfaces = local
+                .cards
+                .interfaces_by_preference()?
+                .into_iter()
+                .map(|interface| interface.attachment);
             greeting.interfaces.iter_mut().zip(interfaces).for_each(|(place, own)| *place = own);
         }
         match self.role {

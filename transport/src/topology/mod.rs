@@ -12,6 +12,7 @@ mod machine;
 mod memory;
 mod nearness;
 mod pci;
+mod plan;
 mod shares;
 mod sysfs;
 #[cfg(all(test, feature = "hwloc"))]
@@ -19,7 +20,8 @@ mod tests;
 
 use std::path::PathBuf;
 
-pub(crate) use choice::{Card, CardKind, Seat};
+use choice::Card;
+pub(crate) use choice::{CardKind, Seat};
 #[cfg(feature = "hwloc")]
 use hwloc::this_machine;
 pub(crate) use local_rank::local_rank_from_env;

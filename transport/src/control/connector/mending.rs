@@ -82,7 +82,7 @@ impl Connector {
                 let way = matches!(role, Role::Dialler { .. }).then_some(way);
                 let (own, cards) = (&self.local.address, &self.local.cards);
                 let origin = Origin { peer, credential, own, theirs: &theirs, local, remote, way };
-                let interfaces = cards.interfaces().unwrap_or_default();
+                let interfaces = cards.interfaces_towards(&theirs.interfaces).unwrap_or_default();
                 let upkeep = Upkeep::new(
                     &origin,
                     &interfaces,

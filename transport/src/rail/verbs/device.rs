@@ -15,7 +15,9 @@ use super::{VerbsCounters, memlock};
 use crate::{Error, ErrorKind, Result, Span, VerbsChoice};
 
 pub(crate) struct Device {
-    pub(super) name: String,
+    pub name: String,
+    /// The NUMA node for its queues and their buffers.
+    pub node: Option<usize>,
     pub(super) context: Arc<Context>,
     pub(super) choice: VerbsChoice,
     pub(super) completions_max: u32,
@@ -34,7 +36,7 @@ pub(super) struct Pinner {
 
 impl Device {
     /// Opens the active ports of the best kind that `choice` allows, best first.
-    pub fn open_all(choice: &VerbsChoice) -> Result<Vec<Arc<Self>>> {
+    pub fn open_all(choice: &VerbsChoice) -> Result<Vec<Self>> {
         if choice.service_level > 15 {
             let level = choice.service_level;
             return Err(Error::invalid(format_args!(
@@ -45,7 +47,7 @@ impl Device {
         let open = |port::Selection { name, context, port, completions_max }| {
             let pinner = Pinner { context: Arc::clone(&context), registrations: AtomicU64::new(0) };
             let (choice, port, cache) = (choice.clone(), Mutex::new(port), Cache::new(pinner));
-            Arc::new(Self { name, context, choice, completions_max, port, cache })
+            Self { name, node: None, context, choice, completions_max, port, cache }
         };
         Ok(port::select(choice)?.into_iter().map(open).collect())
     }

@@ -37,6 +37,7 @@ use self::table::{Polled, Table};
 use super::{Backlog, Exposure, Limits, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
 use crate::error::During;
 use crate::poller::{Poller, rail_key};
+use crate::topology::prefer_node;
 use crate::wire::{Header, RemoteKey};
 use crate::{Error, ErrorKind, Result, Span};
 
@@ -102,7 +103,7 @@ impl Verbs {
             .filter(|it| !is_extra || it.suits_an_extra_link())
         {
             let insert = || self.table.insert(&self.device, &channel, &geometry);
-            opened = self.device.with_room(insert);
+            opened = prefer_node(self.device.node, || self.device.with_room(insert));
             if opened.is_ok() {
                 tracing::debug!(
                     "a link on {} pins {} bytes",

@@ -80,6 +80,44 @@ fn a_description_and_a_list_of_gpus_decide() {
 }
 
 #[test]
+fn a_second_interface_is_kept_for_failover_and_the_reasons_are_logged() {
+    let plan = || {
+        let seat = Seat::of_this_thread(&Settings::from_env().unwrap()).unwrap();
+        assert_eq!(seat.plan_interfaces(&["ib0", "ib4", "ib7"]).used, 2);
+    };
+    let variables = [("FISHPLATE_GPU", "e2:00.0"), ("FISHPLATE_LOG", "info")];
+    if let Some(stderr) = in_child(&variables, Some(&SERVER.xml()), plan) {
+        let line = "for GPU 0000:e2:00.0, using the first 2 of the interfaces ib7 (near: same PCI switch, \
+            node 1), ib4 (far: same NUMA node, node 1), ib0 (far: another package, node 0)";
+        assert!(stderr.contains(line), "{stderr}");
+    }
+}
+
+#[test]
+#[cfg(feature = "verbs")]
+fn far_devices_are_used_if_they_are_named_or_nothing_else_stands_by() {
+    for (rails, expected) in [
+        ("", &["mlx5_7"][..]),
+        ("verbs", &["mlx5_7", "mlx5_4"]),
+        ("verbs:mlx5_0,verbs:mlx5_4,verbs:mlx5_7", &["mlx5_0", "mlx5_4", "mlx5_7"]),
+    ] {
+        in_child(
+            &[("FISHPLATE_GPU", "e2:00.0"), ("FISHPLATE_RAILS", rails)],
+            Some(&SERVER.xml()),
+            || {
+                let settings = Settings::from_env().unwrap();
+                let seat = Seat::of_this_thread(&settings).unwrap();
+                let plan = seat.plan_devices(&["mlx5_0", "mlx5_4", "mlx5_7"], &settings);
+                assert_eq!(
+                    Vec::from_iter(plan.cards[..plan.used].iter().map(|card| card.name)),
+                    expected
+                );
+            },
+        );
+    }
+}
+
+#[test]
 fn a_gpu_that_the_host_lacks_is_an_error() {
     let settings =
         Settings { gpu: Some("ffffffff:ff:1f.7".parse().unwrap()), ..Settings::default() };
