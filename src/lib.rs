@@ -13,6 +13,8 @@
 //!
 //! Without a group, a [`Domain`] listens and connects, and gives a [`SendComm`] or a [`RecvComm`].
 //!
+//! One-sided reads and writes go to a peer's [`Region`] or [`Pool`], through a [`RemoteRegion`].
+//!
 //! Every call that blocks has a `start_` form, which takes its [`Buffer`] and returns a [`Request`]. Requests
 //! advance whenever their [`Engine`] is driven: by a wait, a test, or [`Engine::progress`].
 
@@ -24,9 +26,10 @@ pub use fishplate_collectives::{
 #[cfg(feature = "verbs")]
 pub use fishplate_transport::VerbsCounters;
 pub use fishplate_transport::{
-    Buffer, Canceller, Connecting, Counters, Domain, Engine, Error, ErrorKind, Handle, ListenComm,
-    Outcome, PciAddress, RailChoice, RailKind, Received, RecvComm, Registered, Request, Result,
-    SendComm, Settings, SharedBuffer, VerbsChoice, share_cores,
+    BatchEntry, Block, Buffer, Canceller, Connecting, Counters, Domain, Engine, Error, ErrorKind,
+    Exposed, Handle, ListenComm, LocalMemory, LocalMemoryMut, Notice, Outcome, PciAddress, Pool,
+    Private, RailChoice, RailKind, Received, RecvComm, Region, RegionKey, Registered, RemoteRegion,
+    Request, Result, SendComm, Settings, SharedBuffer, VerbsChoice, share_cores,
 };
 
 /// What language bindings are built from. Programs do not need it, and it changes freely.

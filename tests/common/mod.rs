@@ -23,6 +23,7 @@ pub mod outages;
 mod rail;
 mod rank;
 pub mod reference;
+pub mod regions;
 pub mod scenarios;
 pub mod seccomp;
 pub mod usage;

@@ -69,6 +69,7 @@ fn difference(mut after: VerbsCounters, before: VerbsCounters) -> VerbsCounters 
     after.signalled -= before.signalled;
     after.posts -= before.posts;
     after.writes -= before.writes;
+    after.reads -= before.reads;
     after.copied_bytes -= before.copied_bytes;
     after.registrations -= before.registrations;
     after.cache_hits -= before.cache_hits;

@@ -257,6 +257,12 @@ macro_rules! channel_methods {
             });
         }
 
+        /// The peer's region that `key` is of. A notice reaches the peer as a message on this connection.
+        #[inline]
+        pub fn remote(&self, key: &crate::RegionKey) -> crate::RemoteRegion<'_> {
+            crate::RemoteRegion::from_raw(self.engine(), self.0.id, key)
+        }
+
         /// What carries the data, such as `shm` or `tcp (io_uring)`, while the peer is there.
         pub fn rail(&self) -> Option<String> {
             self.engine().drive(|driver| driver.describe_rail(self.0.id))

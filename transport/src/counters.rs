@@ -5,8 +5,9 @@ use crate::wire::{Header, Kind};
 
 /// What one rail has carried between this domain and one peer.
 ///
-/// Bytes are those of messages, and count again if they are sent again. Collectives among the ranks of one host
-/// work in shared memory without messages, and are not counted.
+/// Bytes are those of messages, reads and writes, and count again if they are sent again. A region's owner does
+/// not count what a peer or a device moves without its help. Collectives among the ranks of one host work in
+/// shared memory without messages, and are not counted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
@@ -46,7 +47,8 @@ pub(crate) struct Tally {
 /// The messages that a frame starts, and the bytes of messages in it.
 #[inline(always)]
 fn contents(header: &Header) -> (u64, u64) {
-    let has_data = matches!(header.kind, Kind::EAGER | Kind::HEAD | Kind::DATA | Kind::REPLAY);
+    let has_data =
+        matches!(header.kind, Kind::EAGER | Kind::HEAD | Kind::DATA | Kind::PLACE | Kind::REPLAY);
     (
         matches!(header.kind, Kind::EAGER | Kind::ANNOUNCE).into(),
         u64::from(header.len) * u64::from(has_data),

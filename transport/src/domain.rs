@@ -194,6 +194,19 @@ impl Domain {
         self.engine.drive(|driver| driver.counters())
     }
 
+    pub(crate) fn id(&self) -> u64 {
+        self.parts.address.id
+    }
+
+    #[cfg(feature = "verbs")]
+    pub(crate) fn cards(&self) -> &Cards {
+        &self.parts.cards
+    }
+
+    pub(crate) fn heap(&self) -> &Arc<Heap> {
+        &self.parts.heap
+    }
+
     pub(crate) fn handle_credential(&self) -> Credential {
         self.parts.handle_credential
     }

@@ -33,6 +33,8 @@ pub enum ErrorKind {
     System,
     /// A user's reducer panicked or gave an error, on this rank or another.
     Reducer,
+    /// A read or write reached outside its region, or the region has been withdrawn or is not that peer's.
+    Denied,
 }
 
 /// A kind and a message that names the cause.

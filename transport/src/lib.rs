@@ -39,6 +39,7 @@ mod links;
 mod poller;
 mod protocol;
 mod rail;
+mod region;
 mod settings;
 #[cfg(feature = "simulation")]
 pub mod simulation;
@@ -58,6 +59,10 @@ pub use protocol::Received;
 pub use rail::RailKind;
 #[cfg(feature = "verbs")]
 pub use rail::verbs::VerbsCounters;
+pub use region::{
+    BatchEntry, Block, Exposed, LocalMemory, LocalMemoryMut, Notice, Pool, Private, Region,
+    RegionKey, RemoteRegion,
+};
 pub use settings::{RailChoice, Settings, VerbsChoice};
 use span::Span;
 pub use topology::{PciAddress, share_cores};
@@ -69,8 +74,11 @@ pub mod raw {
     pub use crate::cache_lines::{LINE, PREFETCH_BYTES_MAX};
     pub use crate::control::{Doorway, without_signals};
     pub use crate::engine::{Driver, Task, TaskHandle};
-    pub use crate::protocol::{ChannelId, Completion, ContextId, Label, RequestId, Route, Source};
+    pub use crate::protocol::{
+        Batch, ChannelId, Completion, ContextId, Direction, Label, RequestId, Route, Source,
+    };
     pub use crate::rail::shm::{HeapView, JointMemory, whole_pages};
+    pub use crate::region::Grant;
     pub use crate::settings::variable;
     pub use crate::span::Span;
     pub use crate::trust::Credential;

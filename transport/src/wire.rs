@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 const _: () = assert!(cfg!(target_endian = "little") && size_of::<usize>() == 8);
 
 pub(crate) const HEADER_BYTES: usize = 32;
-/// The longest payload of a frame other than `EAGER`, `HEAD` and `DATA`. Rails deliver those in one piece.
+/// The longest payload of a frame that carries no caller's bytes. Rails deliver those in one piece.
 pub(crate) const BODY_BYTES_MAX: usize = 32;
 
 /// The most RDMA ports, and the most interfaces, that a domain uses.
@@ -85,6 +85,14 @@ impl Kind {
     pub const ASK: Self = Self(15);
     /// Precedes the advert for the send `note`, where several cards may write. The payload has each one's key.
     pub const KEYS: Self = Self(16);
+    /// Bytes for offset `tag` of the region or the read `note`. For a region, `port` holds the ticket. As bulk, the
+    /// same goes in `DATA`.
+    pub const PLACE: Self = Self(20);
+    /// Asks for bytes from offset `tag` of a region, for the read `note`. `port` holds the ticket, and the payload is
+    /// a [`Fetch`].
+    pub const FETCH: Self = Self(21);
+    /// Answers the `FETCH` `note`, if that was refused or asked for no bytes. `tag` is the reason, or 0.
+    pub const VERDICT: Self = Self(22);
 
     // A bond keeps these to itself, and `DATA` too.
 
@@ -95,6 +103,7 @@ impl Kind {
     /// The same, and asks for a `REPORT` and an acknowledgement.
     pub const PROBE: Self = Self(34);
     /// Part of the stream: the path `note` is closed here, and `tag` bytes of bulk had landed from it.
+    /// `port.source` is 1 if it broke because a device refused a read or write.
     pub const RETIRE: Self = Self(35);
 }
 
@@ -133,6 +142,15 @@ pub(crate) struct Advert {
     pub receive: u32,
     /// Where the byte at `offset` belongs, if the sender may write it in place.
     pub target: RemoteKey,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Fetch {
+    pub region: u32,
+    pub len: u32,
+    /// Whether the answer should be striped.
+    pub is_bulk: u32,
 }
 
 const _: () = assert!(

@@ -1,10 +1,10 @@
-//! Messages between two ranks of a group.
+//! Messages, reads and writes between two ranks of a group.
 
 use std::ops::DerefMut;
 
 use bytemuck::Pod;
 use fishplate_transport::raw::{ChannelId, Label, Source, Span};
-use fishplate_transport::{Buffer, Error, Received, Request, Result};
+use fishplate_transport::{Buffer, Error, Received, RegionKey, RemoteRegion, Request, Result};
 
 use super::Group;
 
@@ -57,6 +57,16 @@ impl Group {
             Err(error) => driver.refuse(error),
         });
         Request::from_raw(self.engine(), id, buffer)
+    }
+}
+
+/// One-sided operations.
+impl Group {
+    /// The region that `key` is of, which the rank `owner` has exposed on the group's [`domain`](Self::domain).
+    /// A notice reaches that rank as a message from this one.
+    #[inline]
+    pub fn remote(&self, owner: u32, key: &RegionKey) -> Result<RemoteRegion<'_>> {
+        Ok(RemoteRegion::from_raw(self.engine(), self.channel(owner)?, key))
     }
 }
 

@@ -11,8 +11,10 @@ pub mod frugality;
 pub mod joining;
 pub mod messages;
 pub mod numerics;
+pub mod one_sided;
 pub mod operations;
 pub mod reducers;
+pub mod refusals;
 pub mod sequences;
 pub mod subgroups;
 pub mod threads;
@@ -101,6 +103,22 @@ macro_rules! rail_tests {
                 truncation_spares_memory_and_connection,
                 bad_arguments_leave_the_group_usable,
                 alloc_gives_zeroes_or_an_error,
+            ]
+            one_sided: [
+                every_size_is_read_and_written_while_the_owner_computes,
+                a_notice_follows_its_batch,
+                ranks_read_and_write_each_other_at_once,
+                a_pool_lends_each_block_once,
+                a_stopped_owner_delays_only_what_needs_it,
+                a_batch_survives_the_reset_of_its_path,
+                reads_and_writes_allocate_nothing_after_their_first_use,
+            ]
+            refusals: [
+                a_refusal_touches_nothing_and_spares_the_rest,
+                withdrawing_ends_a_stream_of_reads_or_writes,
+                withdrawing_does_not_wait_for_a_stopped_peer,
+                nothing_lands_after_a_cancellation,
+                a_killed_owner_is_named,
             ]
             threads: [
                 a_receive_outlives_the_thread_that_posted_it,

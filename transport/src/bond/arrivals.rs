@@ -71,6 +71,16 @@ impl<C: Client> Sink<PathId> for Arrivals<'_, C> {
                 bond.confirm_write(slot, client);
                 true
             }),
+            (Sent::Direct, id) => {
+                self.bonds.all[id.bond()].confirm_direct(id.slot(), self.client);
+                self.bonds.mark_busy(id.bond());
+            }
+        }
+    }
+
+    fn handle_refusal(&mut self, token: Token) {
+        if let (Sent::Direct, id) = Sent::of(token) {
+            self.bonds.all[id.bond()].handle_refusal(id.slot(), self.client);
         }
     }
 
@@ -136,7 +146,7 @@ impl Bond {
         let is_current = self.instream.path == Some(slot) && header.note == self.instream.epoch;
         let inflow = match header.kind {
             Kind::DATA => Inflow::Bulk {
-                receive: header.note,
+                receive: client.bulk_target(header),
                 offset: header.tag as usize,
                 left: header.len as usize,
             },
@@ -199,7 +209,11 @@ impl Bond {
             }
             Inflow::Bulk { receive, offset, left } => {
                 let is_last = bytes == left;
-                path.inflow = Inflow::Bulk { receive, offset: offset + bytes, left: left - bytes };
+                path.inflow = Inflow::Bulk {
+                    receive,
+                    offset: offset.saturating_add(bytes),
+                    left: left - bytes,
+                };
                 path.owes_report |= is_last;
                 self.count_landed(slot, receive, bytes, client);
                 is_last

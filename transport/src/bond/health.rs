@@ -92,8 +92,10 @@ impl Bond {
         for (slot, path) in self.paths.iter_mut().filter(|(_, path)| path.retirement.is_none()) {
             let holds_stream_up = self.primary == Some(slot) && self.health.stall > 0;
             let is_awaited =
-                holds_stream_up || path.probe != Probe::None || !path.pieces.is_empty();
-            (path.silence, path.witnesses) = match std::mem::take(&mut path.was_heard) {
+                holds_stream_up || path.probe != Probe::None || path.pieces_under_way() > 0;
+            (path.silence, path.witnesses) = match std::mem::take(&mut path.was_heard)
+                | std::mem::take(&mut path.was_served)
+            {
                 false if is_awaited => (path.silence + 1, path.witnesses + u32::from(is_any_heard)),
                 _ => (0, 0),
             };

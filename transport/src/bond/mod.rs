@@ -10,6 +10,7 @@
 //! Nothing here makes a system call. It is handed the time, or asks the network for it.
 
 mod arrivals;
+mod direct;
 mod health;
 mod instream;
 mod outstream;
@@ -21,6 +22,7 @@ mod stripes;
 use std::time::Instant;
 
 use arrivals::Arrivals;
+pub(crate) use direct::{Direct, Fate};
 pub(crate) use health::OUTAGE_TIME;
 use health::TICK;
 use instream::Instream;
@@ -43,10 +45,16 @@ const STRIPED_EAGER_BYTES_MAX: usize = 96 << 10;
 
 /// What a bond reports to, beyond what every rail does.
 pub(crate) trait Client: Sink<PeerId> {
+    /// The receive that a frame of bulk is for.
+    fn bulk_target(&self, header: &Header) -> u32;
     /// Where `len` bytes at `offset` of the receive `receive` belong, if it expects them.
     fn bulk_landing(&self, peer: PeerId, receive: u32, offset: usize, len: usize) -> Option<Span>;
     /// The peer has taken some of our bulk.
     fn handle_activity(&mut self, peer: PeerId);
+    /// As `handle_sent`, for [`Direct`] bulk.
+    fn handle_direct(&mut self, token: Token, fate: Fate);
+    /// The peer's device has refused some of such bulk. `handle_direct` follows.
+    fn handle_refused(&mut self, token: Token);
 }
 
 /// How much memory a bond sets aside.
@@ -389,7 +397,7 @@ impl Bond {
         self.replay(network)
             | self.tell_retirements(network)
             | self.report(network)
-            | self.stripe(network)
+            | self.stripe(network, client)
     }
 
     fn has_work(&self) -> bool {

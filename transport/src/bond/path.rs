@@ -77,11 +77,18 @@ pub(super) struct Path {
     pub sent: u64,
     pub reported: u64,
     pub confirmed: u64,
+    /// The direct reads and writes that are under way, which are in none of those counts.
+    pub errands: VecDeque<Piece>,
+    pub errand_bytes: usize,
+    /// A device has refused one, at either end. That breaks the path, but is no fault of its rail.
+    pub saw_refusal: bool,
     pub speed: Speed,
 
     pub probe: Probe,
     /// Something has come since the last tick.
     pub was_heard: bool,
+    /// The peer's device has answered since then, which it does for a stopped process too.
+    pub was_served: bool,
     /// For how many ticks we have waited in vain, and in how many of them another path was heard.
     pub silence: u32,
     pub witnesses: u32,
@@ -111,9 +118,13 @@ impl Path {
             sent: 0,
             reported: 0,
             confirmed: 0,
+            errands: VecDeque::with_capacity(sizes.entries),
+            errand_bytes: 0,
+            saw_refusal: false,
             speed: Speed::default(),
             probe: if is_first { Probe::None } else { Probe::Due },
             was_heard: false,
+            was_served: false,
             silence: 0,
             witnesses: 0,
         }
@@ -136,7 +147,11 @@ impl Path {
     }
 
     pub fn unconfirmed_bytes(&self) -> usize {
-        (self.sent - self.confirmed) as usize
+        (self.sent - self.confirmed) as usize + self.errand_bytes
+    }
+
+    pub fn pieces_under_way(&self) -> usize {
+        self.pieces.len() + self.errands.len()
     }
 }
 
@@ -149,10 +164,12 @@ pub(super) enum Sent {
     Stream,
     /// A piece that was written in place.
     Written,
+    /// A piece of a direct read or write.
+    Direct,
 }
 
 impl Sent {
-    const ALL: [Self; 4] = [Self::Ignored, Self::Stream, Self::Written, Self::Ignored];
+    const ALL: [Self; 4] = [Self::Ignored, Self::Stream, Self::Written, Self::Direct];
 
     #[inline(always)]
     pub fn token(self, path: PathId) -> Token {

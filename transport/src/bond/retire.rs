@@ -3,7 +3,7 @@
 use super::arrivals::Arrivals;
 use super::{Bond, Bonds, Client, Loss};
 use crate::rail::{Network, Taken};
-use crate::wire::{Header, Kind};
+use crate::wire::{Header, Kind, Port};
 use crate::{Error, ErrorKind, Span};
 
 /// A path whose link we have closed.
@@ -68,7 +68,7 @@ impl Bond {
 
     /// The peer has closed its end of the path `number`, after `landed` bytes of our bulk.
     #[cold]
-    pub(super) fn handle_retirement(&mut self, number: u32, landed: u64) {
+    pub(super) fn handle_retirement(&mut self, number: u32, landed: u64, saw_refusal: bool) {
         let Some((slot, path)) = self.paths.iter_mut().find(|(_, path)| path.number == number)
         else {
             // Its handshake ended well only at the peer.
@@ -78,6 +78,7 @@ impl Bond {
             return;
         };
         path.their_final_count = Some(landed);
+        path.saw_refusal |= saw_refusal;
         self.fail_path(slot, Error::new(ErrorKind::PeerFailed, "the peer gave it up"));
     }
 
@@ -94,13 +95,14 @@ impl Bond {
                 self.reject(client, "the loss of data that its device had acknowledged");
             }
             self.confirm(slot, landed, client);
+            self.lose_direct(slot, client);
             let path = &mut self.paths[slot];
             let (tally, bytes) = (&mut self.tallies[path.tally], path.unconfirmed_bytes());
             self.stripes.take_back(&mut path.pieces);
             let Some(Retirement { cause, has_moved, .. }) = &mut path.retirement else { continue };
             *has_moved = true;
             // Only now do we know that it was the rail that failed, and not the peer.
-            if path.is_proven {
+            if path.is_proven && !path.saw_refusal {
                 tally.failovers += 1;
                 tracing::warn!(
                     "{} to {} has failed ({cause}); its work has moved, with {bytes} bytes of long messages",
@@ -132,7 +134,9 @@ impl Bond {
                 Some((slot, path)) => (Some(slot), path.number, path.landed),
                 None => (None, self.strays[0], 0),
             };
-            let header = Header { note, tag, ..Header::new(Kind::RETIRE) };
+            let saw_refusal = untold.is_some_and(|(_, path)| path.saw_refusal);
+            let port = Port { context: 0, source: saw_refusal.into() };
+            let header = Header { note, tag, port, ..Header::new(Kind::RETIRE) };
             // SAFETY: there is no payload.
             if unsafe { self.send(network, &header, Span::EMPTY, None) } == Taken::No {
                 break;

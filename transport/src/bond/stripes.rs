@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use slab::Slab;
 
+use super::direct::Direct;
 use super::path::{Path, Sent};
 use super::{Bond, Client, Sizes};
 use crate::Span;
@@ -33,21 +34,32 @@ pub(crate) struct Bulk {
     pub address: u64,
     pub keys: [u32; CARDS_MAX],
     pub token: Token,
+    /// What lets its frames into a region.
+    pub ticket: u64,
+    pub direct: Option<Direct>,
+}
+
+impl Bulk {
+    /// With no bytes yet.
+    pub fn new(token: Token) -> Self {
+        let (receive, offset, address, keys, ticket, direct) = Default::default();
+        Self { source: Span::EMPTY, receive, offset, address, keys, token, ticket, direct }
+    }
 }
 
 /// Some bytes of a bulk.
 #[derive(Clone, Copy)]
 pub(super) struct Piece {
-    bulk: usize,
-    start: usize,
-    len: usize,
-    is_written: bool,
+    pub bulk: usize,
+    pub start: usize,
+    pub len: usize,
+    pub is_written: bool,
 }
 
 pub(super) struct Stripes {
     /// Each with the count of its bytes that have yet to land.
-    bulks: Slab<(Bulk, usize)>,
-    unsent: VecDeque<Piece>,
+    pub bulks: Slab<(Bulk, usize)>,
+    pub unsent: VecDeque<Piece>,
     unsent_bytes: usize,
 }
 
@@ -79,6 +91,16 @@ impl Stripes {
         self.unsent_bytes += len;
     }
 
+    /// Takes `len` bytes off the first unsent piece.
+    pub fn advance(&mut self, len: usize) {
+        let next = &mut self.unsent[0];
+        (next.start, next.len) = (next.start + len, next.len - len);
+        self.unsent_bytes -= len;
+        if next.len == 0 {
+            self.unsent.pop_front();
+        }
+    }
+
     /// Has the pieces of a retired path sent again, before all others.
     pub fn take_back(&mut self, pieces: &mut VecDeque<Piece>) {
         while let Some(piece) = pieces.pop_back() {
@@ -94,21 +116,24 @@ impl Path {
             Some(self.speed.round_trip()).filter(|time| *time != Duration::MAX).unwrap_or_default();
         let window =
             self.speed.bytes_per_second() * (WINDOW_SECONDS + 2.0 * round_trip.as_secs_f64());
-        self.pieces.len() < 2 || (self.unconfirmed_bytes() as f64) < window
+        self.pieces_under_way() < 2 || (self.unconfirmed_bytes() as f64) < window
     }
 }
 
 impl Bond {
     /// Gives the paths what they can take. Returns whether they took anything.
-    pub(super) fn stripe(&mut self, network: &mut Network) -> bool {
+    pub(super) fn stripe(&mut self, network: &mut Network, client: &mut impl Client) -> bool {
         for (_, path) in self.paths.iter_mut().filter(|(_, path)| path.speed.needs_time()) {
-            path.speed.handle_time(network.now(), path.pieces.is_empty());
+            path.speed.handle_time(network.now(), path.pieces_under_way() == 0);
         }
         let (mut refusals, mut moved) = ([false; PathId::SLOTS], false);
         while let Some(&next) = self.stripes.unsent.front()
             && let Some((slot, len)) = self.choose_path(next.len, &refusals)
         {
-            refusals[slot] = !self.send_piece(network, slot, next, len);
+            refusals[slot] = !match self.stripes.bulks[next.bulk].0.direct {
+                Some(direct) => self.start_direct(network, (slot, len), next, direct, client),
+                None => self.send_piece(network, slot, next, len),
+            };
             moved |= !refusals[slot];
         }
         moved
@@ -117,7 +142,8 @@ impl Bond {
     /// The path for the next of `left` bytes, and how many it should take. `None` means that they should wait.
     fn choose_path(&self, left: usize, refusals: &[bool]) -> Option<(usize, usize)> {
         let paths = self.serving_paths();
-        let can_take = |slot: usize, path: &Path| !refusals[slot] && path.pieces.len() < PIECES_MAX;
+        let can_take =
+            |slot: usize, path: &Path| !refusals[slot] && path.pieces_under_way() < PIECES_MAX;
         if paths.clone().count() == 1 {
             let len = if self.paths.len() > 1 { UNMEASURED_PIECE_BYTES } else { left };
             return paths
@@ -140,7 +166,7 @@ impl Bond {
         });
         let latest_end =
             bids.clone().map(|bid| bid.3).fold(f64::INFINITY, f64::min).max(1.02 * ideal_end);
-        let is_on_trial = |path: &Path| path.speed.is_stale && path.pieces.is_empty();
+        let is_on_trial = |path: &Path| path.speed.is_stale && path.pieces_under_way() == 0;
         bids.filter(|(slot, path, _, end)| {
             can_take(*slot, path) && path.has_window() && (*end <= latest_end || is_on_trial(path))
         })
@@ -189,6 +215,7 @@ impl Bond {
                 acknowledged: self.instream.frames,
                 note: bulk.receive,
                 tag: offset as u64,
+                port: bytemuck::cast(bulk.ticket),
                 ..Header::new(Kind::DATA)
             };
             // SAFETY: as above.
@@ -203,11 +230,7 @@ impl Bond {
         path.pieces.push_back(Piece { len: source.len, is_written: written.is_some(), ..next });
         path.sent += source.len as u64;
         tally.bytes_sent += source.len as u64;
-        self.stripes.unsent_bytes -= source.len;
-        match next.len - source.len {
-            0 => drop(self.stripes.unsent.pop_front()),
-            len => self.stripes.unsent[0] = Piece { start: next.start + source.len, len, ..next },
-        }
+        self.stripes.advance(source.len);
         true
     }
 

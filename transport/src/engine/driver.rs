@@ -10,11 +10,14 @@ use crate::control::{Command, Mailbox};
 use crate::links::{Link, Rails};
 use crate::poller::Bell;
 use crate::protocol::{
-    ChannelId, Completion, ContextId, Label, Protocol, RequestId, Route, Source,
+    Batch, ChannelId, Completion, ContextId, Label, Protocol, RequestId, Route, Source,
 };
 use crate::rail::shm::{self, HeapView};
 use crate::rail::{LinkId, PeerId};
 use crate::{Address, Counters, Credential, Error, ErrorKind, Received, Result, Span};
+
+/// A message this long is worth a system call of its own.
+const BURST_BYTES_MAX: usize = 64 << 10;
 
 /// Starts and ends requests. Get one from [`Engine::drive`](crate::Engine::drive), or as a [`Task`](super::Task).
 pub struct Driver {
@@ -87,19 +90,50 @@ impl Driver {
         data: Span,
         may_flush: bool,
     ) -> RequestId {
-        /// A message this long is worth a system call of its own.
-        const BURST_BYTES_MAX: usize = 64 << 10;
         // SAFETY: passed on from the caller.
         let id = unsafe { self.protocol.start_send(&mut self.rails, to, label, data) };
         if self.protocol.lacks_credit(&self.rails, to, data.len) {
             self.rails.poll(&mut self.protocol);
         }
+        self.dispatch(to, data.len, may_flush);
+        id
+    }
+
+    /// A lone message leaves at once. Those that follow it leave together, with the next progress.
+    #[inline(always)]
+    fn dispatch(&mut self, to: ChannelId, bytes: usize, may_flush: bool) {
         self.protocol.transmit(&mut self.rails);
-        // A lone message leaves at once. Those that follow it leave together, with the next progress.
-        if may_flush && (self.protocol.starts_burst(to, self.round) || data.len > BURST_BYTES_MAX) {
+        if may_flush && (self.protocol.starts_burst(to, self.round) || bytes > BURST_BYTES_MAX) {
             self.rails.flush(&mut self.protocol);
         }
         self.settle();
+    }
+
+    /// Starts a one-sided read or write. If it cannot be made, the request ends with the reason.
+    ///
+    /// `locate` gives the local bytes from an offset on, as far as they lie together, or none if there are none.
+    ///
+    /// # Safety
+    /// Those must be part of `batch.whole`, which must stay readable, and for a read writable, until the request
+    /// has ended.
+    #[inline(always)]
+    pub unsafe fn access(
+        &mut self,
+        to: ChannelId,
+        batch: &Batch<'_>,
+        locate: impl Fn(usize) -> Span,
+    ) -> RequestId {
+        // Another domain's keys could mean something at this one's devices.
+        let is_owner = self.peers_by_id.get(&batch.key.0.owner) == Some(&self.protocol.peer_of(to));
+        // SAFETY: passed on from the caller.
+        let id = unsafe {
+            if is_owner && self.protocol.access_at_once(&mut self.rails, to, batch, &locate) {
+                return self.protocol.done_request();
+            }
+            self.protocol.start_access(to, batch, is_owner, locate)
+        };
+        let bytes = if let [entry] = batch.entries { entry.len } else { usize::MAX };
+        self.dispatch(to, bytes, true);
         id
     }
 

@@ -3,9 +3,10 @@
 use bytemuck::Pod;
 
 use super::Protocol;
+use super::access::is_of_access;
 use super::peer::{Inflow, Urgent};
 use super::requests::{Slot, Stage};
-use crate::bond::Client;
+use crate::bond::{Client, Fate};
 use crate::rail::{PeerId, Sink, Token};
 use crate::wire::{Header, Kind};
 use crate::{Error, ErrorKind, Span};
@@ -42,18 +43,33 @@ impl Sink<PeerId> for Protocol {
             // SAFETY: as above, and a landing is part of a pending receive.
             unsafe { self.landing(peer).fill_part_from(bytes, self.requests[index].bytes) };
             self.handle_landed(peer, bytes.len);
+        } else if let Inflow::Access { .. } = self.peer(peer).inflow {
+            // SAFETY: as above, and a landing is part of a region or of a pending read.
+            unsafe { self.landing(peer).fill_from(bytes) };
+            self.handle_landed(peer, bytes.len);
         }
     }
 
     fn landing(&self, peer: PeerId) -> Span {
         match self.peers[peer.0 as usize].inflow {
             Inflow::Request { index, offset, left } => self.requests[index].span.part(offset, left),
+            Inflow::Access { target, offset, left } => {
+                self.access_landing(peer, target, offset, left).unwrap_or(Span::EMPTY)
+            }
             _ => Span::EMPTY,
         }
     }
 
     fn handle_landed(&mut self, id: PeerId, bytes: usize) {
         let peer = self.peer(id);
+        if let Inflow::Access { target, offset, left } = peer.inflow {
+            let bytes = bytes.min(left);
+            peer.inflow = match left - bytes {
+                0 => Inflow::Nowhere,
+                left => Inflow::Access { target, offset: offset.saturating_add(bytes), left },
+            };
+            return self.handle_placed(id, target, bytes);
+        }
         let Inflow::Request { index, offset, left } = peer.inflow else { return };
         let bytes = bytes.min(left);
         peer.inflow = match left - bytes {
@@ -66,6 +82,8 @@ impl Sink<PeerId> for Protocol {
     fn handle_written(&mut self, peer: PeerId, receive: u32, bytes: usize) {
         if self.expecting(peer, receive, bytes).is_some() {
             self.count_landed(peer, receive, bytes);
+        } else if is_of_access(receive) {
+            self.handle_placed(peer, receive, bytes);
         } else {
             self.reject(peer, &format_args!("a write of {bytes} bytes"));
         }
@@ -73,7 +91,7 @@ impl Sink<PeerId> for Protocol {
 
     #[inline]
     fn handle_sent(&mut self, token: Token) {
-        self.release(token.0);
+        if is_of_access(token.0) { self.handle_access_sent(token) } else { self.release(token.0) }
     }
 
     fn handle_failure(&mut self, peer: PeerId, cause: Error) {
@@ -84,7 +102,15 @@ impl Sink<PeerId> for Protocol {
 }
 
 impl Client for Protocol {
+    #[inline]
+    fn bulk_target(&self, header: &Header) -> u32 {
+        self.target_of(header)
+    }
+
     fn bulk_landing(&self, peer: PeerId, receive: u32, offset: usize, len: usize) -> Option<Span> {
+        if is_of_access(receive) {
+            return self.access_landing(peer, receive, offset, len);
+        }
         let slot = self.expecting(peer, receive, len)?;
         let pushed = &slot.transfer.pushed;
         (pushed.contains(&offset) && len <= pushed.end - offset)
@@ -94,6 +120,14 @@ impl Client for Protocol {
     fn handle_activity(&mut self, id: PeerId) {
         let peer = self.peer(id);
         peer.activity = peer.activity.wrapping_add(1);
+    }
+
+    fn handle_direct(&mut self, token: Token, fate: Fate) {
+        self.end_direct_part(token, fate);
+    }
+
+    fn handle_refused(&mut self, token: Token) {
+        self.deny_direct_part(token);
     }
 }
 
@@ -111,6 +145,12 @@ impl Protocol {
             }
             Kind::HEAD => self.handle_head(peer, header, payload),
             Kind::DATA => self.handle_data(peer, header, payload)?,
+            Kind::PLACE => {
+                self.handle_place(peer, header)?;
+                self.handle_bytes(peer, payload);
+            }
+            Kind::FETCH => self.handle_fetch(peer, header, body(payload)?)?,
+            Kind::VERDICT => self.handle_verdict(peer, header)?,
             Kind::RECEIPT => self.handle_receipt(peer, header.note)?,
             Kind::REVOKE => {
                 if let Some(arrival) = self.arrivals.announced(peer, header.note) {
@@ -147,7 +187,7 @@ impl Protocol {
 
     fn handle_data(&mut self, peer: PeerId, header: &Header, start: Span) -> Option<()> {
         let (index, offset, left) = (header.note, header.tag as usize, header.len as usize);
-        self.bulk_landing(peer, index, offset, left)?;
+        self.bulk_landing(peer, index, offset, left).filter(|_| !is_of_access(index))?;
         self.peer(peer).inflow = Inflow::Request { index, offset, left };
         self.handle_bytes(peer, start);
         Some(())
@@ -174,7 +214,7 @@ impl Protocol {
 
     #[cold]
     #[inline(never)]
-    fn reject(&mut self, peer: PeerId, what: &dyn std::fmt::Debug) {
+    pub(super) fn reject(&mut self, peer: PeerId, what: &dyn std::fmt::Debug) {
         self.peer(peer).inflow = Inflow::Nowhere;
         self.handle_failure(
             peer,

@@ -10,6 +10,7 @@
 //! The `unsafe` blocks rest on one promise, made by whoever starts a request: its span stays valid until
 //! the request is done.
 
+mod access;
 mod answer;
 mod arrivals;
 mod channels;
@@ -24,6 +25,8 @@ mod transmit;
 
 use std::time::Duration;
 
+use access::Accesses;
+pub use access::{Batch, Direction};
 use arrivals::Arrivals;
 use channels::Channels;
 pub use channels::{ChannelId, ContextId, Route};
@@ -47,6 +50,7 @@ pub(crate) struct Protocol {
     /// Counts the receives from any source.
     order: u64,
     arrivals: Arrivals,
+    accesses: Accesses,
     channels: Channels,
     peers: Vec<Peer>,
     links: usize,
@@ -74,6 +78,7 @@ impl Protocol {
             posted_for_any: 0,
             order: 0,
             arrivals: Arrivals::new(),
+            accesses: Accesses::default(),
             channels: Channels::default(),
             peers: Vec::new(),
             links: 0,

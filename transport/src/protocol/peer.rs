@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::access::PeerAccesses;
 use super::requests::RequestId;
 use crate::counters::Tally;
 use crate::links::{Link, Rails};
@@ -36,6 +37,12 @@ pub(super) enum Inflow {
         left: usize,
     },
     Arrival(u32),
+    /// To a region, or to a part of a read.
+    Access {
+        target: u32,
+        offset: usize,
+        left: usize,
+    },
 }
 
 #[derive(Default)]
@@ -76,6 +83,7 @@ pub(super) struct Peer {
     pub messages: VecDeque<RequestId>,
     /// Matched transfers with bytes for us to move.
     pub bulk: VecDeque<RequestId>,
+    pub accesses: PeerAccesses,
     pub inflow: Inflow,
     /// The receive that the peer's last announcement matched as it came.
     pub last_matched: Option<RequestId>,

@@ -72,6 +72,8 @@ pub(super) enum Stage {
     Matched,
     /// A receive whose bytes are moving.
     Receiving,
+    /// A one-sided read or write.
+    Accessing,
 }
 
 #[derive(Default)]

@@ -286,7 +286,14 @@ impl Protocol {
             unsafe {
                 rails.bonds.send_bulk(
                     link.id,
-                    Bulk { source: rest, receive, offset, address: remote.address, keys, token },
+                    Bulk {
+                        source: rest,
+                        receive,
+                        offset,
+                        address: remote.address,
+                        keys,
+                        ..Bulk::new(token)
+                    },
                 )
             };
             return Some((0, true));

@@ -54,6 +54,9 @@ impl Protocol {
                 if stage == Stage::Announced {
                     let peer = slot.peer;
                     self.queue_urgent(peer, Urgent::Revoke(id));
+                } else if stage == Stage::Accessing {
+                    let access = slot.transfer.partner as usize;
+                    self.abandon_access(access);
                 }
             }
         }
@@ -132,7 +135,7 @@ impl Protocol {
         // A request that only needs its turn on the link is not stalled while the link moves.
         let needs_only_link = matches!(
             slot.stage,
-            Stage::Queued | Stage::Sending | Stage::Matched | Stage::Receiving
+            Stage::Queued | Stage::Sending | Stage::Matched | Stage::Receiving | Stage::Accessing
         );
         let peer =
             self.peers.get(slot.peer.0 as usize).filter(|_| needs_only_link || waits_on_peer);
@@ -166,6 +169,7 @@ impl Protocol {
             Stage::Queued | Stage::Announced | Stage::Sending => {
                 format!("a send to {name} with tag {tag} {how}")
             }
+            Stage::Accessing => format!("a read or write of a region of {name} {how}"),
             _ => format!("a receive from {name} with tag {tag} {how}"),
         };
         self.stop(self.requests.id(index), Error::new(ErrorKind::TimedOut, message))
@@ -184,6 +188,7 @@ impl Protocol {
         }
         (peer.failure, peer.inflow) = (Some(cause), Inflow::Nowhere);
         (peer.urgent, peer.messages, peer.bulk) = Default::default();
+        self.forget_accesses(id);
         self.fail_channels_of(id);
         for index in self.requests.indices() {
             let slot = &self.requests[index];

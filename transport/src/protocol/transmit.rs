@@ -8,7 +8,7 @@ use crate::rail::PeerId;
 use crate::wire::{Header, Kind};
 
 /// After moving this much for one peer, we look at the others and at what has arrived.
-const TURN_BYTES: usize = 1 << 20;
+pub(super) const TURN_BYTES: usize = 1 << 20;
 
 impl Protocol {
     /// Offers the rails all that waits. Returns whether they took anything.
@@ -23,7 +23,11 @@ impl Protocol {
             let id = self.busy[position];
             moved |= self.transmit_to(rails, id);
             let peer = self.peer(id);
-            if peer.urgent.is_empty() && peer.messages.is_empty() && peer.bulk.is_empty() {
+            if peer.urgent.is_empty()
+                && peer.messages.is_empty()
+                && peer.bulk.is_empty()
+                && peer.accesses.is_idle()
+            {
                 peer.is_busy = false;
                 self.busy.swap_remove(position);
             }
@@ -53,7 +57,7 @@ impl Protocol {
             turn += bytes;
             moved = true;
         }
-        moved
+        moved | (!self.peer(peer).accesses.is_idle() && self.transmit_accesses(rails, peer))
     }
 
     fn move_piece(&mut self, rails: &mut Rails, id: RequestId) -> Option<(usize, bool)> {

@@ -138,6 +138,16 @@ impl Exposure {
     }
 }
 
+/// A read or write of a peer's region, which its device carries out alone.
+#[cfg_attr(not(feature = "verbs"), expect(dead_code))]
+pub(crate) struct Errand {
+    pub is_read: bool,
+    /// The buffer that `local` is part of.
+    pub whole: Span,
+    pub local: Span,
+    pub remote: RemoteKey,
+}
+
 /// Where a rail reports, naming the `End` that a link was attached with. Frames of one link come in order, and one frame ends before the next begins.
 pub(crate) trait Sink<End> {
     /// A frame and the start of its payload: all of it, if it has at most `BODY_BYTES_MAX` bytes.
@@ -158,6 +168,9 @@ pub(crate) trait Sink<End> {
     fn handle_written(&mut self, end: End, receive: u32, bytes: usize);
     /// The payload that went with `token` is free, and will arrive with no further call.
     fn handle_sent(&mut self, token: Token);
+    /// The peer's device has refused what went with `token`. The link's failure follows.
+    #[cfg_attr(not(feature = "verbs"), expect(dead_code))]
+    fn handle_refusal(&mut self, _token: Token) {}
     /// The link is broken, and all that arrived before has been reported, or waits in shared memory. [`Rail::close`]
     /// follows.
     fn handle_failure(&mut self, end: End, cause: Error);
@@ -201,6 +214,14 @@ pub(crate) trait Rail {
         _receive: u32,
         _token: Token,
     ) -> Option<Taken> {
+        None
+    }
+
+    /// Starts an errand, whose token comes back once it is done. `None` means that it cannot be done this way.
+    ///
+    /// # Safety
+    /// Its local memory must stay valid until then, or until the link has been closed.
+    unsafe fn access(&mut self, _link: LinkId, _errand: &Errand, _token: Token) -> Option<Taken> {
         None
     }
 

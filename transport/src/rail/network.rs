@@ -7,7 +7,7 @@ use super::simulated::Simulated;
 use super::tcp::Tcp;
 #[cfg(feature = "verbs")]
 use super::verbs::Verbs;
-use super::{Backlog, Exposure, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
+use super::{Backlog, Errand, Exposure, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
 use crate::Span;
 use crate::poller::rail_of_key;
 use crate::wire::{Header, RemoteKey};
@@ -121,6 +121,18 @@ impl Network {
         unsafe {
             on_rail!(self, link, |rail| rail.write(link.id, whole, source, target, receive, token))
         }
+    }
+
+    /// # Safety
+    /// See [`Rail::access`].
+    pub unsafe fn access(
+        &mut self,
+        link: NetworkLink,
+        errand: &Errand,
+        token: Token,
+    ) -> Option<Taken> {
+        // SAFETY: passed on from the caller.
+        unsafe { on_rail!(self, link, |rail| rail.access(link.id, errand, token)) }
     }
 
     /// Adds a link's card to `exposure`, if that can be written in place. Returns whether a cache had the memory.

@@ -4,6 +4,7 @@
 //! buffer, so freeing and allocating again never leaves them stale.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -35,6 +36,12 @@ struct State {
 
 struct Buffer {
     offset: usize,
+    /// What was asked for. The rest of the last page is nobody's.
+    bytes: usize,
+    /// The parts that are exposed. They are lent for nothing else, since a failure there would swap their pages.
+    regions: Vec<Span>,
+    /// C has freed it before withdrawing them.
+    awaits_release: bool,
     /// A peer was cut off from it: it is no longer shared, and its offsets are never used again.
     withdrawn: bool,
     /// Tells the registration cache that the pages stay. Dropped before they go.
@@ -75,7 +82,15 @@ impl Heap {
         let span = memory::span_of(&mapping);
         state.buffers.insert(
             span.at.addr(),
-            Buffer { offset, withdrawn: false, lease: vouch(span), mapping },
+            Buffer {
+                offset,
+                bytes,
+                regions: Vec::new(),
+                awaits_release: false,
+                withdrawn: false,
+                lease: vouch(span),
+                mapping,
+            },
         );
         Ok(span.part(0, bytes))
     }
@@ -114,13 +129,17 @@ impl Heap {
         Ok((offset, len))
     }
 
-    /// Frees the buffer that starts at `at`.
+    /// Frees the buffer that starts at `at`, as soon as no part of it is exposed.
     pub fn free(&self, at: *mut u8) {
         if self.view.maker.has_forked() {
             return;
         }
-        // Unmapping takes long, and the data path needs the lock.
-        let Some(buffer) = self.state().buffers.remove(&at.addr()) else { return };
+        let buffer = match self.state().buffers.entry(at.addr()) {
+            Entry::Occupied(entry) if entry.get().regions.is_empty() => entry.remove(),
+            Entry::Occupied(entry) => return entry.into_mut().awaits_release = true,
+            Entry::Vacant(_) => return,
+        };
+        // Unmapping takes long, and the data path needs the lock, so it comes only now.
         let (offset, len, withdrawn) = (buffer.offset, buffer.mapping.len(), buffer.withdrawn);
         drop(buffer);
         let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
@@ -139,7 +158,40 @@ impl Heap {
     pub fn offset_of(&self, span: Span) -> Option<u64> {
         let mut state = self.state();
         let (within, buffer) = state.buffer_around(span)?;
-        (!buffer.withdrawn).then_some((buffer.offset + within) as u64)
+        (!buffer.withdrawn && !buffer.is_exposed(span)).then_some((buffer.offset + within) as u64)
+    }
+
+    /// Sets `span` aside for a region, if it lies within one buffer. Returns what `release` takes and, if that is
+    /// whole pages that peers share, where they find it.
+    pub(super) fn claim(&self, span: Span) -> Result<Option<(Span, Option<u64>)>> {
+        let mut state = self.state();
+        let Some((within, buffer)) = state.buffer_around(span).filter(|_| span.len > 0) else {
+            return Ok(None);
+        };
+        let len = if within + span.len >= buffer.bytes { usize::MAX } else { span.len };
+        let pages = memory::span_of(&buffer.mapping).part(within, len);
+        if buffer.is_exposed(pages) {
+            return Err(Error::invalid("this `alloc` memory is part of a region already"));
+        }
+        buffer.regions.push(pages);
+        let is_shared = !buffer.withdrawn && memory::whole_pages(pages).len == pages.len;
+        Ok(Some((pages, is_shared.then_some((buffer.offset + within) as u64))))
+    }
+
+    /// Ends a claim. If a peer may still be inside, that is cut off.
+    ///
+    /// # Safety
+    /// As for `cut_off`.
+    pub(super) unsafe fn release(&self, pages: Span, has_visitor: bool) {
+        let freed = self.state().buffer_around(pages).and_then(|(_, buffer)| {
+            buffer.regions.retain(|region| region.at != pages.at);
+            if has_visitor {
+                // SAFETY: passed on from the caller.
+                unsafe { buffer.cut_off(pages) };
+            }
+            buffer.awaits_release.then(|| buffer.mapping.as_mut_ptr())
+        });
+        freed.into_iter().for_each(|at| self.free(at));
     }
 
     /// Takes the whole pages of `span` away from peers that may still be writing them.
@@ -149,9 +201,23 @@ impl Heap {
     pub unsafe fn cut_off(&self, span: Span) {
         let pages = memory::whole_pages(span);
         let mut state = self.state();
-        let Some((_, buffer)) = state.buffer_around(span).filter(|_| pages.len > 0) else { return };
-        buffer.withdrawn = true;
-        buffer.lease = None;
+        let Some((_, buffer)) = state
+            .buffer_around(span)
+            .filter(|(_, buffer)| pages.len > 0 && !buffer.is_exposed(span))
+        else {
+            return;
+        };
+        // SAFETY: passed on from the caller.
+        unsafe { buffer.cut_off(pages) };
+    }
+}
+
+impl Buffer {
+    /// # Safety
+    /// `pages` must be whole pages of it, which no other thread of ours is using.
+    unsafe fn cut_off(&mut self, pages: Span) {
+        self.withdrawn = true;
+        self.lease = None;
         // SAFETY: the pages are part of our mapping, and the caller has them to itself.
         if let Err(cause) = unsafe { memory::make_private(pages) } {
             tracing::error!(
@@ -159,6 +225,11 @@ impl Heap {
                 pages.len
             );
         }
+    }
+
+    fn is_exposed(&self, span: Span) -> bool {
+        let starts_before_end = |one: Span, other: Span| one.at < other.after(other.len).at;
+        self.regions.iter().any(|it| starts_before_end(*it, span) && starts_before_end(span, *it))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The shared-memory rail: a ring each way, and a Unix socket as doorbell and sign of life.
 
+mod gate;
 mod heap;
 mod layout;
 mod memory;
@@ -8,6 +9,8 @@ mod ring;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use gate::Window;
+pub(crate) use gate::{Claim, Visit};
 pub(crate) use heap::Heap;
 pub use heap::{HeapView, JointMemory};
 pub use memory::whole_pages;
@@ -42,7 +45,7 @@ struct Link {
     blocked: bool,
     /// A domain's link to itself has neither.
     socket: Option<OwnedFd>,
-    heap: Option<Arc<HeapView>>,
+    heap: Option<Window>,
 }
 
 /// What a peer passed in the handshake.
@@ -86,7 +89,7 @@ impl Link {
     fn peer_memory(&self, key: RemoteKey, len: usize) -> Result<Span> {
         let heap =
             self.heap.as_ref().ok_or_else(|| Error::invalid("a domain lends itself no memory"))?;
-        heap.resolve(key.address, len)
+        heap.view.resolve(key.address, len)
     }
 }
 
@@ -111,7 +114,8 @@ impl Shm {
         }
         let sleeper_fences =
             fence::is_available() && other.as_ref().is_none_or(|other| other.has_membarrier);
-        let (socket, heap) = other.map(|other| (other.socket, HeapView::new(other.heap))).unzip();
+        let (socket, heap) =
+            other.map(|other| (other.socket, Window::new(HeapView::new(other.heap)))).unzip();
         self.links.insert(Link { rings, peer, sleeper_fences, blocked: false, socket, heap });
         Ok(LinkId(id))
     }
@@ -121,7 +125,7 @@ impl Shm {
     }
 
     pub fn peer_heap(&self, link: LinkId) -> Option<Arc<HeapView>> {
-        self.links[link.0 as usize].heap.clone()
+        self.links[link.0 as usize].heap.as_ref().map(|heap| heap.view.clone())
     }
 
     /// Reports what is left in a link that is about to be closed.
@@ -160,6 +164,22 @@ impl Shm {
     pub fn share(&self, link: LinkId, span: Span) -> Option<RemoteKey> {
         self.links[link.0 as usize].heap.as_ref()?;
         self.heap.offset_of(span).map(|address| RemoteKey { address, key: 0 })
+    }
+
+    /// Shows `copy` the peer's region behind the gate at `gate`, if there is one and it is open to `ticket`.
+    #[inline(always)]
+    pub fn visit(
+        &mut self,
+        link: LinkId,
+        gate: u64,
+        ticket: u64,
+        copy: impl FnOnce(Span),
+    ) -> Visit {
+        let link = &mut self.links[link.0 as usize];
+        match &mut link.heap {
+            Some(heap) if gate != 0 && !link.rings.is_closed() => heap.visit(gate, ticket, copy),
+            _ => Visit::Impossible,
+        }
     }
 
     /// Copies from memory that the peer shared.

@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct VerbsCounters {
-    /// Requests put on send queues: frames, writes, returned credit and probes.
+    /// Requests put on send queues: frames, reads, writes, returned credit and probes.
     pub work_requests: u64,
     /// The requests whose bytes went to the device inside the request.
     pub inline: u64,
@@ -12,9 +12,11 @@ pub struct VerbsCounters {
     pub signalled: u64,
     /// Calls of `ibv_post_send`. Each posts one list of requests.
     pub posts: u64,
-    /// RDMA writes straight from a caller's buffer.
+    /// RDMA writes straight from a caller's buffer, or inline.
     pub writes: u64,
-    /// Bytes of messages that were copied in order to be sent.
+    /// RDMA reads straight into a caller's buffer.
+    pub reads: u64,
+    /// Bytes of messages, reads and writes that were copied in order to be sent.
     pub copied_bytes: u64,
     /// Registrations of callers' memory.
     pub registrations: u64,
@@ -32,6 +34,7 @@ impl std::ops::Add for VerbsCounters {
             signalled: self.signalled + other.signalled,
             posts: self.posts + other.posts,
             writes: self.writes + other.writes,
+            reads: self.reads + other.reads,
             copied_bytes: self.copied_bytes + other.copied_bytes,
             registrations: self.registrations + other.registrations,
             cache_hits: self.cache_hits + other.cache_hits,

@@ -21,6 +21,7 @@ pub(crate) struct Device {
     pub(super) context: Arc<Context>,
     pub(super) choice: VerbsChoice,
     pub(super) completions_max: u32,
+    pub(super) reads_max: u8,
     port: Mutex<Port>,
     cache: Cache<Pinner>,
 }
@@ -44,10 +45,10 @@ impl Device {
             )));
         }
         memlock::check()?;
-        let open = |port::Selection { name, context, port, completions_max }| {
+        let open = |port::Selection { name, context, port, completions_max, reads_max }| {
             let pinner = Pinner { context: Arc::clone(&context), registrations: AtomicU64::new(0) };
             let (choice, port, cache) = (choice.clone(), Mutex::new(port), Cache::new(pinner));
-            Self { name, node: None, context, choice, completions_max, port, cache }
+            Self { name, node: None, context, choice, completions_max, reads_max, port, cache }
         };
         Ok(port::select(choice)?.into_iter().map(open).collect())
     }
@@ -94,6 +95,27 @@ impl Device {
             mr_cache::Error::InvalidRange { .. } => Error::invalid(error),
             mr_cache::Error::OutOfLockedMemory { .. } => Error::new(ErrorKind::System, error),
         })
+    }
+
+    /// Registers exactly `span`, outside the cache, for peers to read and write at `address`. Returns their key,
+    /// and what ends that when it is dropped. `None` means that locked memory has run out.
+    pub fn expose(&self, span: Span, address: u64) -> Result<Option<(u32, Box<dyn Send + Sync>)>> {
+        // The owner may watch its memory, or hear of a write through another device, so ordering stays strict.
+        let access = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE
+            | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE
+            | ibv_access_flags::IBV_ACCESS_REMOTE_READ;
+        let action = format_args!("expose {} bytes at {:p} on {}", span.len, span.at, self.name);
+        match self.with_room(|| MemoryRegion::named(&self.context, span, address, access)) {
+            Ok(region) => Ok(Some((region.remote_key, Box::new(region)))),
+            Err(cause) if memlock::is_exhausted(&cause) => {
+                tracing::warn!(
+                    "{}; peers will reach them in copies",
+                    memlock::error(action, cause)
+                );
+                Ok(None)
+            }
+            Err(cause) => Err(Error::system(action, cause)),
+        }
     }
 
     /// As `register`, for a transfer that can do without.

@@ -13,13 +13,13 @@ use super::buffers::Buffers;
 use super::credits::Credits;
 use super::geometry::Geometry;
 use super::inbox::Inbox;
-use super::outbox::{INLINE_BYTES_MAX, Outbox};
+use super::outbox::{INLINE_BYTES_MAX, Outbox, Pin};
 use super::port::Port;
 use super::request_id::RequestId;
 use super::sys::{CompletionQueue, QueuePair, describe_status};
 use super::{Device, Offer, VerbsCounters};
 use crate::error::During;
-use crate::rail::{Limits, LinkId, PathId, Sink, Taken, Token};
+use crate::rail::{Errand, Limits, LinkId, PathId, Sink, Taken, Token};
 use crate::wire::{HEADER_BYTES, Header, Kind, RemoteKey};
 use crate::{Error, ErrorKind, Result, Span};
 
@@ -79,11 +79,13 @@ impl Link {
         let pair = fallbacks
             .fold(create(INLINE_BYTES_MAX), |pair, bytes| pair.or_else(|_| create(bytes)))?;
         let port = device.port();
-        pair.bind(port.number, ibv_access_flags::IBV_ACCESS_REMOTE_WRITE)?;
+        let access =
+            ibv_access_flags::IBV_ACCESS_REMOTE_WRITE | ibv_access_flags::IBV_ACCESS_REMOTE_READ;
+        pair.bind(port.number, access)?;
         Ok(Self {
             inbox: Inbox::new(id, buffers.slots(), geometry),
             outbox: Outbox::new(id, buffers.ring(), geometry, pair.inline_bytes_max),
-            offer: Offer::new(&port, geometry, pair.number),
+            offer: Offer::new(&port, geometry, pair.number, device.reads_max),
             pair,
             _buffers: buffers,
             credits: Credits::new(geometry.credits),
@@ -155,7 +157,7 @@ impl Link {
         let header = Header { rail: self.credits.repay(), ..*header };
         // SAFETY: there is room, and the caller vouches for the payload.
         unsafe { self.outbox.push_frame(&header, payload, counters) };
-        if matches!(header.kind, Kind::EAGER | Kind::DATA) {
+        if matches!(header.kind, Kind::EAGER | Kind::DATA | Kind::PLACE) {
             counters.copied_bytes += payload.len as u64;
         }
         self.copied.extend(token);
@@ -176,14 +178,38 @@ impl Link {
             return Some(Taken::No);
         }
         debug_assert!(source.len <= self.limits.direct_bytes_max);
-        // Piece by piece, each would share a page with the last, and be registered again with all before it.
-        let region = match self.outbox.region_of(whole) {
-            Some(region) => region,
-            None => device.try_register(whole, false)?,
-        };
+        let pin = self.pin(device, whole, false)?;
         self.credits.spend();
-        self.outbox.push_write((whole, source, region), target, receive, token, counters);
+        self.outbox.push_write((source, pin), target, receive, token, counters);
         Some(Taken::Later)
+    }
+
+    /// # Safety
+    /// The local memory must stay valid until `token` comes back or the link is dropped.
+    pub unsafe fn access(
+        &mut self,
+        device: &Device,
+        errand: &Errand,
+        token: Token,
+        counters: &mut VerbsCounters,
+    ) -> Option<Taken> {
+        if !self.outbox.has_room() || self.failure.is_some() {
+            return Some(Taken::No);
+        }
+        let pin = match !errand.is_read && self.outbox.fits_inline(errand.local.len) {
+            true => None,
+            false => Some(self.pin(device, errand.whole, errand.is_read)?),
+        };
+        // SAFETY: passed on from the caller.
+        unsafe { self.outbox.push_errand(errand, pin, token, counters) };
+        Some(Taken::Later)
+    }
+
+    /// Piece by piece, each would share a page with the last, and be registered again with all before it.
+    fn pin(&self, device: &Device, whole: Span, is_writable: bool) -> Option<Pin> {
+        self.outbox.pin_of(whole, is_writable).or_else(|| {
+            Some(Pin { whole, is_writable, region: device.try_register(whole, is_writable)? })
+        })
     }
 
     #[inline]
@@ -253,6 +279,9 @@ impl Link {
         let id = RequestId(completion.wr_id);
         if completion.status != ibv_wc_status::IBV_WC_SUCCESS {
             self.is_flushed |= id.is_receive();
+            if completion.status == ibv_wc_status::IBV_WC_REM_ACCESS_ERR && !id.is_receive() {
+                self.report_refusal(id.sequence(), sink);
+            }
             return self.fail_with_status(completion.status);
         }
         if self.muted {
@@ -260,15 +289,29 @@ impl Link {
         }
         if !id.is_receive() {
             self.answered = true;
-            self.outbox.handle_completion(id.sequence());
-            while let Some(token) = self.outbox.next_returned() {
-                sink.handle_sent(token);
-            }
+            self.return_tokens(id.sequence(), sink);
         } else if let Some(early) = &mut self.early {
             early.push(*completion);
         } else if let Err(offence) = self.handle_arrival(completion, sink) {
             self.muted = true;
             self.fail(offence);
+        }
+    }
+
+    /// The request `sequence` and all before it have succeeded.
+    #[inline]
+    fn return_tokens(&mut self, sequence: u32, sink: &mut impl Sink<PathId>) {
+        self.outbox.handle_completion(sequence);
+        while let Some(token) = self.outbox.next_returned() {
+            sink.handle_sent(token);
+        }
+    }
+
+    #[cold]
+    fn report_refusal(&mut self, sequence: u32, sink: &mut impl Sink<PathId>) {
+        if let Some(token) = self.outbox.token_of(sequence).filter(|_| !self.muted) {
+            self.return_tokens(sequence.wrapping_sub(1), sink);
+            sink.handle_refusal(token);
         }
     }
 

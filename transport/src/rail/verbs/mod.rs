@@ -2,7 +2,7 @@
 //!
 //! A frame is one send into a slot that the peer has posted: inline if it is short, else from a
 //! registered ring. A long message is written from the sender's buffer into the receiver's, and the
-//! write's immediate data names the receive.
+//! write's immediate data names the receive. A one-sided read or write takes no slot.
 
 mod buffers;
 mod counters;
@@ -34,7 +34,9 @@ use self::geometry::Geometry;
 use self::link::Link;
 use self::sys::{Channel, Event};
 use self::table::{Polled, Table};
-use super::{Backlog, Exposure, Limits, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
+use super::{
+    Backlog, Errand, Exposure, Limits, LinkId, PathId, Rail, RailKind, Sink, Taken, Token,
+};
 use crate::error::During;
 use crate::poller::{Poller, rail_key};
 use crate::topology::prefer_node;
@@ -326,6 +328,13 @@ impl Rail for Verbs {
         // SAFETY: the caller vouches for the source.
         self.gather(link, |link, device, counters| unsafe {
             link.write(device, [whole, source], (target, receive), token, counters)
+        })?
+    }
+
+    unsafe fn access(&mut self, link: LinkId, errand: &Errand, token: Token) -> Option<Taken> {
+        // SAFETY: the caller vouches for the memory.
+        self.gather(link, |link, device, counters| unsafe {
+            link.access(device, errand, token, counters)
         })?
     }
 

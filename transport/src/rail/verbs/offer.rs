@@ -36,13 +36,14 @@ pub(crate) struct Offer {
     ethernet: u8,
     roce_v2: u8,
     needs_global_header: u8,
-    reserved: u8,
+    /// How many reads may be under way, in either direction.
+    reads_max: u8,
 }
 
 const _: () = assert!(size_of::<Offer>() <= 64);
 
 impl Offer {
-    pub(super) fn new(port: &Port, geometry: &Geometry, queue_pair: u32) -> Self {
+    pub(super) fn new(port: &Port, geometry: &Geometry, queue_pair: u32, reads_max: u8) -> Self {
         // Queue pair numbers are reused, and late packets of an earlier link must not fit this one.
         let mut random = [0; 4];
         let _ = rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::NONBLOCK);
@@ -58,7 +59,7 @@ impl Offer {
             ethernet: port.ethernet.into(),
             roce_v2: port.gid.roce_v2.into(),
             needs_global_header: port.needs_global_header.into(),
-            reserved: 0,
+            reads_max,
         }
     }
 
@@ -133,6 +134,7 @@ impl Offer {
             first_packet: self.first_packet,
             timeout_exponent: TIMEOUT_EXPONENT,
             retries: RETRIES,
+            reads_max: self.reads_max.min(theirs.reads_max).max(1),
         }
     }
 }

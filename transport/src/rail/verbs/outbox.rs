@@ -15,7 +15,7 @@ use super::request_id::RequestId;
 use super::sys::QueuePair;
 use super::{Region, VerbsCounters};
 use crate::Span;
-use crate::rail::{LinkId, Token};
+use crate::rail::{Errand, LinkId, Token};
 use crate::wire::{HEADER_BYTES, Header, RemoteKey};
 
 /// With this much inline, a request just fills four cache lines of a ConnectX queue.
@@ -39,13 +39,20 @@ struct Gathered {
 // SAFETY: the pointers in a request lead only to its own list.
 unsafe impl Send for Gathered {}
 
-/// A caller's buffer that the device reads until the request `sequence` completes.
+/// A caller's buffer, and the registration that was made for it.
+#[derive(Clone)]
+pub(super) struct Pin {
+    pub whole: Span,
+    pub is_writable: bool,
+    pub region: Region,
+}
+
+/// A caller's bytes that the device works on until the request `sequence` completes.
 struct Loan {
     sequence: u32,
     token: Token,
-    /// The buffer that `region` was made for.
-    whole: Span,
-    region: Region,
+    /// Inline bytes need none.
+    pin: Option<Pin>,
 }
 
 pub(super) struct Outbox {
@@ -149,33 +156,83 @@ impl Outbox {
         self.push(ibv_wr_opcode::IBV_WR_SEND, source, flags, counters);
     }
 
-    /// The registration of a buffer that the device is reading already, and that so cannot have changed its pages.
-    pub fn region_of(&self, whole: Span) -> Option<Region> {
-        let loan = self
-            .loans
-            .back()
-            .filter(|loan| (loan.whole.at, loan.whole.len) == (whole.at, whole.len));
-        loan.map(|loan| loan.region.clone())
+    /// The registration of a buffer that the device is working on already, and that so cannot have changed its pages.
+    pub fn pin_of(&self, whole: Span, is_writable: bool) -> Option<Pin> {
+        let suits = |pin: &&Pin| {
+            (pin.whole.at, pin.whole.len) == (whole.at, whole.len) && pin.is_writable >= is_writable
+        };
+        self.loans.back()?.pin.as_ref().filter(suits).cloned()
     }
 
-    /// `region` must cover `whole`, which `source` is part of. Its token comes back from `next_returned`.
+    pub fn fits_inline(&self, bytes: usize) -> bool {
+        bytes <= self.inline_bytes_max
+    }
+
+    /// `pin` must cover `source`. Its token comes back from `next_returned`.
     pub fn push_write(
         &mut self,
-        (whole, source, region): (Span, Span, Region),
+        (source, pin): (Span, Pin),
         target: RemoteKey,
         receive: u32,
         token: Token,
         counters: &mut VerbsCounters,
     ) {
-        let flags = if source.len >= SIGNALLED_WRITE_BYTES_MIN { SIGNALLED } else { 0 };
-        let source =
-            ibv_sge { addr: source.at as u64, length: source.len as u32, lkey: region.0.local_key };
-        self.loans.push_back(Loan { sequence: self.started, token, whole, region });
-        self.list_ends_signalled = true;
         counters.writes += 1;
-        let request = self.push(ibv_wr_opcode::IBV_WR_RDMA_WRITE_WITH_IMM, source, flags, counters);
+        let opcode = ibv_wr_opcode::IBV_WR_RDMA_WRITE_WITH_IMM;
+        let request = self.push_loan(opcode, (source, Some(pin)), target, token, counters);
         request.imm_data_invalidated_rkey_union.imm_data = receive.to_be();
-        request.wr.rdma = rdma_t { remote_addr: target.address, rkey: target.key };
+    }
+
+    /// As `push_write`. Without a `pin`, it must be a write that fits inline.
+    ///
+    /// # Safety
+    /// Then its bytes must be readable.
+    pub unsafe fn push_errand(
+        &mut self,
+        errand: &Errand,
+        pin: Option<Pin>,
+        token: Token,
+        counters: &mut VerbsCounters,
+    ) {
+        let (opcode, count) = match errand.is_read {
+            true => (ibv_wr_opcode::IBV_WR_RDMA_READ, &mut counters.reads),
+            false => (ibv_wr_opcode::IBV_WR_RDMA_WRITE, &mut counters.writes),
+        };
+        *count += 1;
+        let mut local = errand.local;
+        if pin.is_none() {
+            counters.inline += 1;
+            local = Span::of_mut(&mut self.list[self.list_len].inline).part(0, local.len);
+            // SAFETY: passed on from the caller.
+            unsafe { local.fill_from(errand.local) };
+        }
+        self.push_loan(opcode, (local, pin), errand.remote, token, counters);
+    }
+
+    fn push_loan(
+        &mut self,
+        opcode: ibv_wr_opcode::Type,
+        (local, pin): (Span, Option<Pin>),
+        remote: RemoteKey,
+        token: Token,
+        counters: &mut VerbsCounters,
+    ) -> &mut ibv_send_wr {
+        let (lkey, flags) = match &pin {
+            None => (0, INLINE),
+            Some(pin) if local.len < SIGNALLED_WRITE_BYTES_MIN => (pin.region.0.local_key, 0),
+            Some(pin) => (pin.region.0.local_key, SIGNALLED),
+        };
+        self.loans.push_back(Loan { sequence: self.started, token, pin });
+        self.list_ends_signalled = true;
+        let local = ibv_sge { addr: local.at as u64, length: local.len as u32, lkey };
+        let request = self.push(opcode, local, flags, counters);
+        request.wr.rdma = rdma_t { remote_addr: remote.address, rkey: remote.key };
+        request
+    }
+
+    /// The token of the request `sequence`, if that is a read or write that has not completed.
+    pub fn token_of(&self, sequence: u32) -> Option<Token> {
+        self.loans.iter().find(|loan| loan.sequence == sequence).map(|loan| loan.token)
     }
 
     /// A message with no bytes, whose immediate data returns credit.

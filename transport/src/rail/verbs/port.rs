@@ -12,6 +12,8 @@ use crate::{Error, ErrorKind, Result, VerbsChoice};
 
 const LINK_LAYER_ETHERNET: u8 = 2;
 const FLAG_GLOBAL_HEADER_REQUIRED: u8 = 1;
+/// The most reads that we let a queue pair have under way. Each takes room on the device.
+const READS_MAX: i32 = 16;
 
 /// An active port, and how it is addressed.
 #[derive(Clone, Copy, Debug)]
@@ -97,6 +99,7 @@ pub(super) struct Selection {
     pub context: Arc<Context>,
     pub port: Port,
     pub completions_max: u32,
+    pub reads_max: u8,
 }
 
 impl Selection {
@@ -168,6 +171,10 @@ pub(super) fn select(choice: &VerbsChoice) -> Result<Vec<Selection>> {
                         context: Arc::new(context),
                         port,
                         completions_max: attributes.max_cqe as u32,
+                        reads_max: attributes
+                            .max_qp_rd_atom
+                            .min(attributes.max_qp_init_rd_atom)
+                            .clamp(1, READS_MAX) as u8,
                     }),
                     Err(cause) => {
                         reasons.push(Error::system(format_args!("open {name}"), cause).to_string())

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use rdma_mummy_sys::*;
 
 use super::{created, set_nonblocking, succeeded};
+use crate::Span;
 
 /// The devices of this host.
 pub(crate) struct DeviceList {
@@ -163,7 +164,7 @@ impl Context {
             } else if is(IBV_EVENT_QP_REQ_ERR) {
                 failed("the peer made an invalid request")
             } else if is(IBV_EVENT_QP_ACCESS_ERR) {
-                failed("the peer wrote outside the memory that it was given")
+                failed("the peer reached outside the memory that it was given")
             } else if is(IBV_EVENT_CQ_ERR) {
                 Event::DeviceFailed { cause: "a completion queue failed" }
             } else if is(IBV_EVENT_DEVICE_FATAL) {
@@ -223,18 +224,27 @@ impl MemoryRegion {
         bytes: usize,
         access: ibv_access_flags,
     ) -> io::Result<Self> {
-        let register = |access: ibv_access_flags| {
-            // SAFETY: the domain lives, and registering neither reads nor writes the range.
-            created(unsafe {
-                ibv_reg_mr_iova2(context.domain, address as _, bytes, address as u64, access.0)
-            })
-        };
-        let raw = match register(access | ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING) {
+        let span = Span { at: address as _, len: bytes };
+        let register = |access| Self::named(context, span, address as u64, access);
+        match register(access | ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING) {
             Err(cause) if matches!(cause.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EINVAL)) => {
                 register(access)
             }
             result => result,
-        }?;
+        }
+    }
+
+    /// Work requests name its first byte by `address`, which must have the same offset in its page.
+    pub fn named(
+        context: &Arc<Context>,
+        span: Span,
+        address: u64,
+        access: ibv_access_flags,
+    ) -> io::Result<Self> {
+        // SAFETY: the domain lives, and registering neither reads nor writes the range.
+        let raw = created(unsafe {
+            ibv_reg_mr_iova2(context.domain, span.at.cast(), span.len, address, access.0)
+        })?;
         // SAFETY: the region was just made.
         let (local_key, remote_key) = unsafe { (raw.as_ref().lkey, raw.as_ref().rkey) };
         Ok(Self { raw, context: Arc::clone(context), local_key, remote_key })

@@ -123,6 +123,8 @@ pub(crate) struct Route {
     /// A packet is sent again after 4.096 µs times two to this power.
     pub timeout_exponent: u8,
     pub retries: u8,
+    /// How many reads may be under way, in either direction.
+    pub reads_max: u8,
 }
 
 /// Once this is dropped, the device touches no memory on its behalf.
@@ -182,7 +184,7 @@ impl QueuePair {
             attributes.path_mtu = route.mtu;
             attributes.dest_qp_num = route.remote_number;
             attributes.rq_psn = route.remote_first_packet;
-            attributes.max_dest_rd_atomic = 1;
+            attributes.max_dest_rd_atomic = route.reads_max;
             attributes.min_rnr_timer = RNR_WAIT_640_US;
         })?;
         let mask = Mask::IBV_QP_SQ_PSN
@@ -192,7 +194,7 @@ impl QueuePair {
             | Mask::IBV_QP_TIMEOUT;
         self.enter(ibv_qp_state::IBV_QPS_RTS, mask, |attributes| {
             attributes.sq_psn = route.first_packet;
-            attributes.max_rd_atomic = 1;
+            attributes.max_rd_atomic = route.reads_max;
             attributes.retry_cnt = route.retries;
             attributes.rnr_retry = RNR_RETRY_FOREVER;
             attributes.timeout = route.timeout_exponent;
