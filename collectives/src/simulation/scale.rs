@@ -1,5 +1,9 @@
 //! Every strategy once, for thousands of ranks.
 
+use std::time::Duration;
+
+use fishplate_transport::simulation::Network;
+
 use super::case::Case;
 use super::values::Values;
 use super::world::World;
@@ -26,7 +30,12 @@ fn growth(operation: Operation, strategy: Strategy) -> Growth {
 
 fn check_all(size: u32, chosen: Growth) {
     let random = &mut test_random();
-    let mut world = World::rough(&uneven_hosts(size, 1..=40, random), random);
+    let network = match chosen {
+        // A rough one makes several events of each of these hundred million messages.
+        Growth::Messages => Network::with_only(Duration::from_micros(1)),
+        _ => Network::rough(random),
+    };
+    let mut world = World::new(&uneven_hosts(size, 1..=40, random), network, random);
     for (operation, strategy) in all_strategies().filter(|(op, it)| growth(*op, *it) == chosen) {
         let count = if operation.splits_input() || operation.splits_output() { 1 } else { 1025 };
         let values = match operation.reduces() {
@@ -44,13 +53,13 @@ fn most_strategies_are_right_for_4096_ranks() {
 }
 
 #[test]
-#[ignore = "takes minutes: `make soak` runs it"]
+#[ignore = "takes minutes and 7 GiB: `make soak` runs it"]
 fn rings_are_right_for_4096_ranks() {
     check_all(4096, Growth::Messages);
 }
 
 #[test]
-#[ignore = "takes gigabytes: `make soak` runs it"]
+#[ignore = "takes a million links: `make soak` runs it"]
 fn direct_exchanges_are_right_for_1024_ranks() {
     check_all(1024, Growth::Links);
 }
