@@ -43,6 +43,8 @@ struct Lane {
     /// How much of that step is done: the bytes of a copy, or 1 for a stage that has begun.
     done: usize,
     under_way: Vec<Transfer>,
+    /// The sum of their marks, when we last looked.
+    marks: u32,
     scratch: Scratch,
 }
 
@@ -65,6 +67,7 @@ impl Executor {
             next_step: 0,
             done: 0,
             under_way: Vec::with_capacity(TRANSFERS_MAX),
+            marks: 0,
             scratch: Scratch::new(SCRATCH_BYTES, domain),
         };
         Self { lanes: std::array::from_fn(lane) }
@@ -79,7 +82,8 @@ impl Executor {
         }
         for (index, lane) in self.lanes.iter_mut().enumerate() {
             (lane.tag, lane.segment) = (sequence * LANES as u64 + index as u64, index);
-            let grown = lane.scratch.grow_to(job.cut.scratch_bytes);
+            let grown =
+                lane.scratch.fit(if index < job.cut.segments { job.cut.scratch_bytes } else { 0 });
             grown.map_err(|error| Fault { error, culprit: job.planner.rank })?;
         }
         Ok(())
@@ -137,9 +141,9 @@ impl Lane {
         self.steps.clear();
         let mut plan = Plan::new(job.call, &mut self.steps, scratch);
         job.planner.plan(&mut plan, &job.cut, self.segment);
-        let used = scratch.part(0, scratch.len - plan.unused_bytes());
-        if used.len > PREPARE_BYTES_MIN && self.segment < LANES {
-            driver.prepare(used, true);
+        // All of it, so that no later call has to register more.
+        if scratch.len - plan.unused_bytes() > PREPARE_BYTES_MIN && self.segment < LANES {
+            driver.prepare(scratch, true);
         }
         (self.next_step, self.segment) = (0, self.segment + LANES);
     }
@@ -258,6 +262,14 @@ impl Lane {
         for position in (0..self.under_way.len()).rev() {
             let Some(completion) = driver.take(self.under_way[position].id) else { continue };
             self.under_way.swap_remove(position).check(driver, job, completion)?;
+            progress = Progress::Moved;
+        }
+        // One long transfer must not look like a stall.
+        let marks = self
+            .under_way
+            .iter()
+            .fold(0, |sum: u32, transfer| sum.wrapping_add(driver.mark_of(transfer.id)));
+        if std::mem::replace(&mut self.marks, marks) != marks {
             progress = Progress::Moved;
         }
         Ok(if self.under_way.is_empty() { Progress::Done } else { progress })

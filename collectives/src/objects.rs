@@ -57,7 +57,12 @@ impl Group {
         objects: &mut [T],
         bytes_max: usize,
     ) -> Result<()> {
-        let mut slots = ObjectSlots::new(objects.len(), bytes_max)?;
+        let mut slots = ObjectSlots::new(objects.len(), bytes_max).inspect_err(|error| {
+            if error.kind() == ErrorKind::System {
+                // The others are about to wait for us.
+                self.abort();
+            }
+        })?;
         for (index, object) in objects.iter().enumerate() {
             slots.put(self.rank(), index, &saved(object));
         }

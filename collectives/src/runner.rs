@@ -6,7 +6,7 @@ use fishplate_transport::raw::{Driver, RequestId, Task};
 use fishplate_transport::{Error, ErrorKind, Result};
 
 use crate::algorithm::{Chooser, Cut, Planner};
-use crate::call::{Call, Checked, History, Items, Kept, SpareLists};
+use crate::call::{Arguments, Call, History, Kept, SpareLists};
 use crate::executor::{Executor, Job};
 use crate::fault::{Fault, Progress};
 use crate::host::{Mark, OnHost};
@@ -33,6 +33,10 @@ pub(crate) struct Runner {
     pub sequence: u64,
     history: History,
     interruptions_seen: u64,
+    /// The engine's count of farewells, when none of them was this group's.
+    farewells_seen: u64,
+    /// A collective that had yet to begin was stopped. The group fails once those before it have ended.
+    doom: Option<Fault>,
     /// Once a collective has failed, so does every later one.
     failure: Option<Error>,
 }
@@ -57,54 +61,63 @@ impl Runner {
             sequence: 0,
             history: History::default(),
             interruptions_seen: 0,
+            farewells_seen: 0,
+            doom: None,
             failure: None,
         }
     }
 
-    /// Queues a collective, and takes its first steps if it is next.
+    /// Queues a collective, and takes its first steps if it is next. `call` is what its `arguments` came to.
+    pub fn start(
+        &mut self,
+        driver: &mut Driver,
+        call: Call<'static>,
+        arguments: &Arguments<'_>,
+    ) -> Result<RequestId> {
+        let kept = Kept::new(call, arguments, self.rank, &mut self.spare_lists)?;
+        Ok(self.enqueue(driver, kept))
+    }
+
     #[inline(never)]
-    pub fn start(&mut self, driver: &mut Driver, checked: &Checked<'_>) -> Result<RequestId> {
-        let kept = Kept::new(checked, &mut self.spare_lists)?;
+    fn enqueue(&mut self, driver: &mut Driver, kept: Kept) -> RequestId {
+        if let Some(fault) = &self.doom {
+            return driver.refuse(fault.error.clone());
+        }
         let id = driver.begin_operation();
         self.queue.push_back((id, kept));
         self.step(driver);
-        Ok(id)
+        id
     }
 
-    /// As `start`, for a caller that is going to wait. A short collective ends here, and needs no request.
+    /// As `start`, for a plain call whose caller is going to wait. A short one ends here, and needs no request.
     #[inline(always)]
     pub fn run(
         &mut self,
         driver: &mut Driver,
-        checked: &Checked<'_>,
+        call: &Call<'static>,
         may_spin: bool,
-    ) -> Result<Option<RequestId>> {
-        let call = &checked.call;
-        let is_plain = !call.is_variable && !matches!(checked.arguments.items, Items::Combined(_));
-        let is_next = self.queue.is_empty() && self.failure.is_none();
+    ) -> Option<RequestId> {
+        let is_next = self.queue.is_empty()
+            && self.failure.is_none()
+            && self.farewells_seen == driver.farewells();
         let (true, Some(on_host)) =
-            (is_plain && is_next && self.chooser.keeps_sharing(call.operation), &mut self.on_host)
+            (is_next && self.chooser.keeps_sharing(call.operation), &mut self.on_host)
         else {
-            return self.start(driver, checked).map(Some);
+            return Some(self.enqueue(driver, Kept::plain(call)));
         };
         self.sequence += 1;
         self.history.record(call.signature);
         let mark = Mark { summary: call.signature.summary, digest: self.history.digest() };
-        Ok(match on_host.begin(driver, call, mark, if may_spin { SPINS } else { 1 }) {
+        match on_host.begin(driver, call, mark, if may_spin { SPINS } else { 1 }) {
             Ok(Progress::Done) => None,
-            outcome => Some(self.keep_running(driver, call, outcome.err())),
-        })
+            outcome => Some(self.keep_running(driver, Kept::plain(call), outcome.err())),
+        }
     }
 
     #[inline(never)]
-    fn keep_running(
-        &mut self,
-        driver: &mut Driver,
-        call: &Call<'static>,
-        fault: Option<Fault>,
-    ) -> RequestId {
+    fn keep_running(&mut self, driver: &mut Driver, kept: Kept, fault: Option<Fault>) -> RequestId {
         let id = driver.begin_operation();
-        self.queue.push_back((id, Kept::plain(call)));
+        self.queue.push_back((id, kept));
         self.running = Some(Way::OnBoard);
         driver.set_limited(id, true);
         if let Some(fault) = fault {
@@ -123,6 +136,14 @@ impl Runner {
             self.chooser.choose(call).map_or(Way::OnBoard, Way::ByPlan)
         });
         let mark = Mark { summary: call.signature.summary, digest: self.history.digest() };
+        if self.farewells_seen != driver.farewells() {
+            match driver.least_farewell(self.roster.context) {
+                Some(farewell) => {
+                    Fault::of_farewell(farewell, self.sequence).map_or(Ok(()), Err)?
+                }
+                None => self.farewells_seen = driver.farewells(),
+            }
+        }
         let progress = match (way, self.on_host.as_mut()) {
             (Way::OnBoard, None) => unreachable!("the board is chosen only where there is one"),
             (Way::OnBoard, Some(on_host)) if begins => on_host.begin_anew(driver, call, mark, 1)?,
@@ -163,25 +184,35 @@ impl Runner {
         if let Some((on_host, stage)) = self.stage(call) {
             on_host.check_awaited(driver, &stage)?;
         }
-        let farewell = driver.least_farewell(self.roster.context);
-        farewell
-            .and_then(|farewell| Fault::of_farewell(farewell, self.sequence))
-            .map_or(Ok(()), Err)
+        Ok(())
     }
 
-    /// The reason to stop, if a collective in the queue has been cancelled or has timed out.
+    /// The reason to stop, if the running collective has been cancelled or has timed out. If a later one has, this
+    /// ends that and all after it.
     fn find_interruption(&mut self, driver: &mut Driver) -> Option<Fault> {
         if std::mem::replace(&mut self.interruptions_seen, driver.interruptions())
             == driver.interruptions()
         {
             return None;
         }
-        let error = self.queue.iter().find_map(|(id, _)| driver.interruption(*id).cloned())?;
+        let (place, error) = self
+            .queue
+            .iter()
+            .enumerate()
+            .find_map(|(place, (id, _))| Some((place, driver.interruption(*id)?.clone())))?;
+        if place > 0 {
+            for (id, _) in self.queue.drain(place..) {
+                // SAFETY: it has not begun.
+                unsafe { driver.finish_operation(id, Err(error.clone())) };
+            }
+            self.doom = Some(Fault { error, culprit: self.rank });
+            return None;
+        }
         let mut awaited = BTreeSet::from_iter(self.executor.awaited());
         awaited.extend(
             self.stage(&self.queue[0].1.call())
                 .into_iter()
-                .flat_map(|(on_host, stage)| on_host.awaited(&stage)),
+                .flat_map(|(on_host, stage)| on_host.awaited_ranks(&stage)),
         );
         let (ErrorKind::TimedOut, Some(&culprit)) = (error.kind(), awaited.first()) else {
             return Some(Fault { error, culprit: self.rank });
@@ -226,7 +257,7 @@ impl Runner {
             let others = self.roster.opened().filter(|(rank, _)| *rank != self.rank);
             others.take(TOLD_RANKS_MAX).for_each(|(_, channel)| driver.connect(channel));
         }
-        self.failure = Some(error);
+        (self.failure, self.doom) = (Some(error), None);
         driver.close_context(self.roster.context, self.farewell(&fault));
     }
 
@@ -258,11 +289,12 @@ impl Task for Runner {
     fn step(&mut self, driver: &mut Driver) -> bool {
         let mut moved = false;
         while let (Some(&(id, _)), None) = (self.queue.front(), &self.failure) {
+            let queued = self.queue.len();
             match self.advance(driver).and_then(|progress| match progress {
                 Progress::Done => Ok(progress),
                 _ => self.find_interruption(driver).map_or(Ok(progress), Err),
             }) {
-                Ok(Progress::Blocked) => return moved,
+                Ok(Progress::Blocked) => return moved || self.queue.len() < queued,
                 Ok(Progress::Moved) => {
                     driver.set_limited(id, true);
                     return true;
@@ -278,6 +310,9 @@ impl Task for Runner {
                 Err(fault) => self.fail(driver, fault),
             }
             moved = true;
+        }
+        if let Some(fault) = self.doom.take_if(|_| self.queue.is_empty()) {
+            self.fail(driver, fault);
         }
         let Some(failure) = self.failure.as_ref().filter(|_| self.executor.lets_go(driver)) else {
             return moved;

@@ -101,6 +101,8 @@ impl Link {
 struct Time {
     /// From its start to its end.
     latency: f64,
+    /// The part of that in which nobody works.
+    waiting: f64,
     /// For which it keeps the busiest rank from the next segment.
     occupation: f64,
     /// Of all processors together.
@@ -112,6 +114,7 @@ impl Time {
     fn add(&mut self, cost: Cost, link: Link, teams: u32, sharing: u32) {
         let (overhead, byte) = (cost.messages * link.message, link.byte * f64::from(sharing));
         self.latency += cost.steps * link.step + overhead + cost.path_bytes * byte;
+        self.waiting += cost.steps * link.step;
         self.occupation += overhead + cost.bytes * byte;
         self.work +=
             f64::from(teams) * (cost.all_messages * link.message + cost.all_bytes * link.byte);
@@ -214,9 +217,10 @@ pub(super) fn estimate(call: &Call<'_>, topology: &Topology, cut: &Cut) -> f64 {
     // Data that flows one way streams. Otherwise only as many segments are under way as there are lanes.
     let in_lanes = if call.operation.is_one_way() { 0.0 } else { time.latency / LANES as f64 };
     let elapsed = time.latency + (cut.segments - 1) as f64 * time.occupation.max(in_lanes);
-    match fabric.cores {
-        // While ranks wait for a core, some of their waiting for each other is free.
-        Some(cores) => cut.segments as f64 * time.work / f64::from(cores) + elapsed / 4.0,
-        None => elapsed,
-    }
+    let Some(cores) = fabric.cores else { return elapsed };
+    // Where ranks take turns, the cores are the limit, or else the busiest rank's own end of its messages.
+    let own_end = if call.operation.is_from_root() { 0.6 } else { 0.4 };
+    let waits = if call.operation.is_one_way() { 1 } else { cut.segments.div_ceil(LANES) };
+    cut.segments as f64 * (time.work / f64::from(cores)).max(own_end * time.occupation)
+        + waits as f64 * time.waiting
 }

@@ -56,6 +56,8 @@ impl Cut {
             (Operation::Broadcast, _) if !is_two_level && (algorithm == Direct || size == 2) => {
                 usize::MAX
             }
+            // Nothing overlaps here, so only a need for scratch is a reason to cut.
+            (Operation::Permute, _) if call.share_bytes() <= STAGE_BYTES => usize::MAX,
             (Operation::Reduce | Operation::Broadcast | Operation::Permute, _) => {
                 fitting(CHUNK_BYTES, 1)
             }

@@ -53,25 +53,17 @@ pub struct Arguments<'a> {
     pub lists: Option<Lists<'a>>,
 }
 
-/// A checked call that still borrows its caller's lists.
-pub(crate) struct Checked<'a> {
-    pub call: Call<'static>,
-    pub arguments: &'a Arguments<'a>,
-    pub inputs: Option<Shares<'a>>,
-    pub outputs: Option<Shares<'a>>,
-}
-
 /// How many elements the caller's input and output hold.
 pub(crate) type Lengths = [usize; 2];
 
 /// One of a call's two buffers.
 #[derive(Clone, Copy)]
-struct Side<'a> {
+pub(super) struct Side<'a> {
     name: &'static str,
     base: *const u8,
     is_used: bool,
     is_split: bool,
-    shares: Option<Shares<'a>>,
+    pub shares: Option<Shares<'a>>,
 }
 
 impl<'a> Arguments<'a> {
@@ -95,43 +87,48 @@ impl<'a> Arguments<'a> {
         Self::new(Operation::Barrier, nowhere, nowhere, 0, Items::Moved(DataType::U8))
     }
 
+    /// Whether all of it fits in a `Call`, with nothing to copy.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.lists.is_none() && !matches!(self.items, Items::Combined(_))
+    }
+
+    #[inline(always)]
+    pub(super) fn input_side(&self, rank: u32) -> Side<'a> {
+        let (is_used, is_split) =
+            (rank == self.root || !self.operation.is_from_root(), self.operation.splits_input());
+        let shares =
+            if is_used && is_split { self.lists.as_ref().map(|lists| lists.inputs) } else { None };
+        Side { name: "input", base: self.input, is_used, is_split, shares }
+    }
+
+    #[inline(always)]
+    pub(super) fn output_side(&self, rank: u32) -> Side<'a> {
+        let (is_used, is_split) =
+            (rank == self.root || !self.operation.is_to_root(), self.operation.splits_output());
+        let shares =
+            if is_used && is_split { self.lists.as_ref().map(|lists| lists.outputs) } else { None };
+        Side { name: "output", base: self.output, is_used, is_split, shares }
+    }
+
+    /// The call lacks its lists and a user's reducer, which `Kept` adds.
     #[inline(always)]
     pub(crate) fn check(
-        &'a self,
+        &self,
         rank: u32,
         size: u32,
         lengths: Option<Lengths>,
-    ) -> Result<Checked<'a>> {
-        let Self { operation, items, route, lists, .. } = *self;
+    ) -> Result<Call<'static>> {
+        let (&Self { operation, items, route, .. }, lists) = (self, self.lists.as_ref());
         let (kernel, width) = (kernel_for(operation, items)?, items.width());
         let root = if operation.has_root() { self.root } else { 0 };
         if root >= size {
             return Err(no_such_root(root, size));
         }
         if lists.is_some() && !operation.splits_input() && !operation.splits_output() {
-            return Err(Error::invalid(format_args!("{operation} has no variable-count form")));
+            return Err(refusal(operation, "has no variable-count form"));
         }
-        let side = |name, base, is_used: bool, is_split: bool, shares: Option<Shares<'a>>| Side {
-            name,
-            base,
-            is_used,
-            is_split,
-            shares: shares.filter(|_| is_used && is_split),
-        };
-        let input = side(
-            "input",
-            self.input,
-            rank == root || !operation.is_from_root(),
-            operation.splits_input(),
-            lists.map(|lists| lists.inputs),
-        );
-        let output = side(
-            "output",
-            self.output,
-            rank == root || !operation.is_to_root(),
-            operation.splits_output(),
-            lists.map(|lists| lists.outputs),
-        );
+        let (input, output) = (self.input_side(rank), self.output_side(rank));
         let spans = [
             input.extent(self.count, size, width, lengths.map(|lengths| lengths[0]))?,
             output.extent(self.count, size, width, lengths.map(|lengths| lengths[1]))?,
@@ -151,7 +148,7 @@ impl<'a> Arguments<'a> {
             lists.is_none().then_some(self.count),
             shared.map_or(route.hash, Shares::hash),
         );
-        let call = Call {
+        Ok(Call {
             operation,
             is_variable: lists.is_some(),
             input: spans[0],
@@ -167,22 +164,23 @@ impl<'a> Arguments<'a> {
             inputs: &[],
             outputs: &[],
             signature,
-        };
-        Ok(Checked { call, arguments: self, inputs: input.shares, outputs: output.shares })
+        })
     }
 
     /// For buffers that overlap.
     #[inline(always)]
     fn check_in_place(&self, rank: u32, input: Side<'_>, output: Side<'_>) -> Result<()> {
-        let own = |side: Side<'_>| side.share_at(rank, self.count, self.items.width());
+        let (count, width) = (self.count, self.items.width());
         let are_both_listed = input.shares.is_some() && output.shares.is_some();
-        if own(input) == own(output) && !are_both_listed {
+        if input.share_at(rank, count, width) == output.share_at(rank, count, width)
+            && !are_both_listed
+        {
             return Ok(());
         }
-        Err(Error::invalid(format_args!(
-            "the input and the output overlap, and not as {} in place has them",
-            self.operation
-        )))
+        Err(refusal(
+            self.operation,
+            "has an input and an output that overlap, and not as they do in place",
+        ))
     }
 }
 
@@ -224,7 +222,7 @@ impl Side<'_> {
 }
 
 #[inline(always)]
-fn overlap(first: Span, second: Span) -> bool {
+pub(super) fn overlap(first: Span, second: Span) -> bool {
     let end = |span: Span| span.at.addr().saturating_add(span.len);
     first.at.addr().max(second.at.addr()) < end(first).min(end(second))
 }
@@ -233,11 +231,12 @@ fn overlap(first: Span, second: Span) -> bool {
 fn kernel_for(operation: Operation, items: Items<'_>) -> Result<Option<Kernel>> {
     match (items, operation.reduces()) {
         (Items::Moved(_), false) | (Items::Combined(_), true) => Ok(None),
-        (Items::Reduced(data_type, op), true) => Kernel::new(data_type, op)
-            .map(Some)
-            .ok_or_else(|| Error::invalid(format_args!("{op} is not defined for {data_type}"))),
-        (_, true) => Err(Error::invalid(format_args!("{operation} needs a reduction"))),
-        (_, false) => Err(Error::invalid(format_args!("{operation} takes no reduction"))),
+        (Items::Reduced(data_type, op), true) => match Kernel::new(data_type, op) {
+            None => Err(undefined(data_type, op)),
+            kernel => Ok(kernel),
+        },
+        (_, true) => Err(refusal(operation, "needs a reduction")),
+        (_, false) => Err(refusal(operation, "takes no reduction")),
     }
 }
 
@@ -273,4 +272,14 @@ fn too_long(count: usize) -> Error {
 #[cold]
 fn null(buffer: &str) -> Error {
     Error::invalid(format_args!("the {buffer} is null, and the count is not 0"))
+}
+
+#[cold]
+fn refusal(operation: Operation, why: &str) -> Error {
+    Error::invalid(format_args!("{operation} {why}"))
+}
+
+#[cold]
+fn undefined(data_type: DataType, op: Op) -> Error {
+    Error::invalid(format_args!("{op} is not defined for {data_type}"))
 }

@@ -3,7 +3,8 @@
 use fishplate_transport::raw::Span;
 use fishplate_transport::{Error, Result};
 
-use super::{Call, Checked, Items};
+use super::arguments::overlap;
+use super::{Arguments, Call, Items};
 use crate::reduce::Combiner;
 
 pub(crate) struct Kept {
@@ -19,8 +20,15 @@ pub(crate) struct Kept {
 pub(crate) struct SpareLists(Vec<Vec<Span>>);
 
 impl Kept {
-    pub fn new(checked: &Checked<'_>, spare: &mut SpareLists) -> Result<Self> {
-        let Checked { call, arguments, inputs, outputs } = *checked;
+    /// `call` is what `rank` has made of the `arguments`.
+    pub fn new(
+        call: Call<'static>,
+        arguments: &Arguments<'_>,
+        rank: u32,
+        spare: &mut SpareLists,
+    ) -> Result<Self> {
+        let (inputs, outputs) =
+            (arguments.input_side(rank).shares, arguments.output_side(rank).shares);
         let combiner = match arguments.items {
             Items::Combined(combiner) => Some(combiner.clone()),
             _ => None,
@@ -43,10 +51,17 @@ impl Kept {
             .extend(inputs.iter().flat_map(|shares| shares.spans(arguments.input, call.width)));
         kept.input_shares = kept.shares.len();
         kept.shares.extend(outputs());
+        let is_overwritten =
+            |(owner, share): (u32, &Span)| owner != rank && overlap(*share, call.output);
+        if call.operation.reduces() && (0..).zip(&kept.shares).any(is_overwritten) {
+            kept.recycle(spare);
+            return Err(Error::invalid("the output overlaps another rank's share of the input"));
+        }
         Ok(kept)
     }
 
     /// For a call without lists or a user's reducer.
+    #[inline(always)]
     pub fn plain(call: &Call<'static>) -> Self {
         Self { call: *call, shares: Vec::new(), input_shares: 0, combiner: None }
     }

@@ -73,8 +73,8 @@ macro_rules! collective {
 /// Collectives. Each works in place, or as its `_into` form from an input to an output. The `v` forms take
 /// [`Shares`] of any lengths, and the others split a buffer evenly.
 ///
-/// One that has a root, or permutes, may end on a sender before the receivers have begun. That sender hears of
-/// their failure in a later call.
+/// One that has a root, or permutes, may end on a sender before the receivers have begun. If they fail,
+/// the first call that the sender makes after hearing of it fails too.
 impl Group {
     /// Returns once every rank has entered the barrier.
     #[inline]

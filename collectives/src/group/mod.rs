@@ -136,12 +136,23 @@ impl Group {
     /// As for `run_raw`, where the buffers have `lengths`.
     #[inline(always)]
     unsafe fn run(&self, arguments: &Arguments<'_>, lengths: Option<Lengths>) -> Result<()> {
-        let (checked, may_spin) =
-            (arguments.check(self.rank, self.size(), lengths)?, !self.engine().is_crowded());
-        match self.runner.with(|runner, driver| runner.run(driver, &checked, may_spin))? {
-            None => Ok(()),
-            Some(id) => self.engine().wait(id).result.map(drop),
-        }
+        let pending = if arguments.is_plain() {
+            let (call, may_spin) =
+                (arguments.check(self.rank, self.size(), lengths)?, !self.engine().is_crowded());
+            self.runner.with(
+                #[inline(always)]
+                |runner, driver| runner.run(driver, &call, may_spin),
+            )
+        } else {
+            // SAFETY: passed on from the caller.
+            Some(unsafe { self.start(&{ *arguments }, lengths) }?)
+        };
+        pending.map_or(Ok(()), |id| self.wait(id))
+    }
+
+    #[inline(never)]
+    fn wait(&self, id: RequestId) -> Result<()> {
+        self.engine().wait(id).result.map(drop)
     }
 
     /// # Safety
@@ -152,8 +163,8 @@ impl Group {
         arguments: &Arguments<'_>,
         lengths: Option<Lengths>,
     ) -> Result<RequestId> {
-        let checked = arguments.check(self.rank, self.size(), lengths)?;
-        self.runner.with(|runner, driver| runner.start(driver, &checked))
+        let call = arguments.check(self.rank, self.size(), lengths)?;
+        self.runner.with(|runner, driver| runner.start(driver, call, arguments))
     }
 }
 

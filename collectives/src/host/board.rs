@@ -12,7 +12,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
-use fishplate_transport::raw::{ChannelId, Driver, HeapView, JointMemory, LINE, Span};
+use fishplate_transport::raw::{
+    ChannelId, Driver, HeapView, JointMemory, LINE, PREFETCH_BYTES_MAX, Span,
+};
 
 use crate::call::Summary;
 
@@ -28,8 +30,10 @@ pub(super) const AREA_BYTES: usize = 256 << 10;
 const REPORTS: u64 = 16;
 
 const STATUS_OFFSET: usize = HEADS as usize * HEAD_STRIDE;
+const SHELVES_OFFSET: usize = STATUS_OFFSET + 2 * HEAD_STRIDE;
+const SHELF_STRIDE: usize = PREFETCH_BYTES_MAX + HEAD_STRIDE;
 /// String moves like half a page off from where most buffers start.
-const RING_OFFSET: usize = STATUS_OFFSET + 2048;
+const RING_OFFSET: usize = STATUS_OFFSET + 4096 + 2048;
 const AREAS_OFFSET: usize = RING_OFFSET + RING_BYTES;
 pub(crate) const BOARD_BYTES: usize = AREAS_OFFSET + 2 * AREA_BYTES;
 
@@ -58,6 +62,8 @@ struct Status {
 pub(super) enum Place {
     Note,
     Ring,
+    /// Like a small area that is never traded: its reader fetches it while it is being written.
+    Shelf,
     Area,
 }
 
@@ -90,6 +96,8 @@ pub(super) struct Board {
     pub members: Box<[Member]>,
     /// Where each member's memory starts.
     bases: Box<[Span]>,
+    /// To the other members.
+    channels: Box<[ChannelId]>,
     /// The round that we posted last, and what its head holds.
     round: u64,
     stamp: u64,
@@ -100,8 +108,9 @@ pub(super) struct Board {
     limit: Position,
     /// From here on, our status is out of date.
     next_report: Position,
-    /// How many rounds have used an area.
+    /// How many rounds have used an area, and a shelf.
     turn: usize,
+    shelf_turn: usize,
     /// All awaited ranks below this one have been seen in our round.
     arrived: usize,
 }
@@ -111,6 +120,11 @@ impl Board {
         Self {
             rank,
             bases: members.iter().map(|member| member.memory.span()).collect(),
+            channels: members
+                .iter()
+                .filter(|member| member.heap.is_some())
+                .map(|member| member.channel)
+                .collect(),
             members,
             round: 0,
             stamp: 0,
@@ -119,6 +133,7 @@ impl Board {
             limit: Position::default(),
             next_report: Position::default(),
             turn: 0,
+            shelf_turn: 0,
             arrived: 0,
         }
     }
@@ -151,6 +166,7 @@ impl Board {
         unsafe { (&(*head).stamp, &(*head).summary) }
     }
 
+    #[inline(always)]
     fn status(&self, rank: usize) -> &Status {
         // SAFETY: as above.
         unsafe { &*self.bases[rank].after(STATUS_OFFSET).at.cast() }
@@ -168,6 +184,10 @@ impl Board {
             Place::Ring => Span {
                 at: at(rank, RING_OFFSET + self.ring.start as usize % RING_BYTES),
                 len: (self.ring.end - self.ring.start) as usize,
+            },
+            Place::Shelf => Span {
+                at: at(rank, SHELVES_OFFSET + (self.shelf_turn + ahead) % 2 * SHELF_STRIDE),
+                len: PREFETCH_BYTES_MAX,
             },
             // A pair needs one area each, so it uses both as one.
             Place::Area if self.size() == 2 => {
@@ -197,8 +217,8 @@ impl Board {
         unsafe { AtomicU64::from_ptr(note.at.cast()) }
     }
 
-    /// Sets the next head and `ring_bytes` aside, unless some rank may still read them. After a round in which
-    /// we waited for all, the next head is free without this.
+    /// Sets the next two heads and `ring_bytes` aside, unless some rank may still read them. After a round in which
+    /// we waited for all, the heads are free without this.
     #[inline(always)]
     pub fn reserve(&mut self, ring_bytes: usize) -> bool {
         let ring = self.next_ring_part(ring_bytes);
@@ -255,11 +275,12 @@ impl Board {
         stamp_word.store(stamp, Release);
         (self.round, self.stamp, self.summary, self.arrived) = (round, stamp, mark.summary, 0);
         self.turn += usize::from(place == Place::Area);
+        self.shelf_turn += usize::from(place == Place::Shelf);
         if round >= self.next_report.round || self.ring.start >= self.next_report.ring {
             self.report();
         }
-        for member in self.members.iter().filter(|member| member.heap.is_some()) {
-            driver.nudge(member.channel);
+        for channel in &self.channels {
+            driver.nudge(*channel);
         }
     }
 
@@ -272,6 +293,22 @@ impl Board {
             round: self.round + HEADS / REPORTS,
             ring: self.ring.start + RING_BYTES as u64 / REPORTS,
         };
+    }
+
+    /// Starts taking back from their readers the lines that we will post some rounds on, if all are like this one.
+    #[inline(always)]
+    pub fn claim_ahead(&self, ring_bytes: usize) {
+        const ROUNDS: u64 = 4;
+        /// More would only delay the stores of this round.
+        const BYTES_MAX: usize = 4 * LINE;
+        if self.round + ROUNDS < self.limit.round && ring_bytes <= BYTES_MAX {
+            let start = self.ring.start + ROUNDS * (self.ring.end - self.ring.start);
+            let ring =
+                self.bases[self.rank].at.wrapping_add(RING_OFFSET + start as usize % RING_BYTES);
+            Span { at: self.head(self.rank, self.round + ROUNDS).cast(), len: LINE }
+                .prefetch_for_write();
+            Span { at: ring, len: ring_bytes }.prefetch_for_write();
+        }
     }
 
     /// `None` if `rank` has not posted in our round, and else whether it made the same calls.
@@ -339,9 +376,9 @@ impl Board {
 }
 
 impl Position {
-    /// The last round and the end of the ring bytes that leave this position readable.
+    /// The last round but one, and the end of the ring bytes, that leave this position readable.
     #[inline(always)]
     fn one_turn_on(self) -> Self {
-        Self { round: self.round + HEADS - 1, ring: self.ring + RING_BYTES as u64 }
+        Self { round: self.round + HEADS - 2, ring: self.ring + RING_BYTES as u64 }
     }
 }

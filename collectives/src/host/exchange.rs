@@ -6,15 +6,15 @@
 use fishplate_transport::Result;
 use fishplate_transport::raw::Span;
 
-use super::board::{Board, Place};
+use super::board::{Board, Place, RING_PART_BYTES_MAX};
 use super::{Operands, grain};
 use crate::call::{Call, Operation};
 
-/// A column should fit in the second-level cache beside its source and its target.
-const COLUMNS_BYTES_MAX: usize = 128 << 10;
+/// What a rank posts in one round should fit in the second-level cache beside its source and its target.
+const COLUMNS_BYTES_MAX: usize = 256 << 10;
 /// Where data flows one way, the reader starts only after the first column, and the writer rests during the last.
-const ONE_WAY_COLUMNS: usize = 8;
-const ONE_WAY_COLUMN_BYTES_MIN: usize = 16 << 10;
+const STREAM_COLUMNS: usize = 4;
+const STREAM_COLUMN_BYTES_MIN: usize = 16 << 10;
 
 /// The same bytes of every share.
 #[derive(Clone, Copy)]
@@ -29,15 +29,16 @@ impl Column {
         Self { offset: 0, bytes: call.share_bytes() }
     }
 
-    /// The first of those that go through the areas.
-    pub fn first(board: &Board, call: &Call<'_>, is_crowded: bool) -> Self {
-        let (share, room) = (call.share_bytes(), board.draft(Place::Area).len);
-        let longest = match is_crowded {
-            true => room,
-            false if call.operation.is_one_way() => {
-                (share / ONE_WAY_COLUMNS).clamp(ONE_WAY_COLUMN_BYTES_MIN, COLUMNS_BYTES_MAX)
+    /// The first of those that go through `place`.
+    pub fn first(board: &Board, call: &Call<'_>, place: Place, is_crowded: bool) -> Self {
+        let share = call.share_bytes();
+        let longest = match place {
+            Place::Ring if is_crowded => RING_PART_BYTES_MAX,
+            Place::Ring => {
+                (share / STREAM_COLUMNS).clamp(STREAM_COLUMN_BYTES_MIN, RING_PART_BYTES_MAX)
             }
-            false => COLUMNS_BYTES_MAX,
+            _ if is_crowded => board.draft(place).len,
+            _ => COLUMNS_BYTES_MAX,
         };
         let (grain, shares) = (grain(call), posted_shares(board, call));
         let longest = (longest / shares / grain).max(1) * grain;
@@ -82,14 +83,16 @@ pub(super) fn posted_for_us(
 #[inline(always)]
 pub(super) fn draft(board: &Board, call: &Call<'_>, place: Place, column: Column) {
     let (draft, targets) = (board.draft(place), call.targets(board.rank, board.size()));
-    // SAFETY: see the parent module.
-    let copy = |to| unsafe {
-        part_for(draft, call, column, board.rank, to).overwrite_from(column.of(call.sent(to)))
-    };
-    if call.operation.splits_input() {
-        targets.filter(|to| *to != board.rank).for_each(copy);
-    } else if !targets.is_empty() && call.operation != Operation::Barrier {
-        copy(0);
+    let is_split = call.operation.splits_input();
+    let has_data = !targets.is_empty() && call.operation != Operation::Barrier;
+    for to in if is_split { targets } else { 0..usize::from(has_data) } {
+        if !is_split || to != board.rank {
+            // SAFETY: see the parent module.
+            unsafe {
+                part_for(draft, call, column, board.rank, to)
+                    .overwrite_from(column.of(call.sent(to)))
+            };
+        }
     }
 }
 
@@ -132,13 +135,20 @@ pub(super) fn take(
         // What we posted has been pulled away by its readers, and the input is still in our cache.
         let ours = column.of(call.sent(board.rank));
         let output = call.output.after(call.elements_in(column.offset) * call.width_of(call.into));
-        let operand = |rank| if rank == board.rank { ours } else { theirs(rank) };
         // SAFETY: see the parent module. The output is our operand, or apart from all.
-        return unsafe { operands.reduce(call, operand, [output], ours.len) };
+        return unsafe {
+            operands.reduce(
+                call,
+                #[inline(always)]
+                |rank| if rank == board.rank { ours } else { theirs(rank) },
+                [output],
+                ours.len,
+            )
+        };
     }
     zero_if_unreached(call, column);
     if call.operation != Operation::Barrier {
-        for from in board.others_in(sources) {
+        for from in sources.filter(|from| *from != board.rank) {
             // SAFETY: see the parent module.
             unsafe { column.of(call.received(from)).fill_part_from(theirs(from), call.output.len) };
         }

@@ -47,7 +47,6 @@ pub(super) fn reduce_piece(
     done: usize,
 ) -> Result<Option<usize>> {
     let (middle, owners) = (middle(loans, call), call.targets(board.rank, board.size()));
-    let first_owner = if owners.contains(&board.rank) { board.rank } else { owners.start };
     let [share_bytes, block_bytes] = [middle.len().div_ceil(board.size()), BLOCK_BYTES]
         .map(|bytes| bytes.next_multiple_of(grain(call)));
     let share = |buffer: Span| {
@@ -56,13 +55,19 @@ pub(super) fn reduce_piece(
     let bytes = share(call.input).part(done, PIECE_BLOCKS * block_bytes).len;
     for offset in (done..done + bytes).step_by(block_bytes) {
         let block = |buffer: Span| share(buffer).part(offset, block_bytes);
-        let result = block(loans[first_owner].output);
-        // SAFETY: every rank lent its buffers, and only we use this share of them.
+        let input = block(call.input);
+        // Ordinary stores into another rank's output would fetch each of its lines.
+        let result = if call.output.len > 0 {
+            block(call.output)
+        } else {
+            board.draft(Place::Area).part(0, input.len)
+        };
+        // SAFETY: every rank lent its buffers, and only we use this share of them. A block fits in the draft.
         unsafe {
             operands.reduce(call, |rank| block(loans[rank].input), [result], result.len)?;
-            for owner in board.others_in(owners.clone()).filter(|owner| *owner != first_owner) {
-                block(loans[owner].output).overwrite_from(result);
-            }
+            board
+                .others_in(owners.clone())
+                .for_each(|owner| block(loans[owner].output).overwrite_from(result));
         }
     }
     if done + bytes < share(call.input).len {

@@ -10,14 +10,14 @@ impl OnHost {
     fn is_awaited(&self, call: &Call<'_>, rank: usize) -> bool {
         let board = &self.board;
         match self.state {
-            State::Entering(ring_bytes) => board.is_in_the_way(rank, ring_bytes),
-            State::OneRound(place) if !self.awaited_in(call, place).contains(&rank) => false,
+            State::NoRoom { ring_bytes, .. } => board.is_in_the_way(rank, ring_bytes),
+            _ if !self.awaited(call).contains(&rank) => false,
             _ => board.agrees(rank).is_none() || board.has_abandoned(rank),
         }
     }
 
     /// The ranks of the group that we are waiting for.
-    pub fn awaited(&self, call: &Call<'_>) -> Vec<u32> {
+    pub fn awaited_ranks(&self, call: &Call<'_>) -> Vec<u32> {
         let awaited = (0..self.size()).filter(|rank| self.is_awaited(call, *rank));
         awaited.map(|rank| self.board.members[rank].rank).collect()
     }

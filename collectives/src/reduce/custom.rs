@@ -69,7 +69,12 @@ impl Combiner {
         let block_bytes = BLOCK_BYTES.next_multiple_of(self.element_bytes);
         let bytes = count * self.element_bytes;
         let reduce_in = |workspace: &mut Vec<u8>| {
-            workspace.resize(workspace.len().max(2 * block_bytes + self.alignment), 0);
+            let needed = 2 * block_bytes + self.alignment;
+            if workspace.len() < needed {
+                *workspace = bytemuck::try_zeroed_vec(needed).map_err(|()| {
+                    Error::new(ErrorKind::System, format_args!("cannot allocate {needed} bytes"))
+                })?;
+            }
             let start = workspace.as_ptr().align_offset(self.alignment);
             let (accumulator, other) = workspace[start..].split_at_mut(block_bytes);
             for offset in (0..bytes).step_by(block_bytes) {
@@ -123,7 +128,7 @@ impl<T: Pod> Reducer<T> {
     /// the result matters, and the same on all ranks.
     ///
     /// It runs on whichever thread makes progress, which may be the library's own, and must not call the
-    /// library. If it panics, the collective fails.
+    /// library, not even as it is dropped. If it panics, the collective fails.
     pub fn new(combine: impl Fn(&mut T, &T) + Send + Sync + 'static) -> Self {
         const { assert!(size_of::<T>() > 0 && size_of::<T>() <= ELEMENT_BYTES_MAX) };
         let combine_all = move |accumulators: &mut [u8], others: &[u8]| {

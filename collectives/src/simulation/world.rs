@@ -161,9 +161,11 @@ impl World {
         let (process, runner) = seats[rank as usize];
         let runner = &mut self.processes[process as usize].runners[runner];
         let arguments = role.arguments();
-        let checked = arguments.check(rank, topology.size(), None).unwrap();
-        let request =
-            self.simulation.drive(process, |driver| runner.start(driver, &checked)).unwrap();
+        let call = arguments.check(rank, topology.size(), None).unwrap();
+        let request = self
+            .simulation
+            .drive(process, |driver| runner.start(driver, call, &arguments))
+            .unwrap();
         let expected = Some(role.expected).filter(|expected| !expected.is_empty());
         self.watch(process, Pending { request, memory: role.memory, expected });
         request

@@ -258,6 +258,17 @@ impl Driver {
         self.protocol.farewell(id)
     }
 
+    /// Changes whenever a farewell other than 0 comes.
+    #[inline(always)]
+    pub fn farewells(&self) -> u64 {
+        self.protocol.farewells
+    }
+
+    /// Changes while bytes of a request move, or those that it queues behind.
+    pub fn mark_of(&mut self, id: RequestId) -> u32 {
+        self.protocol.mark_of(id)
+    }
+
     /// The least farewell other than 0 that has come over any channel of a context.
     pub fn least_farewell(&self, context: ContextId) -> Option<u64> {
         self.protocol.least_farewell(context)

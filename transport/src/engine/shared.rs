@@ -105,15 +105,14 @@ impl Shared {
     pub fn conclude_visit(&self, core: &mut Core) {
         core.driver.wake_sleepers();
         if self.attention.load(Relaxed) != 0 {
-            self.progress_in_passing(&mut core.driver);
+            self.progress_in_passing(core);
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn progress_in_passing(&self, driver: &mut Driver) {
-        self.attend(driver);
-        driver.poll();
+    fn progress_in_passing(&self, core: &mut Core) {
+        self.progress(core);
     }
 
     #[cold]

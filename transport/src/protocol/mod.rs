@@ -57,6 +57,8 @@ pub(crate) struct Protocol {
     timers: Timers,
     /// Counts the operations that were told to stop.
     pub interruptions: u64,
+    /// Counts the ranks that have given a group up.
+    pub farewells: u64,
     /// Peers that the engine must connect to.
     pub to_dial: Vec<PeerId>,
     /// Peers whose links the engine must close, before it calls `fail_peer`.
@@ -81,6 +83,7 @@ impl Protocol {
             saturated: Vec::new(),
             timers: Timers::new(timeout),
             interruptions: 0,
+            farewells: 0,
             to_dial: Vec::new(),
             to_fail: Vec::new(),
         }

@@ -74,6 +74,13 @@ pub(super) enum Stage {
     Receiving,
 }
 
+impl Stage {
+    /// Such a request is not stalled while its link moves.
+    pub fn needs_only_link(self) -> bool {
+        matches!(self, Self::Queued | Self::Sending | Self::Matched | Self::Receiving)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Flags {
     /// The domain's timeout applies.

@@ -122,19 +122,21 @@ impl Protocol {
         stopped
     }
 
+    pub fn mark_of(&mut self, id: RequestId) -> u32 {
+        let slot = self.requests.get(id).filter(|slot| slot.stage.needs_only_link());
+        slot.map_or(0, |slot| self.peers[slot.peer.0 as usize].mark())
+    }
+
     fn check_for_stall(&mut self, index: u32, now: Instant) -> bool {
         let slot = &mut self.requests[index];
         let waits_on_peer = slot.flags.stopping && slot.stage != Stage::Operation;
         if !slot.is_pending() || !(slot.flags.limited || waits_on_peer) {
             return false;
         }
-        // A request that only needs its turn on the link is not stalled while the link moves.
-        let needs_only_link = matches!(
-            slot.stage,
-            Stage::Queued | Stage::Sending | Stage::Matched | Stage::Receiving
-        );
-        let peer =
-            self.peers.get(slot.peer.0 as usize).filter(|_| needs_only_link || waits_on_peer);
+        let peer = self
+            .peers
+            .get(slot.peer.0 as usize)
+            .filter(|_| slot.stage.needs_only_link() || waits_on_peer);
         let mark = peer.map_or(slot.stage as u32, |peer| peer.mark());
         let Some((since, _)) = slot.quiet.filter(|(_, seen)| slot.flags.watched && *seen == mark)
         else {

@@ -29,7 +29,9 @@ pub unsafe extern "C" fn fishplate_broadcast_bytes(
         if g.group.rank() == root {
             // SAFETY: the root's buffer is that long.
             let original = unsafe { list(r#in.cast::<u8>(), in_bytes, "in") }?;
+            // The others are about to wait for us.
             data.try_reserve_exact(in_bytes)
+                .inspect_err(|_| g.group.abort())
                 .map_err(|cause| Error::system(format_args!("copy {in_bytes} bytes"), cause))?;
             data.extend_from_slice(original);
         }

@@ -335,6 +335,7 @@ impl Protocol {
             .filter(|context| context.is_group && farewell != 0);
         let fails_any = context.is_some();
         if let Some(context) = context {
+            self.farewells += 1;
             context.error.get_or_insert_with(|| error.clone());
             context.least_farewell = Some(farewell.min(context.least_farewell.unwrap_or(farewell)));
         }

@@ -131,7 +131,7 @@ impl Shm {
     }
 
     /// Wakes the peer, if it sleeps, to see what we have stored in memory that we share.
-    #[inline]
+    #[inline(always)]
     pub fn wake(&self, link: LinkId) {
         self.links[link.0 as usize].wake();
     }

@@ -1,0 +1,71 @@
+//! Any collective of short data: each rank posts once, and takes what it needs.
+
+use fishplate_transport::raw::{Driver, PREFETCH_BYTES_MAX};
+
+use super::board::Place;
+use super::exchange::{self, Column};
+use super::{OnHost, State};
+use crate::call::Call;
+use crate::fault::{Fault, Progress};
+
+impl OnHost {
+    #[inline(always)]
+    pub(super) fn begin_one_round(
+        &mut self,
+        driver: &Driver,
+        call: &Call<'_>,
+        place: Place,
+        ring_bytes: usize,
+        looks: u32,
+    ) -> Result<Progress, Fault> {
+        if !self.reserve(ring_bytes, None) {
+            return Ok(Progress::Blocked);
+        }
+        exchange::draft(&self.board, call, place, Column::whole(call));
+        self.post(driver, place, State::OneRound(place));
+        exchange::keep_own(&self.board, call, Column::whole(call));
+        // Calls that flow one way tend to come in runs, and then need not wait for each line to cross.
+        if call.operation.has_root()
+            && (self.board.rank == call.root as usize) == call.operation.is_from_root()
+        {
+            self.board.claim_ahead(ring_bytes);
+        }
+        self.finish_one_round(driver, call, place, looks)
+    }
+
+    #[inline(always)]
+    pub(super) fn finish_one_round(
+        &mut self,
+        driver: &Driver,
+        call: &Call<'_>,
+        place: Place,
+        looks: u32,
+    ) -> Result<Progress, Fault> {
+        let (column, awaited) = (Column::whole(call), self.awaited_in(call, place));
+        let prefetched =
+            if matches!(place, Place::Ring | Place::Shelf) { PREFETCH_BYTES_MAX } else { 0 };
+        match self.board.await_round(
+            awaited,
+            looks,
+            #[inline(always)]
+            |board, from| {
+                exchange::posted_for_us(board, call, place, column, from).part(0, prefetched)
+            },
+        ) {
+            Ok(true) => {}
+            Ok(false) => return Ok(Progress::Blocked),
+            Err(rank) => return Err(self.mismatch(driver, rank)),
+        }
+        let board = &self.board;
+        exchange::take(
+            board,
+            call,
+            &mut self.operands,
+            column,
+            #[inline(always)]
+            |from| exchange::posted_for_us(board, call, place, column, from),
+        )
+        .map_err(|error| self.own_fault(error))?;
+        Ok(Progress::Done)
+    }
+}
