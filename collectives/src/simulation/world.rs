@@ -145,7 +145,7 @@ impl World {
         let [input, output] = [1 << 40, 1 << 41].map(std::ptr::without_provenance_mut);
         let plain = Arguments::new(case.operation, input, output, case.count, case.values.items());
         let arguments = Arguments { root: case.root, ..plain };
-        let call = arguments.check(0, self.size(), None).unwrap().call;
+        let call = arguments.check(0, self.size(), None).unwrap();
         look(&call, &Chooser::new(topology.clone(), *overrides).choose(&call).unwrap())
     }
 
@@ -161,9 +161,11 @@ impl World {
         let (process, runner) = seats[rank as usize];
         let runner = &mut self.processes[process as usize].runners[runner];
         let arguments = role.arguments();
-        let checked = arguments.check(rank, topology.size(), None).unwrap();
-        let request =
-            self.simulation.drive(process, |driver| runner.start(driver, &checked)).unwrap();
+        let call = arguments.check(rank, topology.size(), None).unwrap();
+        let request = self
+            .simulation
+            .drive(process, |driver| runner.start(driver, call, &arguments))
+            .unwrap();
         let expected = Some(role.expected).filter(|expected| !expected.is_empty());
         self.watch(process, Pending { request, memory: role.memory, expected });
         request

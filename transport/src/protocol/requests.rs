@@ -76,6 +76,16 @@ pub(super) enum Stage {
     Accessing,
 }
 
+impl Stage {
+    /// Such a request is not stalled while its link moves.
+    pub fn needs_only_link(self) -> bool {
+        matches!(
+            self,
+            Self::Queued | Self::Sending | Self::Matched | Self::Receiving | Self::Accessing
+        )
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Flags {
     /// The domain's timeout applies.
