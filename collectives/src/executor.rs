@@ -12,6 +12,7 @@ use crate::fault::{Fault, Progress};
 use crate::host::{Mark, OnHost};
 use crate::roster::Roster;
 use crate::scratch::Scratch;
+use crate::streak::Streak;
 
 /// How much one step copies, so that transfers move meanwhile.
 const COPY_BYTES_MAX: usize = 256 << 10;
@@ -22,6 +23,7 @@ const PREPARE_BYTES_MIN: usize = 8 << 10;
 
 pub(crate) struct Executor {
     lanes: [Lane; LANES],
+    streak: Streak,
 }
 
 /// The collective that is running, and what it runs on.
@@ -32,6 +34,8 @@ pub(crate) struct Job<'a> {
     pub planner: Planner<'a>,
     pub roster: &'a mut Roster,
     pub on_host: Option<&'a mut OnHost>,
+    /// Another call is likely to follow at once, so short messages may wait for its own.
+    pub is_in_streak: bool,
 }
 
 struct Lane {
@@ -70,10 +74,16 @@ impl Executor {
             marks: 0,
             scratch: Scratch::new(SCRATCH_BYTES, domain),
         };
-        Self { lanes: std::array::from_fn(lane) }
+        Self { lanes: std::array::from_fn(lane), streak: Streak::default() }
     }
 
-    pub fn begin(&mut self, driver: &Driver, job: &Job<'_>, sequence: u64) -> Result<(), Fault> {
+    pub fn begin(
+        &mut self,
+        driver: &Driver,
+        job: &mut Job<'_>,
+        sequence: u64,
+    ) -> Result<(), Fault> {
+        job.is_in_streak = self.streak.begin(job.call);
         for (buffer, is_written) in [(job.call.output, true), (job.call.input, false)] {
             // A list may leave gaps that are not the caller's to lend.
             if buffer.len > PREPARE_BYTES_MIN && !job.call.is_variable {
@@ -103,7 +113,10 @@ impl Executor {
             moved |= lane.run(driver, job, is_first)?;
         }
         Ok(match self.lanes.iter().all(|lane| lane.is_idle() && lane.segment >= segments) {
-            true => Progress::Done,
+            true => {
+                self.streak.end();
+                Progress::Done
+            }
             false if moved => Progress::Moved,
             false => Progress::Blocked,
         })
@@ -171,12 +184,15 @@ impl Lane {
         job: &mut Job<'_>,
         is_first: impl Fn(usize) -> bool,
     ) -> Result<bool, Fault> {
-        let (mut moved, mut has_started) = (false, false);
+        let (mut moved, mut has_sent) = (false, false);
         while let Some(&step) = self.steps.get(self.next_step) {
-            let is_transfer = matches!(step, Step::Send { .. } | Step::Receive { .. });
-            if std::mem::replace(&mut has_started, is_transfer) && !is_transfer {
+            // Sends that follow each other leave together.
+            if !matches!(step, Step::Send { .. } | Step::Receive { .. })
+                && std::mem::take(&mut has_sent)
+            {
                 driver.flush();
             }
+            let under_way = self.under_way.len();
             let progress = match step {
                 Step::Host(stage) if self.done == 0 && !is_first(self.turn_of(&stage)) => {
                     Progress::Blocked
@@ -184,6 +200,7 @@ impl Lane {
                 // SAFETY: the collective does not end before its transfers, and plans wait before reusing a part.
                 _ => unsafe { self.take_step(driver, job, step)? },
             };
+            has_sent |= matches!(step, Step::Send { .. }) && self.under_way.len() > under_way;
             moved |= progress != Progress::Blocked;
             if progress != Progress::Done {
                 break;
@@ -208,8 +225,12 @@ impl Lane {
                     Label { tag: self.tag, note: job.mark.digest },
                 );
                 // SAFETY: passed on from the caller.
-                let id = unsafe { driver.send_with_others(channel, label, data) };
-                self.watch(driver, Transfer { id, rank: to, expected: None });
+                unsafe {
+                    if !(job.is_in_streak && driver.hold_back(channel, label, data)) {
+                        let id = driver.send_with_others(channel, label, data);
+                        self.watch(driver, Transfer { id, rank: to, expected: None });
+                    }
+                }
             }
             Step::Receive { from, buffer } => {
                 let source = Source::Channel(job.roster.channel(driver, from));

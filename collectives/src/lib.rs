@@ -35,6 +35,7 @@ mod runner;
 mod scratch;
 #[cfg(test)]
 mod simulation;
+mod streak;
 mod topology;
 
 pub use algorithm::{Algorithm, BroadcastPlan, Strategy, Subdivision};

@@ -154,7 +154,15 @@ impl Runner {
                     rank: self.rank,
                     has_board: on_host.is_some(),
                 };
-                let job = &mut Job { call, cut, mark, planner, roster: &mut self.roster, on_host };
+                let job = &mut Job {
+                    call,
+                    cut,
+                    mark,
+                    planner,
+                    roster: &mut self.roster,
+                    on_host,
+                    is_in_streak: false,
+                };
                 if begins {
                     self.executor.begin(driver, job, self.sequence)?;
                 }

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
 
 use crate::error::During;
 use crate::{RailKind, Result};
@@ -82,6 +85,36 @@ impl Bell {
 }
 
 impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A descriptor that becomes readable at a time that any thread can set.
+pub(crate) struct Alarm(OwnedFd);
+
+impl Alarm {
+    pub fn new() -> Result<Self> {
+        timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)
+            .map(Self)
+            .during("make a timer")
+    }
+
+    /// This replaces any earlier time.
+    pub fn set(&self, delay: Duration) {
+        let time = Itimerspec {
+            it_interval: Timespec::default(),
+            it_value: timespec(Some(delay)).unwrap_or_default(),
+        };
+        let _ = timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &time);
+    }
+
+    pub fn silence(&self) {
+        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+    }
+}
+
+impl AsFd for Alarm {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

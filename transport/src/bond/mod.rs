@@ -35,7 +35,7 @@ use stripes::Stripes;
 
 use crate::counters::Tally;
 use crate::rail::{
-    Backlog, Exposure, Limits, LinkId, Network, PathId, PeerId, RailKind, Sink, Taken, Token,
+    Backlog, Exposure, Limits, LinkId, Network, PathId, PeerId, RailKind, Sink, Taken, Token, tcp,
 };
 use crate::wire::{Header, Kind};
 use crate::{Error, ErrorKind, Span};
@@ -196,6 +196,13 @@ impl Bonds {
     #[inline(always)]
     pub fn limits(&self, id: LinkId) -> Limits {
         self.all[id.0 as usize].limits
+    }
+
+    /// Whether a payload of this length needs no token just now.
+    pub fn copies(&self, id: LinkId, bytes: usize) -> bool {
+        let bond = &self.all[id.0 as usize];
+        bytes <= tcp::COPY_BYTES_MAX
+            && bond.primary.is_some_and(|slot| bond.paths[slot].link.rail == RailKind::Tcp)
     }
 
     pub fn has_bulk(&self, id: LinkId) -> bool {

@@ -22,7 +22,7 @@ use crate::bond::Loss;
 use crate::cards::Cards;
 use crate::engine::shared::Shared;
 use crate::error::During;
-use crate::poller::{Bell, Poller};
+use crate::poller::{Alarm, Bell, Poller};
 use crate::protocol::RequestId;
 use crate::rail::PeerId;
 use crate::{Address, Credential, Result};
@@ -31,6 +31,7 @@ use crate::{Address, Credential, Result};
 const MAILBOX_KEY: u64 = u64::MAX;
 const BELL_KEY: u64 = u64::MAX - 1;
 const ENGINE_KEY: u64 = u64::MAX - 2;
+const ALARM_KEY: u64 = u64::MAX - 3;
 
 pub(crate) enum Command {
     Admit(Credential),
@@ -61,6 +62,7 @@ pub(crate) enum Command {
 pub(crate) struct Mailbox {
     commands: mpsc::Sender<Command>,
     bell: Arc<Bell>,
+    alarm: Arc<Alarm>,
 }
 
 impl Mailbox {
@@ -68,11 +70,19 @@ impl Mailbox {
         let _ = self.commands.send(command);
         self.bell.ring();
     }
+
+    /// Has the rails flushed after `delay`, unless this is called again before.
+    pub fn flush_after(&self, delay: Duration) {
+        self.alarm.set(delay);
+    }
 }
 
 pub(crate) fn mailbox() -> Result<(Mailbox, mpsc::Receiver<Command>)> {
     let (commands, receiver) = mpsc::channel();
-    Ok((Mailbox { commands, bell: Arc::new(Bell::new()?) }, receiver))
+    Ok((
+        Mailbox { commands, bell: Arc::new(Bell::new()?), alarm: Arc::new(Alarm::new()?) },
+        receiver,
+    ))
 }
 
 pub(crate) struct ControlThread {
@@ -103,7 +113,9 @@ pub(crate) fn start(
     timeout: Duration,
 ) -> Result<ControlThread> {
     let (poller, bell) = (Arc::new(Poller::new()?), mailbox.bell.clone());
+    let alarm = mailbox.alarm.clone();
     poller.add(&*bell, MAILBOX_KEY)?;
+    poller.add(&*alarm, ALARM_KEY)?;
     let mut stand_in = StandIn::new(shared.clone(), poller.clone())?;
     let mut connector = Connector::new(shared, poller.clone(), own, cards, timeout)?;
     let run = move || {
@@ -119,6 +131,10 @@ pub(crate) fn start(
                         if !commands.try_iter().all(|command| connector.handle_command(command)) {
                             return;
                         }
+                    }
+                    ALARM_KEY => {
+                        alarm.silence();
+                        stand_in.flush();
                     }
                     BELL_KEY => stand_in.step_back(),
                     ENGINE_KEY => stand_in.handle_events(),

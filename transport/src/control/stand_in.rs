@@ -58,6 +58,14 @@ impl StandIn {
         self.deadline = Some(Instant::now() + TICK);
     }
 
+    /// Sends what the application has left held back.
+    pub fn flush(&self) {
+        let driver = &mut self.shared.enter_as_guest().driver;
+        if driver.flush() {
+            driver.wake_sleepers();
+        }
+    }
+
     pub fn handle_events(&mut self) {
         if self.state == State::Serving {
             self.serve();

@@ -1,7 +1,7 @@
 //! The engine's state, as whoever holds its lock sees it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -31,6 +31,8 @@ pub struct Driver {
     directory: FxHashMap<u32, Vec<(Address, Credential)>>,
     round: u64,
     short_cuts: u8,
+    /// How many messages `hold_back` has taken since the last flush.
+    held: u32,
     /// Who sleeps on the poller. Whoever takes its events or changes what they wait for must ring them.
     sleepers: Vec<Arc<Bell>>,
 }
@@ -47,6 +49,7 @@ impl Driver {
             directory,
             round: 1,
             short_cuts: 0,
+            held: 0,
             sleepers: Vec::with_capacity(16),
         }
     }
@@ -97,6 +100,27 @@ impl Driver {
         }
         self.dispatch(to, data.len, may_flush);
         id
+    }
+
+    /// Copies a short message for TCP, and keeps it for some microseconds in case more follow, since one system
+    /// call takes as long as dozens of such sends. It needs no request. Returns whether the message was fit for that.
+    ///
+    /// # Safety
+    /// `data` must be readable.
+    pub unsafe fn hold_back(&mut self, to: ChannelId, label: Label, data: Span) -> bool {
+        const MESSAGES_MAX: u32 = 128;
+        const TIME_MAX: Duration = Duration::from_micros(80);
+        // SAFETY: passed on from the caller.
+        if !unsafe { self.protocol.send_copy(&mut self.rails, to, label, data) } {
+            return false;
+        }
+        self.held += 1;
+        if self.held == 1 {
+            self.control.flush_after(TIME_MAX);
+        } else if self.held == MESSAGES_MAX {
+            self.flush();
+        }
+        true
     }
 
     /// A lone message leaves at once. Those that follow it leave together, with the next progress.
@@ -408,6 +432,7 @@ impl Driver {
 
     #[inline(never)]
     fn flush_now(&mut self) -> bool {
+        self.held = 0;
         self.protocol.transmit(&mut self.rails)
             | self.rails.flush(&mut self.protocol)
             | self.settle()

@@ -1,6 +1,7 @@
 //! The sender's half of a message.
 
 use super::arrivals::credit_for;
+use super::channels::Channel;
 use super::peer::Peer;
 use super::queues::Key;
 use super::requests::{NO_PEER, Stage, Transfer};
@@ -44,16 +45,21 @@ impl Peer {
         port: Port,
         label: Label,
         data: Span,
-        token: Token,
+        token: Option<Token>,
     ) -> Taken {
         let header = Header { port, tag: label.tag, note: label.note, ..Header::new(Kind::EAGER) };
         // SAFETY: passed on from the caller.
-        let taken = unsafe { self.transmit(rails, header, data, Some(token)) };
+        let taken = unsafe { self.transmit(rails, header, data, token) };
         if taken != Taken::No {
             self.credit_spent = self.credit_spent.wrapping_add(credit_for(data.len));
             self.traffic.add_sent(1, data.len as u64);
         }
         taken
+    }
+
+    #[inline(always)]
+    fn is_clear_for(&self, channel: &Channel, data: Span) -> bool {
+        channel.error.is_none() && self.messages.is_empty() && self.has_credit(credit_for(data.len))
     }
 
     /// Whether a message can go eagerly. For a long one that may not be the best way.
@@ -80,12 +86,29 @@ impl Protocol {
         let channel = &self.channels[to];
         let peer = &mut self.peers[channel.peer.0 as usize];
         data.len < SHARE_BYTES_MIN
-            && channel.error.is_none()
-            && peer.messages.is_empty()
-            && peer.has_credit(credit_for(data.len))
+            && peer.is_clear_for(channel, data)
             && peer.link.as_ref().is_some_and(|link| link.is_shm)
             // SAFETY: this rail is done with a payload when it has taken it.
-            && unsafe { peer.transmit_eager(rails, channel.remote, label, data, Token(0)) } == Taken::Done
+            && unsafe { peer.transmit_eager(rails, channel.remote, label, data, Some(Token(0))) } == Taken::Done
+    }
+
+    /// The same for a link that copies the message and sends it with the next flush.
+    ///
+    /// # Safety
+    /// `data` must be readable.
+    pub unsafe fn send_copy(
+        &mut self,
+        rails: &mut Rails,
+        to: ChannelId,
+        label: Label,
+        data: Span,
+    ) -> bool {
+        let channel = &self.channels[to];
+        let peer = &mut self.peers[channel.peer.0 as usize];
+        peer.is_clear_for(channel, data)
+            && peer.link.is_some_and(|link| !link.is_shm && rails.bonds.copies(link.id, data.len))
+            // SAFETY: such a link needs no token.
+            && unsafe { peer.transmit_eager(rails, channel.remote, label, data, None) } != Taken::No
     }
 
     /// A request that has succeeded already.
@@ -143,7 +166,8 @@ impl Protocol {
         let shared = shm.and_then(|link| rails.shm.share(link.id, data));
         if shared.is_none() && peer.allows_eager(rails, data.len) {
             // SAFETY: the request is not done until the token is back.
-            match unsafe { peer.transmit_eager(rails, port, label, data, Token(id.index())) } {
+            match unsafe { peer.transmit_eager(rails, port, label, data, Some(Token(id.index()))) }
+            {
                 Taken::No => return false,
                 Taken::Done => self.requests.finish(id.index()),
                 Taken::Later => {

@@ -182,7 +182,8 @@ pub(crate) trait Rail {
     type End;
 
     /// Takes a frame, whose payload has `header.len` bytes, within the link's [`Limits`]. Without a token,
-    /// the payload has at most `BODY_BYTES_MAX` bytes and is copied. The frame may wait for `flush`.
+    /// the payload is copied, and has at most `BODY_BYTES_MAX` bytes or on TCP `COPY_BYTES_MAX`.
+    /// The frame may wait for `flush`.
     ///
     /// # Safety
     /// `payload` must stay readable until the rail is done with it, or the link has been closed.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use batch::{Batch, Direction};
 use rustix::net::sockopt;
 use slab::Slab;
+pub(crate) use stream::COPY_BYTES_MAX;
 use stream::{Inbound, Outbound};
 
 use super::{Backlog, Limits, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};

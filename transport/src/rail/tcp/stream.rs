@@ -8,7 +8,7 @@ use crate::wire::{BODY_BYTES_MAX, HEADER_BYTES, Header};
 
 const STAGING_BYTES: usize = 64 << 10;
 /// Up to here, a copy costs less than another span in the system call.
-const COPY_BYTES_MAX: usize = 4 << 10;
+pub(crate) const COPY_BYTES_MAX: usize = 4 << 10;
 /// What we read before we know where it belongs: a burst of small frames, but little of a large one.
 const BLIND_BYTES: usize = 32 << 10;
 const FRAMES_MAX: usize = 512;
