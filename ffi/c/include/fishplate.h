@@ -1,4 +1,4 @@
-/* fishplate: messages and collectives between processes, over shared memory, TCP and RDMA.
+/* fishplate: messages, reads, writes and collectives between processes, over shared memory, TCP and RDMA.
  *
  * - A pointer must not be null unless the comment allows it. A null one gives FISHPLATE_INVALID_ARGUMENT, and the
  *   call has no effect.
@@ -70,6 +70,8 @@ typedef enum fishplate_status {
     FISHPLATE_INTERNAL,
     // A user's reducer failed, on this rank or another.
     FISHPLATE_REDUCER_FAILED,
+    // A read or write reached outside its region, or the region has been withdrawn or is not that peer's.
+    FISHPLATE_DENIED,
 } fishplate_status;
 
 // Who receives a broadcast from whom. With several hosts, subdivision 0 has one leader of each, and subdivision
@@ -103,8 +105,14 @@ typedef struct fishplate_recv_comm fishplate_recv_comm;
 // A reduction over plain structs, for the collectives whose names end in `_with`. It belongs to no group.
 typedef struct fishplate_reducer fishplate_reducer;
 
+// Keeps some of the caller's memory open to peers' reads and writes.
+typedef struct fishplate_region fishplate_region;
+
 // Keeps some of the caller's memory registered.
 typedef struct fishplate_registration fishplate_registration;
+
+// A peer's region, as a group or a comm reaches it.
+typedef struct fishplate_remote fishplate_remote;
 
 // Sends tagged messages to one peer. Those with the same tag are received in order.
 typedef struct fishplate_send_comm fishplate_send_comm;
@@ -165,6 +173,32 @@ typedef struct fishplate_listen_handle {
     // They may be copied freely.
     uint8_t bytes[128];
 } fishplate_listen_handle;
+
+// What one rail has carried between this domain and one peer.
+//
+// Bytes are those of messages, reads and writes, and count again if they are sent again. A region's owner does not
+// count what a peer or a device moves without its help. Collectives among the ranks of one host work in shared memory
+// without messages, and are not counted.
+typedef struct fishplate_counters {
+    // Such as `process 4711 on node7`, cut to fit.
+    char peer[128];
+    // Our end: `shm`, or such as `tcp:eth0` or `verbs:mlx5_0`.
+    char rail[96];
+    // Whether it reaches the peer now.
+    bool is_up;
+    // To the peer.
+    uint64_t bytes_sent;
+    // From the peer.
+    uint64_t bytes_received;
+    // A message that is striped counts on the rail that announced it.
+    uint64_t messages_sent;
+    // As `messages_sent`.
+    uint64_t messages_received;
+    // How often it has failed while the peer lived, so that its work had to move.
+    uint64_t failovers;
+    // Transfers that found their buffer registered with the RDMA device already.
+    uint64_t cache_hits;
+} fishplate_counters;
 
 // Which group to join, and as which rank. Exactly one of `id` and `root` is null.
 typedef struct fishplate_rendezvous {
@@ -227,6 +261,31 @@ typedef struct fishplate_tree_node {
 // which may be the library's own, and on several at once if several domains use it.
 // It must not call fishplate or throw.
 typedef int (*fishplate_combine)(void *context, void *accumulator, const void *other, size_t count);
+
+// Lets whoever is connected to a region's owner read and write the region. It holds a secret, so pass it by a way
+// that you trust.
+typedef struct fishplate_region_key {
+    // Plain bytes, with a checksum.
+    uint8_t bytes[128];
+} fishplate_region_key;
+
+// One range of a batch.
+typedef struct fishplate_batch_entry {
+    // In the caller's buffer.
+    size_t local_offset;
+    // In the region.
+    size_t remote_offset;
+    // How many move.
+    size_t bytes;
+} fishplate_batch_entry;
+
+// A message of one `uint64_t` to a region's owner, sent once all of a batch is in place, and only if it succeeds.
+typedef struct fishplate_notice {
+    // What the owner receives it with.
+    uint64_t tag;
+    // What the owner receives.
+    uint64_t value;
+} fishplate_notice;
 
 // Told how a request ended. Unless `status` is `FISHPLATE_OK`, `fishplate_last_error` has the details.
 typedef void (*fishplate_callback)(void *context, enum fishplate_status status);
@@ -643,6 +702,33 @@ enum fishplate_status fishplate_connecting_cancel(const struct fishplate_connect
 enum fishplate_status fishplate_connecting_wait(struct fishplate_connecting *connecting,
                                                 struct fishplate_send_comm **comm);
 
+// Gives an entry for each rail to each peer, past ones included. `count` is how many there are, of which the first
+// `capacity` are written. `counters` may be null if `capacity` is 0. Any thread may call it.
+enum fishplate_status fishplate_domain_counters(const struct fishplate_domain *domain,
+                                                struct fishplate_counters *counters,
+                                                size_t capacity,
+                                                size_t *count);
+
+// As `fishplate_domain_counters`, for the domain of `rank` alone, over all comms and groups that the two share. Any
+// thread may call it.
+enum fishplate_status fishplate_group_counters(const struct fishplate_group *g,
+                                               uint32_t rank,
+                                               struct fishplate_counters *counters,
+                                               size_t capacity,
+                                               size_t *count);
+
+// As `fishplate_group_counters`, for the comm's peer. Any thread may call it.
+enum fishplate_status fishplate_send_comm_counters(const struct fishplate_send_comm *comm,
+                                                   struct fishplate_counters *counters,
+                                                   size_t capacity,
+                                                   size_t *count);
+
+// As `fishplate_group_counters`, for the comm's peer. Any thread may call it.
+enum fishplate_status fishplate_recv_comm_counters(const struct fishplate_recv_comm *comm,
+                                                   struct fishplate_counters *counters,
+                                                   size_t capacity,
+                                                   size_t *count);
+
 // Makes a domain, which the caller ends with `fishplate_domain_destroy`. Nothing listens yet. `settings` is
 // copied, and may be null. Any thread may call it.
 enum fishplate_status fishplate_domain_create(const struct fishplate_settings *settings,
@@ -886,6 +972,84 @@ enum fishplate_status fishplate_reducer_create(size_t element_bytes,
 // Ends the handle, which no other thread may be using. Collectives that were started with it go on, and use its
 // function and context until they have ended.
 enum fishplate_status fishplate_reducer_destroy(struct fishplate_reducer *reducer);
+
+// Lets peers that are given `key` read and write `bytes` at `buffer`, also while this process computes. Any
+// writable host memory will do. It stays the caller's, and must stay mapped until the caller has passed `region` to
+// `fishplate_withdraw`. `buffer` may be null if `bytes` is 0. Any thread may call it.
+//
+// Peers on this host copy by themselves, which is quickest, if the memory is all of a `fishplate_alloc` or
+// `fishplate_domain_alloc` buffer, or whole pages of one. Regions in such memory must not overlap, and it is not
+// really freed until they have been withdrawn.
+enum fishplate_status fishplate_domain_expose(const struct fishplate_domain *domain,
+                                              void *buffer,
+                                              size_t bytes,
+                                              struct fishplate_region_key *key,
+                                              struct fishplate_region **region);
+
+// Refuses peers from now on, ends the handle, and returns once no peer can touch the memory. Reads that are being
+// answered get the rest of their data first, and a peer that takes none of it for 5 seconds is disconnected. No
+// other thread may write the memory during the call. Any thread may call it.
+enum fishplate_status fishplate_withdraw(struct fishplate_region *region);
+
+// Makes a handle for the region of `key`, which the rank `owner` has exposed on the group's domain. Nothing is sent.
+// A damaged key gives `FISHPLATE_INVALID_ARGUMENT`. The handle works for as long as the group, and the caller ends
+// it with `fishplate_remote_destroy`. Any thread may call it.
+enum fishplate_status fishplate_group_remote(const struct fishplate_group *g,
+                                             uint32_t owner,
+                                             const struct fishplate_region_key *key,
+                                             struct fishplate_remote **remote);
+
+// As `fishplate_group_remote`, for a region of the comm's peer. Any thread may call it.
+enum fishplate_status fishplate_send_comm_remote(const struct fishplate_send_comm *comm,
+                                                 const struct fishplate_region_key *key,
+                                                 struct fishplate_remote **remote);
+
+// As `fishplate_group_remote`, for a region of the comm's peer. Any thread may call it.
+enum fishplate_status fishplate_recv_comm_remote(const struct fishplate_recv_comm *comm,
+                                                 const struct fishplate_region_key *key,
+                                                 struct fishplate_remote **remote);
+
+// Ends the handle, which no other thread may be using. Its requests go on.
+enum fishplate_status fishplate_remote_destroy(struct fishplate_remote *remote);
+
+// Puts `bytes` at `offset` of the region, and ends once they are in place. `in` may be null if `bytes` is 0, and is
+// lent until then. Reads and writes that run at the same time have no order. A null `request` makes the call block.
+// Any thread may call it.
+//
+// One that reaches outside the region, or whose region has been withdrawn or is another process's, ends as
+// `FISHPLATE_DENIED`. That affects nothing else.
+enum fishplate_status fishplate_write(const struct fishplate_remote *remote,
+                                      const void *in,
+                                      size_t bytes,
+                                      size_t offset,
+                                      fishplate_request *request);
+
+// As `fishplate_write`, but fills `out` from `offset` of the region. Any thread may call it.
+enum fishplate_status fishplate_read(const struct fishplate_remote *remote,
+                                     void *out,
+                                     size_t bytes,
+                                     size_t offset,
+                                     fishplate_request *request);
+
+// As `fishplate_write`, for each of `count` entries, in no order and as one request. `in` has `bytes` in all. If an
+// entry lies outside that or the region, none is written. `entries` is copied, and may be null if `count` is 0.
+// `notice` is copied, and may be null. It arrives as a message over the remote's group or comm. Any thread may call it.
+enum fishplate_status fishplate_write_batch(const struct fishplate_remote *remote,
+                                            const void *in,
+                                            size_t bytes,
+                                            const struct fishplate_batch_entry *entries,
+                                            size_t count,
+                                            const struct fishplate_notice *notice,
+                                            fishplate_request *request);
+
+// As `fishplate_write_batch`, but reads into `out`. Any thread may call it.
+enum fishplate_status fishplate_read_batch(const struct fishplate_remote *remote,
+                                           void *out,
+                                           size_t bytes,
+                                           const struct fishplate_batch_entry *entries,
+                                           size_t count,
+                                           const struct fishplate_notice *notice,
+                                           fishplate_request *request);
 
 // Sets `done`, after one round of progress if need be. If it is true, the request is consumed and the status
 // is the operation's. An unknown request is done, with `FISHPLATE_INVALID_ARGUMENT`. Any thread may call it.

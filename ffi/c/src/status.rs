@@ -36,6 +36,8 @@ pub enum fishplate_status {
     FISHPLATE_INTERNAL,
     /// A user's reducer failed, on this rank or another.
     FISHPLATE_REDUCER_FAILED,
+    /// A read or write reached outside its region, or the region has been withdrawn or is not that peer's.
+    FISHPLATE_DENIED,
 }
 
 use fishplate_status::*;
@@ -70,6 +72,7 @@ fn report(error: Error) -> fishplate_status {
         ErrorKind::Refused => FISHPLATE_REFUSED,
         ErrorKind::Unreachable => FISHPLATE_UNREACHABLE,
         ErrorKind::Reducer => FISHPLATE_REDUCER_FAILED,
+        ErrorKind::Denied => FISHPLATE_DENIED,
         _ => FISHPLATE_SYSTEM,
     }
 }

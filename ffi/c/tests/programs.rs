@@ -115,6 +115,11 @@ fn comms_work_without_a_group() {
 }
 
 #[test]
+fn ranks_read_and_write_regions_and_count_it() {
+    run("one_sided", &[2, 3]);
+}
+
+#[test]
 fn things_can_end_in_any_order_with_requests_pending() {
     run("teardown", &[2]);
 }
