@@ -29,15 +29,43 @@ enum Command {
     ///
     /// Without HOST this is the server, which serves one client and follows its parameters. The
     /// columns are perftest's, and a latency is half a round trip.
-    #[command(after_help = pair::LATENCY_EXAMPLES)]
+    #[command(after_help = pair::latency_examples("send-lat"))]
     SendLat(pair::Options),
 
     /// Measure the bandwidth of messages from one process to another
     ///
     /// Without HOST this is the server, which serves one client and follows its parameters. The
     /// columns are perftest's, and a MiB is 2^20 bytes.
-    #[command(after_help = pair::BANDWIDTH_EXAMPLES)]
+    #[command(after_help = pair::bandwidth_examples("send-bw"))]
     SendBw(pair::BandwidthOptions),
+
+    /// Measure the latency of one-sided writes between two processes
+    ///
+    /// Without HOST this is the server, which serves one client and follows its parameters. The
+    /// columns are perftest's, and a latency is half a round trip.
+    #[command(after_help = pair::latency_examples("write-lat"))]
+    WriteLat(pair::Options),
+
+    /// Measure the bandwidth of one-sided writes from one process to another
+    ///
+    /// Without HOST this is the server, which serves one client and follows its parameters. The
+    /// columns are perftest's, and a MiB is 2^20 bytes.
+    #[command(after_help = pair::bandwidth_examples("write-bw"))]
+    WriteBw(pair::BandwidthOptions),
+
+    /// Measure the latency of one-sided reads between two processes
+    ///
+    /// Without HOST this is the server, which serves one client and follows its parameters. The
+    /// columns are perftest's, and a latency is a whole round trip.
+    #[command(after_help = pair::latency_examples("read-lat"))]
+    ReadLat(pair::Options),
+
+    /// Measure the bandwidth of one process's one-sided reads from another
+    ///
+    /// Without HOST this is the server, which serves one client and follows its parameters. The
+    /// columns are perftest's, and a MiB is 2^20 bytes.
+    #[command(after_help = pair::bandwidth_examples("read-bw"))]
+    ReadBw(pair::BandwidthOptions),
 
     #[command(flatten)]
     Sweep(sweep::Sweep),
@@ -49,8 +77,14 @@ enum Command {
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Run(job) => launch::run(&job),
-        Command::SendLat(options) => pair::send_latency(&options),
-        Command::SendBw(options) => pair::send_bandwidth(&options),
+        Command::SendLat(options) => pair::run::<pair::SendLatency>(&options, 1),
+        Command::SendBw(options) => pair::run::<pair::SendBandwidth>(&options.pair, options.depth),
+        Command::WriteLat(options) => pair::run::<pair::WriteLatency>(&options, 1),
+        Command::WriteBw(options) => {
+            pair::run::<pair::WriteBandwidth>(&options.pair, options.depth)
+        }
+        Command::ReadLat(options) => pair::run::<pair::ReadLatency>(&options, 1),
+        Command::ReadBw(options) => pair::run::<pair::ReadBandwidth>(&options.pair, options.depth),
         Command::Sweep(sweep) => sweep::run(&sweep),
         Command::Supervise(assignment) => launch::supervise(&assignment),
     }

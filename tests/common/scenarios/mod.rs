@@ -109,6 +109,7 @@ macro_rules! rail_tests {
                 a_notice_follows_its_batch,
                 ranks_read_and_write_each_other_at_once,
                 a_pool_lends_each_block_once,
+                two_servers_move_cache_blocks,
                 a_stopped_owner_delays_only_what_needs_it,
                 a_batch_survives_the_reset_of_its_path,
                 reads_and_writes_allocate_nothing_after_their_first_use,

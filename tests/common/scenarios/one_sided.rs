@@ -1,5 +1,8 @@
 //! Reads and writes of a peer's region.
 
+#[path = "../../../examples/cache_blocks.rs"]
+mod cache_blocks;
+
 use std::net::Shutdown;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
@@ -194,6 +197,21 @@ pub fn a_pool_lends_each_block_once(rail: Rail) {
         assert_names(&error, ErrorKind::InvalidArgument, &["pool"]);
         assert!(end.domain.pool(0, 1).is_err() && end.domain.pool(usize::MAX, 2).is_err());
         end.rank.meet();
+    });
+}
+
+/// The example checks every block itself.
+pub fn two_servers_move_cache_blocks(rail: Rail) {
+    Job::new(rail, 2).run(|rank| {
+        let domain = rank.domain();
+        if rank.number == 0 {
+            let listener = domain.listen_at("127.0.0.1:0").unwrap();
+            rank.board.post(0, listener.local_address().unwrap().to_string().as_bytes());
+            cache_blocks::prefill(&domain, &listener).unwrap();
+        } else {
+            let address = String::from_utf8(rank.board.read(0)).unwrap();
+            assert_eq!(cache_blocks::decode(&domain, &address).unwrap(), 950);
+        }
     });
 }
 

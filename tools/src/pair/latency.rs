@@ -8,23 +8,19 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::link::{DATA_TAG, Link};
-use super::{Plan, Test, pattern};
+use super::{Figures, Plan, Test, pattern};
 use crate::bench::Memory;
 
-pub struct Latency;
+pub struct SendLatency;
 
-impl Test for Latency {
+impl Test for SendLatency {
     const COMMAND: &str = "send-lat";
     const TITLE: &str = "Send Latency Test";
-    const COLUMNS: &str = " #bytes     #iterations  t_min[usec]  t_max[usec]  t_typical[usec]  \
-        t_avg[usec]  t_stdev[usec]  99% percentile[usec]  99.9% percentile[usec]";
-    const DEFAULT_BYTES: usize = 2;
     type Row = Row;
 
     fn client(link: &Link, plan: &Plan) -> Result<impl FnMut(usize) -> Result<Row>> {
         let mut memory = Memory::zeroed(&link.domain, plan.buffers, plan.bytes_max())?;
-        // Written once, so that no page fault falls into the timing.
-        let mut samples_usec = vec![f32::NAN; plan.iterations];
+        let mut stopwatch = Stopwatch::new(plan, 2);
         Ok(move |bytes| {
             let message = &mut memory[..bytes];
             pattern::fill(message);
@@ -33,18 +29,16 @@ impl Test for Latency {
                 // Otherwise a receive that wrote nothing would pass the check.
                 message.iter_mut().for_each(|byte| *byte = !*byte);
                 link.inbound.recv(message, DATA_TAG)?;
+                stopwatch.lap();
             }
-            let mut previous = Instant::now();
-            for sample in &mut samples_usec {
+            for _ in 0..plan.iterations {
                 link.outbound.send(message, DATA_TAG)?;
                 link.inbound.recv(message, DATA_TAG)?;
-                let now = Instant::now();
-                *sample = (now - previous).as_nanos() as f32 / 2000.0;
-                previous = now;
+                stopwatch.lap();
             }
             link.tell(&())?;
             ensure!(pattern::is_intact(message), "wrong data came back");
-            Ok(Row::new(bytes, &mut samples_usec))
+            Ok(stopwatch.finish(bytes))
         })
     }
 
@@ -61,7 +55,41 @@ impl Test for Latency {
     }
 }
 
-/// Times are of half a round trip.
+/// Times the rounds of one size after another, except those that warm up.
+pub struct Stopwatch {
+    samples_usec: Vec<f32>,
+    warm_up_rounds: usize,
+    /// How many latencies make a round.
+    legs: u8,
+    rounds: usize,
+    previous: Instant,
+}
+
+impl Stopwatch {
+    pub fn new(plan: &Plan, legs: u8) -> Self {
+        // Written once, so that no page fault falls into the timing.
+        let samples_usec = vec![f32::NAN; plan.iterations];
+        let warm_up_rounds = plan.warm_up_iterations();
+        Self { samples_usec, warm_up_rounds, legs, rounds: 0, previous: Instant::now() }
+    }
+
+    /// A round has ended.
+    #[inline]
+    pub fn lap(&mut self) {
+        let now = Instant::now();
+        if let Some(index) = self.rounds.checked_sub(self.warm_up_rounds) {
+            let nanoseconds = (now - self.previous).as_nanos() as f32;
+            self.samples_usec[index] = nanoseconds / (1000.0 * f32::from(self.legs));
+        }
+        (self.previous, self.rounds) = (now, self.rounds + 1);
+    }
+
+    pub fn finish(&mut self, size_bytes: usize) -> Row {
+        self.rounds = 0;
+        Row::new(size_bytes, &mut self.samples_usec)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Row {
     size_bytes: usize,
@@ -95,6 +123,12 @@ impl Row {
             p99_9_usec: quantile(999),
         }
     }
+}
+
+impl Figures for Row {
+    const COLUMNS: &str = " #bytes     #iterations  t_min[usec]  t_max[usec]  t_typical[usec]  \
+        t_avg[usec]  t_stdev[usec]  99% percentile[usec]  99.9% percentile[usec]";
+    const DEFAULT_BYTES: usize = 2;
 }
 
 impl fmt::Display for Row {

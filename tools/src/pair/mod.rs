@@ -6,6 +6,7 @@
 mod bandwidth;
 mod latency;
 mod link;
+mod one_sided;
 mod options;
 mod pattern;
 mod plan;
@@ -14,8 +15,11 @@ use std::fmt::{self, Display};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
+pub use bandwidth::SendBandwidth;
+pub use latency::SendLatency;
 use link::{Link, Role};
-pub use options::{BANDWIDTH_EXAMPLES, BandwidthOptions, LATENCY_EXAMPLES, Options};
+pub use one_sided::{ReadBandwidth, ReadLatency, WriteBandwidth, WriteLatency};
+pub use options::{BandwidthOptions, Options, bandwidth_examples, latency_examples};
 use plan::Plan;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,13 +27,17 @@ use serde::de::DeserializeOwned;
 use crate::bench::{Report, host_name, is_follower};
 use crate::launch::RankCount;
 
-/// One kind of measurement.
-trait Test {
-    const COMMAND: &str;
-    const TITLE: &str;
+/// The figures for one size.
+pub trait Figures: Display + Serialize + DeserializeOwned {
     const COLUMNS: &str;
     const DEFAULT_BYTES: usize;
-    type Row: Display + Serialize + DeserializeOwned;
+}
+
+/// One kind of measurement.
+pub trait Test {
+    const COMMAND: &str;
+    const TITLE: &str;
+    type Row: Figures;
 
     /// Returns what measures one size at the client.
     fn client(link: &Link, plan: &Plan) -> Result<impl FnMut(usize) -> Result<Self::Row>>;
@@ -38,15 +46,7 @@ trait Test {
     fn serve(link: &Link, plan: &Plan, bytes: usize) -> Result<bool>;
 }
 
-pub fn send_latency(options: &Options) -> ExitCode {
-    run::<latency::Latency>(options, 1)
-}
-
-pub fn send_bandwidth(options: &BandwidthOptions) -> ExitCode {
-    run::<bandwidth::Bandwidth>(&options.pair, options.depth)
-}
-
-fn run<T: Test>(options: &Options, depth: usize) -> ExitCode {
+pub fn run<T: Test>(options: &Options, depth: usize) -> ExitCode {
     let plan = Plan::new::<T>(options, depth);
     let common = &options.common;
     let mut report = match common.is_local_rank && is_follower() {
@@ -119,7 +119,7 @@ struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     fn new<T: Test>(link: &Link, plan: &'a Plan, server_host: &'a str) -> Self {
-        Self { title: T::TITLE, columns: T::COLUMNS, rail: link.rail(), server_host, plan }
+        Self { title: T::TITLE, columns: T::Row::COLUMNS, rail: link.rail(), server_host, plan }
     }
 }
 

@@ -7,19 +7,27 @@ use clap::Args;
 use super::plan::{BYTES_MAX, DEPTH_MAX, ITERATIONS_MAX};
 use crate::bench::{CommonOptions, amount};
 
-pub const LATENCY_EXAMPLES: &str = "\
+pub fn latency_examples(command: &str) -> String {
+    format!(
+        "\
 Examples:
-  fishplate send-lat --local -a               both ends here, every size
-  fishplate send-lat                          the server, on node1
-  fishplate send-lat node1 -s 4K -n 10000     its client
-  fishplate send-lat --local --rails tcp --json";
+  fishplate {command} --local -a               both ends here, every size
+  fishplate {command}                          the server, on node1
+  fishplate {command} node1 -s 4K -n 10000     its client
+  fishplate {command} --local --rails tcp --json"
+    )
+}
 
-pub const BANDWIDTH_EXAMPLES: &str = "\
+pub fn bandwidth_examples(command: &str) -> String {
+    format!(
+        "\
 Examples:
-  fishplate send-bw --local -a                both ends here, every size
-  fishplate send-bw --rails verbs             the server, on node1
-  fishplate send-bw node1 -s 1M -t 16         its client
-  fishplate send-bw --local --buffers alloc --json";
+  fishplate {command} --local -a                both ends here, every size
+  fishplate {command} --rails verbs             the server, on node1
+  fishplate {command} node1 -s 1M -t 16         its client
+  fishplate {command} --local --buffers alloc --json"
+    )
+}
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
@@ -63,7 +71,7 @@ pub struct BandwidthOptions {
     #[command(flatten)]
     pub pair: Options,
 
-    /// The most sends under way at once
+    /// The most sends, writes or reads under way at once
     #[arg(short = 't', long = "tx-depth", value_name = "N", default_value_t = 128)]
     #[arg(value_parser = amount::count::<1, DEPTH_MAX>)]
     pub depth: usize,

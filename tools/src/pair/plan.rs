@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Options, Test};
+use super::{Figures, Options, Test};
 use crate::bench::{BufferKind, check_fits_in_memory, host_name};
 
 pub const BYTES_MAX: u64 = 1 << 30;
@@ -28,7 +28,7 @@ impl Plan {
             client_host: host_name(),
             sizes_bytes: match options.all {
                 true => (1..=23).map(|power| 1 << power).collect(),
-                false => vec![options.size.unwrap_or(T::DEFAULT_BYTES)],
+                false => vec![options.size.unwrap_or(T::Row::DEFAULT_BYTES)],
             },
             iterations: options.iterations,
             depth,
@@ -54,7 +54,7 @@ impl Plan {
         for &bytes in &self.sizes_bytes {
             within("a size in bytes", bytes, BYTES_MAX as usize)?;
         }
-        // A server of bandwidth receives into two buffers at least.
+        // An end may need two buffers.
         check_fits_in_memory(2 * self.bytes_max() as u64)
     }
 
@@ -71,15 +71,15 @@ impl Plan {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pair::latency::Latency;
+    use crate::pair::SendLatency;
 
     #[test]
     fn a_plan_out_of_bounds_is_refused() {
         let check = |sizes_bytes: &[usize], iterations, depth| {
-            let (command, client_host) = (Latency::COMMAND.to_owned(), String::new());
+            let (command, client_host) = (SendLatency::COMMAND.to_owned(), String::new());
             let (sizes_bytes, buffers) = (sizes_bytes.to_vec(), BufferKind::Malloc);
             Plan { command, client_host, sizes_bytes, iterations, depth, buffers }
-                .check::<Latency>()
+                .check::<SendLatency>()
                 .is_ok()
         };
         assert!(check(&[8], 1, 1));

@@ -1,4 +1,4 @@
-//! `send-lat` and `send-bw`.
+//! The benchmarks between two processes.
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, ChildStderr, Command};
@@ -61,7 +61,7 @@ fn all_rows(command: &str) -> Vec<serde_json::Value> {
 
 #[test]
 fn latencies_are_in_order() {
-    for row in all_rows("send-lat") {
+    for row in ["send-lat", "write-lat", "read-lat"].into_iter().flat_map(all_rows) {
         let times = ["min_usec", "median_usec", "p99_usec", "p99_9_usec", "max_usec"];
         assert!(times.map(|key| number(&row, key)).is_sorted(), "{row}");
         assert!(["min_usec", "mean_usec", "max_usec"].map(|key| number(&row, key)).is_sorted());
@@ -70,7 +70,7 @@ fn latencies_are_in_order() {
 
 #[test]
 fn bandwidth_follows_from_bytes_and_seconds() {
-    for row in all_rows("send-bw") {
+    for row in ["send-bw", "write-bw", "read-bw"].into_iter().flat_map(all_rows) {
         let rate = number(&row, "iterations") / number(&row, "elapsed_sec");
         assert_close(number(&row, "messages_per_sec"), rate);
         assert_close(number(&row, "average_mib_per_sec"), rate * number(&row, "size_bytes") / MIB);
@@ -82,7 +82,9 @@ fn bandwidth_follows_from_bytes_and_seconds() {
 fn any_depth_goes_with_any_count() {
     for (depth, count) in [(1, 1), (1, 50), (7, 50), (4096, 3), (4096, 10_000)] {
         for rail in ["shm", "tcp"] {
-            succeed(&format!("send-bw --local -s 1001 -t {depth} -n {count} --rails {rail}"));
+            for kind in ["send", "write", "read"] {
+                succeed(&format!("{kind}-bw --local -s 1001 -t {depth} -n {count} --rails {rail}"));
+            }
         }
     }
 }
@@ -123,8 +125,12 @@ fn a_server_with_a_secret_waits_for_a_client_that_knows_it() {
 
 #[test]
 fn a_server_that_loses_its_client_completes_its_json() {
-    let server = Server::start(&mut fishplate("send-lat --json"));
-    let mut client = server.client("send-lat -n 1000000 --rails tcp").spawn().unwrap();
+    ["send-lat", "write-lat", "read-lat"].into_iter().for_each(lose_client);
+}
+
+fn lose_client(command: &str) {
+    let server = Server::start(&mut fishplate(&format!("{command} --json")));
+    let mut client = server.client(&format!("{command} -n 1000000 --rails tcp")).spawn().unwrap();
     // The header shows that the two have met.
     let mut header = client.stdout.take().unwrap();
     header.read_exact(&mut [0]).unwrap();
