@@ -4,7 +4,7 @@ use super::path::{Inflow, Probe, Sent};
 use super::{Bond, Bonds, Client};
 use crate::rail::{PathId, Sink, Token};
 use crate::wire::{Header, Kind};
-use crate::{Error, Span};
+use crate::{Error, ErrorKind, Span};
 
 pub(super) struct Arrivals<'a, C> {
     pub bonds: &'a mut Bonds,
@@ -62,11 +62,7 @@ impl<C: Client> Sink<PathId> for Arrivals<'_, C> {
     fn handle_sent(&mut self, token: Token) {
         match Sent::of(token) {
             (Sent::Ignored, _) => {}
-            (Sent::Stream, id) => {
-                if let Some(token) = self.bonds.all[id.bond()].outstream.copy_borrowed() {
-                    self.client.handle_sent(token);
-                }
-            }
+            (Sent::Stream, _) => self.handle_delivered(token, usize::MAX),
             (Sent::Written, id) => self.hear(id, |bond, slot, client| {
                 bond.confirm_write(slot, client);
                 true
@@ -75,6 +71,17 @@ impl<C: Client> Sink<PathId> for Arrivals<'_, C> {
                 self.bonds.all[id.bond()].confirm_direct(id.slot(), self.client);
                 self.bonds.mark_busy(id.bond());
             }
+        }
+    }
+
+    #[inline]
+    fn handle_delivered(&mut self, token: Token, missing: usize) {
+        let (Sent::Stream, id) = Sent::of(token) else { return };
+        let bond = &mut self.bonds.all[id.bond()];
+        // A second path could take over before the peer has emptied this one.
+        let missing = if bond.paths.len() == 1 { missing } else { usize::MAX };
+        if let Some(token) = bond.outstream.copy_borrowed(missing) {
+            self.client.handle_sent(token);
         }
     }
 
@@ -102,6 +109,10 @@ impl Bond {
     ) -> bool {
         self.tallies[self.paths[slot].tally].count_received(header);
         if header.kind == Kind::REPLAY && header.note > self.instream.epoch {
+            if self.is_premature(slot, header.tag) {
+                self.paths[slot].inflow = Inflow::Ignored;
+                return true;
+            }
             self.follow_stream(slot, header.note);
         }
         // On the stream's own path, acknowledgements come in order.
@@ -123,6 +134,20 @@ impl Bond {
             _ => self.reject(client, "a frame within another"),
         }
         false
+    }
+
+    /// Whether a replay starts after bytes that we have yet to read from the old path. Closing that brings them
+    /// out, and closing the new one has the replay sent again.
+    #[cold]
+    fn is_premature(&mut self, slot: usize, position: u64) -> bool {
+        let old = self.instream.path.filter(|old| *old != slot);
+        if self.can_replay_from(position) || (old.is_none() && self.paths[slot].failure.is_none()) {
+            return false;
+        }
+        for slot in old.into_iter().chain([slot]) {
+            self.fail_path(slot, Error::new(ErrorKind::PeerFailed, "the peer's stream has moved"));
+        }
+        true
     }
 
     #[cold]

@@ -67,8 +67,9 @@ pub(crate) struct Sizes {
 }
 
 impl Sizes {
-    /// Room for all that the protocol's credit lets a sender have under way.
-    pub const DEFAULT: Self = Self { kept_bytes: 576 << 10, entries: 1024 };
+    /// Credit comes back at the start of a frame, and the acknowledgement after its end. So twice the credit can be
+    /// under way, and with less room a sender would have to ask for acknowledgements.
+    pub const DEFAULT: Self = Self { kept_bytes: 1088 << 10, entries: 1024 };
 }
 
 /// A path that somebody may want to make again.
@@ -426,8 +427,8 @@ impl Bond {
             let is_good = |slot| {
                 is_serving(slot) && !path.speed.is_much_quicker_than(&self.paths[slot].speed)
             };
-            // The link that we leave may not hold a caller's buffer, since nobody would wait for it.
-            if !self.primary.is_some_and(is_good) && !self.outstream.has_borrowed() {
+            if self.primary.is_none_or(|slot| !is_good(slot) && self.outstream.can_leave_its_path())
+            {
                 self.primary = Some(quickest);
                 self.outstream.rewind();
             }

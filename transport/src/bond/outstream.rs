@@ -25,6 +25,8 @@ pub(super) struct Outstream {
     /// The position that lies at its start. It moves on when the ring is empty, so that the same few lines serve.
     origin: u64,
     pub acknowledged: u64,
+    /// What comes before this waits in the peer's kernel, and not all of it was kept.
+    delivered: u64,
     /// How far the present path has been given the stream.
     sent: u64,
     pub end: u64,
@@ -49,6 +51,7 @@ impl Outstream {
             memory: Box::new_uninit_slice(bytes).into_vec(),
             origin: 0,
             acknowledged: 0,
+            delivered: 0,
             sent: 0,
             end: 0,
             frames_acknowledged: 0,
@@ -69,8 +72,9 @@ impl Outstream {
         self.has_resumed
     }
 
-    pub fn has_borrowed(&self) -> bool {
-        !self.borrowed.is_empty()
+    /// A link that we leave open must not hold a caller's buffer, nor the only copy of anything.
+    pub fn can_leave_its_path(&self) -> bool {
+        self.borrowed.is_empty() && self.delivered <= self.acknowledged
     }
 
     pub fn unsent_bytes(&self) -> usize {
@@ -129,13 +133,17 @@ impl Outstream {
         self.sent = self.end;
     }
 
-    /// Lets go of the oldest borrowed payload.
+    /// Lets go of the oldest borrowed payload, of which the peer may lack the last `missing` bytes.
     #[inline]
-    pub fn copy_borrowed(&mut self) -> Option<Token> {
+    pub fn copy_borrowed(&mut self, missing: usize) -> Option<Token> {
         let Borrowed { position, payload, token } = self.borrowed.pop_front()?;
+        let skipped = payload.len.saturating_sub(missing);
+        if skipped > 0 {
+            self.delivered = position + skipped as u64;
+        }
         if position > self.acknowledged {
             // SAFETY: `keep` was promised this.
-            unsafe { self.write(position, payload) };
+            unsafe { self.write(position + skipped as u64, payload.after(skipped)) };
         }
         Some(token)
     }
@@ -171,8 +179,9 @@ impl Outstream {
 
     /// Starts on another path. No payload may be borrowed.
     pub fn rewind(&mut self) {
-        debug_assert!(!self.has_borrowed());
-        (self.sent, self.epoch, self.has_resumed) = (self.acknowledged, self.epoch + 1, false);
+        debug_assert!(self.borrowed.is_empty());
+        self.sent = self.acknowledged.max(self.delivered);
+        (self.epoch, self.has_resumed) = (self.epoch + 1, false);
     }
 
     pub fn next_replay(&mut self, bytes_max: usize) -> Option<(Header, Span)> {

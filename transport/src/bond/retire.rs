@@ -44,7 +44,7 @@ impl Bonds {
             path.retirement = Some(Retirement { cause, is_told: false, has_moved: false });
             bond.instream.path.take_if(|path| *path == slot);
             if bond.primary.take_if(|primary| *primary == slot).is_some() {
-                std::iter::from_fn(|| bond.outstream.copy_borrowed())
+                std::iter::from_fn(|| bond.outstream.copy_borrowed(usize::MAX))
                     .for_each(|token| client.handle_sent(token));
                 bond.outstream.rewind();
             }

@@ -137,6 +137,12 @@ pub(super) fn remote_ip(socket: &OwnedFd) -> Option<IpAddr> {
     Some(SocketAddr::try_from(net::getpeername(socket).ok()??).ok()?.ip().to_canonical())
 }
 
+/// Ours and the other end's.
+pub(super) fn ports(socket: &OwnedFd) -> Option<[u32; 2]> {
+    let port = |address| SocketAddr::try_from(address).ok().map(|address| address.port().into());
+    Some([port(net::getsockname(socket).ok()?)?, port(net::getpeername(socket).ok()??)?])
+}
+
 /// Returns the name of the interface that has `local`. Where several share its subnet, the kernel would route all
 /// their sockets through the first, so this ties the socket to its own.
 pub(super) fn hold_to_interface(socket: &OwnedFd, local: IpAddr) -> Option<String> {

@@ -19,7 +19,7 @@ use std::os::fd::OwnedFd;
 
 use bytemuck::Zeroable;
 
-use super::doorway::dial_error;
+use super::doorway::{self, dial_error};
 use super::greeting::{Arriving, Greeting, broken, gone};
 use super::negotiation::{Half, Pair};
 use super::upkeep::Upkeep;
@@ -201,6 +201,7 @@ impl Handshake {
         (greeting.bond, greeting.path, greeting.card, greeting.ordinal) =
             (bond, path, card, ordinal);
         if greeting.step >= PROOF && !self.is_local {
+            greeting.ports = doorway::ports(&self.socket).unwrap_or_default();
             greeting.card_ip = local.cards.device_ip(card).octets();
         }
         if greeting.step > PROOF && self.home_port != 0 {

@@ -184,6 +184,8 @@ impl Half {
                 )
             }
             _ => {
+                let is_end_to_end = doorway::ports(&socket)
+                    .is_some_and(|[ours, theirs]| greeting.ports == [theirs, ours]);
                 let local = doorway::local_ip(&socket)?;
                 let interface =
                     doorway::hold_to_interface(&socket, local).unwrap_or(local.to_string());
@@ -191,6 +193,7 @@ impl Half {
                     path,
                     socket,
                     pair.own.shares_network_with(pair.theirs),
+                    is_end_to_end,
                 )?;
                 (
                     format!("tcp:{interface}"),

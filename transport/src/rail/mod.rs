@@ -168,6 +168,11 @@ pub(crate) trait Sink<End> {
     fn handle_written(&mut self, end: End, receive: u32, bytes: usize);
     /// The payload that went with `token` is free, and will arrive with no further call.
     fn handle_sent(&mut self, token: Token);
+    /// The same, where the peer's kernel has all that was sent up to the payload's last `missing` bytes. The
+    /// peer's [`Rail::stop`] will report those, whatever happens to the link.
+    fn handle_delivered(&mut self, token: Token, _missing: usize) {
+        self.handle_sent(token);
+    }
     /// The peer's device has refused what went with `token`. The link's failure follows.
     #[cfg_attr(not(feature = "verbs"), expect(dead_code))]
     fn handle_refusal(&mut self, _token: Token) {}

@@ -39,8 +39,9 @@ pub(crate) struct Tcp {
     active: usize,
     /// Made with the first link.
     batch: Option<Batch>,
-    /// The links with bytes to send.
+    /// The links with bytes to send, or tokens to return.
     unflushed: Vec<usize>,
+    is_about_to_sleep: bool,
     /// The links that may have input.
     readable: Vec<usize>,
     poller: Arc<Poller>,
@@ -53,6 +54,8 @@ struct Link {
     path: PathId,
     outbound: Outbound,
     inbound: Inbound,
+    /// No proxy stands between, so what is acknowledged is in the peer's own socket.
+    is_end_to_end: bool,
     watching_output: bool,
     is_readable: bool,
     /// It is read only when the poller names it, so that it costs a busy engine no system call.
@@ -66,13 +69,20 @@ impl Tcp {
             active: 0,
             batch: None,
             unflushed: Vec::new(),
+            is_about_to_sleep: false,
             readable: Vec::new(),
             poller,
             watched_for: WATCHED_READS,
         }
     }
 
-    pub fn attach(&mut self, path: PathId, socket: OwnedFd, same_host: bool) -> Result<LinkId> {
+    pub fn attach(
+        &mut self,
+        path: PathId,
+        socket: OwnedFd,
+        same_host: bool,
+        is_end_to_end: bool,
+    ) -> Result<LinkId> {
         sockopt::set_tcp_nodelay(&socket, true).during("set TCP_NODELAY")?;
         if same_host {
             // Nothing is congested within a host, and pacing, as BBR does it, only holds data back.
@@ -88,6 +98,7 @@ impl Tcp {
             path,
             outbound,
             inbound,
+            is_end_to_end,
             watching_output: false,
             is_readable: false,
             is_on_standby: false,
@@ -181,6 +192,14 @@ impl Tcp {
     }
 }
 
+/// Sent or not. A reset does not lower it.
+fn unacknowledged_bytes(socket: &OwnedFd) -> Option<usize> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: on a socket this request writes one `int`.
+    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut bytes) };
+    usize::try_from(bytes).ok().filter(|_| status == 0)
+}
+
 fn broken(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::PeerFailed, cause)
 }
@@ -197,7 +216,7 @@ impl Rail for Tcp {
         token: Option<Token>,
     ) -> Taken {
         let outbound = &mut self.links[link.0 as usize].outbound;
-        if outbound.is_empty() {
+        if outbound.is_idle() {
             self.unflushed.push(link.0 as usize);
         }
         // SAFETY: passed on from the caller.
@@ -208,7 +227,7 @@ impl Rail for Tcp {
         let Some(batch) = &mut self.batch else { return false };
         let mut moved = false;
         for ids in self.unflushed.chunks(batch::TRANSFERS_MAX) {
-            for &id in ids {
+            for &id in ids.iter().filter(|id| self.links[**id].outbound.has_unwritten()) {
                 batch.push(id, self.links[id].socket.as_raw_fd(), self.links[id].outbound.spans());
             }
             // SAFETY: the links are open, and the payloads are borrowed until their tokens go back.
@@ -216,8 +235,8 @@ impl Rail for Tcp {
                 // A broken socket is reported by the read that follows the last of its input.
                 let Ok(bytes) = result else { continue };
                 let link = &mut self.links[id];
-                link.outbound.advance(bytes, sink);
-                if link.outbound.is_empty() && std::mem::take(&mut link.watching_output) {
+                link.outbound.advance(bytes);
+                if !link.outbound.has_unwritten() && std::mem::take(&mut link.watching_output) {
                     self.poller.watch_output(
                         &link.socket,
                         rail_key(RailKind::Tcp, 0, id as u32),
@@ -227,7 +246,16 @@ impl Rail for Tcp {
                 moved = true;
             }
         }
-        self.unflushed.retain(|id| !self.links[*id].outbound.is_empty());
+        let may_wait = !std::mem::take(&mut self.is_about_to_sleep);
+        self.unflushed.retain(|id| {
+            let Link { outbound, socket, is_end_to_end, .. } = &mut self.links[*id];
+            moved |= outbound.return_tokens(
+                may_wait,
+                || is_end_to_end.then(|| unacknowledged_bytes(socket))?,
+                sink,
+            );
+            !outbound.is_idle()
+        });
         moved
     }
 
@@ -254,9 +282,11 @@ impl Rail for Tcp {
 
     fn arm(&mut self) {
         self.watch();
+        self.is_about_to_sleep = true;
         for &id in &self.unflushed {
             let link = &mut self.links[id];
-            if !std::mem::replace(&mut link.watching_output, true) {
+            if link.outbound.has_unwritten() && !std::mem::replace(&mut link.watching_output, true)
+            {
                 self.poller.watch_output(&link.socket, rail_key(RailKind::Tcp, 0, id as u32), true);
             }
         }
@@ -268,10 +298,7 @@ impl Rail for Tcp {
         for (_, link) in &self.links {
             // The peer may be waiting in just this way for an acknowledgement that we have put off.
             let _ = sockopt::set_tcp_quickack(&link.socket, true);
-            let mut unacknowledged: libc::c_int = 0;
-            // SAFETY: on a socket this request writes one `int`.
-            unsafe { libc::ioctl(link.socket.as_raw_fd(), libc::TIOCOUTQ, &mut unacknowledged) };
-            bytes += unacknowledged as usize;
+            bytes += unacknowledged_bytes(&link.socket).unwrap_or(0);
         }
         if bytes == 0 { Backlog::None } else { Backlog::Bytes(bytes) }
     }
@@ -296,12 +323,21 @@ impl Rail for Tcp {
         retransmits.max(probes) > UNANSWERED_MAX
     }
 
-    /// What is still unsent will go another way, so the kernel need not keep trying.
-    fn stop(&mut self, link: LinkId, _: &mut impl Sink<PathId>) {
-        let _ = sockopt::set_socket_linger(
-            &self.links[link.0 as usize].socket,
-            Some(std::time::Duration::ZERO),
-        );
+    fn stop(&mut self, id: LinkId, sink: &mut impl Sink<PathId>) {
+        let (Some(batch), link) = (&mut self.batch, &mut self.links[id.0 as usize]) else { return };
+        // Once it is shut both ways, a socket answers new data with a reset. What it holds can still be read.
+        let _ = rustix::net::shutdown(&link.socket, rustix::net::Shutdown::Both);
+        // What is still unsent will go another way, so the kernel need not keep trying.
+        let _ = sockopt::set_socket_linger(&link.socket, Some(std::time::Duration::ZERO));
+        loop {
+            batch.push(id.0 as usize, link.socket.as_raw_fd(), link.inbound.spans(link.path, sink));
+            // SAFETY: as in `read`.
+            let Some((_, Ok(bytes @ 1..))) = (unsafe { batch.run(Direction::Receive) }).last()
+            else {
+                break;
+            };
+            link.inbound.advance(bytes, link.path, sink);
+        }
     }
 
     fn close(&mut self, link: LinkId) {

@@ -2,15 +2,21 @@
 
 use std::collections::VecDeque;
 
+use super::LIMITS;
 use crate::Span;
 use crate::rail::{PathId, Sink, Token};
-use crate::wire::{BODY_BYTES_MAX, HEADER_BYTES, Header};
+use crate::wire::{BODY_BYTES_MAX, HEADER_BYTES, Header, Kind};
 
 const STAGING_BYTES: usize = 64 << 10;
 /// Up to here, a copy costs less than another span in the system call.
 pub(crate) const COPY_BYTES_MAX: usize = 4 << 10;
 /// What we read before we know where it belongs: a burst of small frames, but little of a large one.
 const BLIND_BYTES: usize = 32 << 10;
+/// From here on, it pays to ask whether a payload has arrived before keeping a copy. The last 64 KiB or so are
+/// seldom acknowledged at once.
+const LONG_BYTES_MIN: usize = 96 << 10;
+/// About what can be copied in the time of one round of progress.
+const BYTES_A_LOOK: usize = 12 << 10;
 const FRAMES_MAX: usize = 512;
 /// Frames are refused beyond this, so that an urgent one never queues behind much.
 const BACKLOG_BYTES_MAX: usize = 1 << 20;
@@ -20,10 +26,13 @@ pub(super) struct Outbound {
     staging: Vec<u8>,
     /// Parts of `staging`, which never moves, and borrowed payloads.
     spans: VecDeque<Span>,
-    /// Each with the count of bytes at which its frame has been written.
-    tokens: VecDeque<(usize, Token)>,
+    /// Each with the count of bytes at which its frame has been written, and whether its sender would
+    /// keep a long copy of it.
+    tokens: VecDeque<(usize, bool, Token)>,
     queued: usize,
     written: usize,
+    /// How often the first token has been held back.
+    looks: usize,
 }
 
 impl Outbound {
@@ -34,11 +43,16 @@ impl Outbound {
             tokens: VecDeque::with_capacity(FRAMES_MAX),
             queued: 0,
             written: 0,
+            looks: 0,
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.spans.is_empty()
+    pub fn has_unwritten(&self) -> bool {
+        !self.spans.is_empty()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.spans.is_empty() && self.tokens.is_empty()
     }
 
     /// Returns whether there was room.
@@ -71,7 +85,9 @@ impl Outbound {
             self.spans.push_back(payload);
         }
         self.queued += HEADER_BYTES + payload.len;
-        self.tokens.extend(token.map(|token| (self.queued, token)));
+        let is_kept_long =
+            payload.len >= LONG_BYTES_MIN && matches!(header.kind, Kind::EAGER | Kind::HEAD);
+        self.tokens.extend(token.map(|token| (self.queued, is_kept_long, token)));
         true
     }
 
@@ -80,7 +96,7 @@ impl Outbound {
     }
 
     /// The socket took the first `bytes` of `spans`.
-    pub fn advance(&mut self, mut bytes: usize, sink: &mut impl Sink<PathId>) {
+    pub fn advance(&mut self, mut bytes: usize) {
         self.written += bytes;
         while let Some(first) = self.spans.front_mut() {
             if bytes < first.len {
@@ -93,10 +109,40 @@ impl Outbound {
         if self.spans.is_empty() {
             self.staging.clear();
         }
-        while let Some(&(_, token)) = self.tokens.front().filter(|(end, _)| *end <= self.written) {
+    }
+
+    /// Gives back the tokens of written frames, and returns whether there were any. `undelivered` may tell how much
+    /// of all that was written the peer's kernel lacks. That shrinks as the peer reads, so with `may_wait` a long
+    /// frame gets as much time for it as copying the rest would take.
+    pub fn return_tokens(
+        &mut self,
+        may_wait: bool,
+        undelivered: impl Fn() -> Option<usize>,
+        sink: &mut impl Sink<PathId>,
+    ) -> bool {
+        let count = self.tokens.len();
+        while let Some(&(end, is_long, token)) =
+            self.tokens.front().filter(|(end, ..)| *end <= self.written)
+        {
+            match is_long
+                .then(&undelivered)
+                .flatten()
+                .map(|bytes| bytes.saturating_sub(self.written - end))
+            {
+                Some(missing)
+                    if may_wait
+                        && self.looks < missing.min(LIMITS.eager_bytes_max) / BYTES_A_LOOK =>
+                {
+                    self.looks += 1;
+                    break;
+                }
+                Some(missing) => sink.handle_delivered(token, missing),
+                None => sink.handle_sent(token),
+            }
             self.tokens.pop_front();
-            sink.handle_sent(token);
+            self.looks = 0;
         }
+        self.tokens.len() < count
     }
 }
 
@@ -214,39 +260,40 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+           #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-        /// Passes frames from one end to the other in pieces of arbitrary lengths.
-        #[test]
-        fn frames_survive_any_cutting(
-            lengths in prop::collection::vec(prop_oneof![0..70usize, 0..9000usize, 0..90_000usize], 1..40),
-            cuts in prop::collection::vec(prop_oneof![1..100usize, 1..70_000usize], 1..20),
-        ) {
-            let frames: Vec<(u64, Vec<u8>)> =
-                (0..).zip(lengths).map(|(tag, len)| (tag, (0..len).map(|i| (i as u64 * 7 + tag) as u8).collect())).collect();
-            let (mut outbound, mut inbound, mut sink) = (Outbound::new(), Inbound::new(), Recorder::default());
-            let mut waiting = frames.iter().peekable();
-            for cut in cuts.into_iter().cycle() {
-                while let Some((tag, payload)) = waiting.peek() {
-                    let header = Header { len: payload.len() as u32, tag: *tag, ..Header::default() };
-                    // SAFETY: `frames` outlives `outbound`.
-                    if !unsafe { outbound.push(&header, Span::of(payload), Some(Token(*tag as u32))) } {
-                        break;
-                    }
-                    waiting.next();
-                }
-                let Some(source) = outbound.spans().next().map(|span| span.part(0, cut)) else { break };
-                let mut moved = 0;
-                for target in inbound.spans(PathId(0), &sink) {
-                    // SAFETY: both are live buffers of this test.
-                    unsafe { target.fill_from(source.after(moved)) };
-                    moved = source.len.min(moved + target.len);
-                }
-                inbound.advance(moved, PathId(0), &mut sink);
-                outbound.advance(moved, &mut sink);
-            }
-            prop_assert!(sink.tokens.iter().map(|token| token.0 as usize).eq(0..frames.len()));
-            prop_assert!(sink.frames == frames);
-        }
-    }
+           /// Passes frames from one end to the other in pieces of arbitrary lengths.
+           #[test]
+           fn frames_survive_any_cutting(
+               lengths in prop::collection::vec(prop_oneof![0..70usize, 0..9000usize, 0..90_000usize], 1..40),
+               cuts in prop::collection::vec(prop_oneof![1..100usize, 1..70_000usize], 1..20),
+           ) {
+               let frames: Vec<(u64, Vec<u8>)> =
+                   (0..).zip(lengths).map(|(tag, len)| (tag, (0..len).map(|i| (i as u64 * 7 + tag) as u8).collect())).collect();
+               let (mut outbound, mut inbound, mut sink) = (Outbound::new(), Inbound::new(), Recorder::default());
+               let mut waiting = frames.iter().peekable();
+               for cut in cuts.into_iter().cycle() {
+                   while let Some((tag, payload)) = waiting.peek() {
+                       let header = Header { len: payload.len() as u32, tag: *tag, ..Header::default() };
+                       // SAFETY: `frames` outlives `outbound`.
+                       if !unsafe { outbound.push(&header, Span::of(payload), Some(Token(*tag as u32))) } {
+                           break;
+                       }
+                       waiting.next();
+                   }
+                   let Some(source) = outbound.spans().next().map(|span| span.part(0, cut)) else { break };
+                   let mut moved = 0;
+                   for target in inbound.spans(PathId(0), &sink) {
+                       // SAFETY: both are live buffers of this test.
+                       unsafe { target.fill_from(source.after(moved)) };
+                       moved = source.len.min(moved + target.len);
+                   }
+                   inbound.advance(moved, PathId(0), &mut sink);
+                   outbound.advance(moved);
+    outbound.return_tokens(false, || None, &mut sink);
+               }
+               prop_assert!(sink.tokens.iter().map(|token| token.0 as usize).eq(0..frames.len()));
+               prop_assert!(sink.frames == frames);
+           }
+       }
 }
