@@ -116,10 +116,12 @@ impl Protocol {
             let frame =
                 |kind| Header { note: transfer.partner, tag: card as u64, ..Header::new(kind) };
             let has_more_keys = keys[card + 1..].iter().any(|key| *key != 0);
-            if has_more_keys
-                && !peer.transmit_control(rails, frame(Kind::KEYS), bytemuck::bytes_of(&keys))
-            {
-                return false;
+            // A link with room for one frame at a time would otherwise carry nothing but keys.
+            if has_more_keys && !transfer.has_sent_keys {
+                if !peer.transmit_control(rails, frame(Kind::KEYS), bytemuck::bytes_of(&keys)) {
+                    return false;
+                }
+                transfer.has_sent_keys = true;
             }
             let advert = Advert {
                 offset: offset as u64,

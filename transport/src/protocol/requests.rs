@@ -138,6 +138,7 @@ pub(super) struct Transfer {
     pub expected: usize,
     /// How much of the start comes without being asked for.
     pub head: usize,
+    pub has_sent_keys: bool,
     pub awaits_receipt: bool,
     pub is_declined: bool,
     pub exposure: Option<Exposure>,
