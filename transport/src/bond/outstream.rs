@@ -29,8 +29,8 @@ pub(super) struct Outstream {
     sent: u64,
     pub end: u64,
     /// Counts of frames, which wrap.
-    frames_acknowledged: u16,
-    frames: u16,
+    pub frames_acknowledged: u16,
+    pub frames: u16,
     /// Counts the changes of path.
     epoch: u32,
     /// The present path has been given something of this epoch.
@@ -42,7 +42,7 @@ impl Outstream {
     pub fn new(sizes: Sizes) -> Self {
         let bytes = sizes.kept_bytes + RESERVED_BYTES;
         debug_assert!(
-            bytes / HEADER_BYTES < usize::from(u16::MAX),
+            bytes / HEADER_BYTES < usize::from(u16::MAX / 2),
             "a count of frames could be ambiguous"
         );
         Self {
@@ -141,6 +141,8 @@ impl Outstream {
     }
 
     /// The peer has this many frames whole. Returns false if we never sent so many.
+    ///
+    /// When its stream changes path, the count on the new one may be older than the last on the old one.
     #[inline]
     pub fn acknowledge(&mut self, frames: u16) -> bool {
         let count = frames.wrapping_sub(self.frames_acknowledged);
@@ -149,7 +151,7 @@ impl Outstream {
         } else if count < self.frames.wrapping_sub(self.frames_acknowledged) {
             (0..count).for_each(|_| self.acknowledged += self.frame_bytes_at(self.acknowledged));
         } else {
-            return false;
+            return count.cast_signed() < 0;
         }
         (self.frames_acknowledged, self.sent) = (frames, self.sent.max(self.acknowledged));
         while self.acknowledged - self.origin >= self.memory.len() as u64 {
