@@ -100,7 +100,7 @@ impl Kind {
     pub const REPLAY: Self = Self(32);
     /// Says that `tag` bytes of bulk have landed from this path. `note` is 1 if it answers a `PROBE`.
     pub const REPORT: Self = Self(33);
-    /// The same, and asks for a `REPORT` and an acknowledgement.
+    /// The same, and asks for a `REPORT` and an acknowledgement. `note` is 1 if the peer should probe all paths.
     pub const PROBE: Self = Self(34);
     /// Part of the stream: the path `note` is closed here, and `tag` bytes of bulk had landed from it.
     /// `port.source` is 1 if it broke because a device refused a read or write.

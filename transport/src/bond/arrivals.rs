@@ -161,9 +161,15 @@ impl Bond {
                 if header.kind == Kind::PROBE {
                     (path.owes_report, path.owes_answer, self.instream.owes_acknowledgement) =
                         (true, true, true);
+                    self.health.is_warned |= header.note == 1;
                 } else if let (Probe::Sent(at), 1) = (path.probe, header.note) {
-                    path.probe = Probe::None;
+                    (path.probe, path.has_answered) = (Probe::None, true);
                     path.speed.handle_answer(at);
+                    // Soon it may be loaded, and the first answer may have waited for the peer's handshake.
+                    if path.speed.lacks_round_trips() && self.paths.len() > 1 {
+                        self.paths[slot].ask();
+                        self.has_changed = true;
+                    }
                 }
                 self.confirm(slot, header.tag, client);
                 return true;

@@ -1,11 +1,12 @@
 //! Finds the paths that have gone silent, and gives up on a peer that no path reaches.
 //!
 //! A busy peer is silent on all paths alike. So a path has failed only if another answers meanwhile, or if its own
-//! rail says that packets are not getting through. Time is counted in ticks, of which a suspended process has none.
+//! rail says that packets are not getting through. Only the answer to a probe shows that the peer runs: its kernel
+//! and its devices go on without it. Time is counted in ticks, of which a suspended process has none.
 
 use std::time::Duration;
 
-use super::path::Probe;
+use super::path::{Path, Probe};
 use super::speed::ROUND_TRIPS;
 use super::{Bond, Bonds, Client};
 use crate::rail::{LinkId, Network};
@@ -26,6 +27,10 @@ pub(super) struct Health {
     seen: (u64, u64),
     /// For how many ticks it has not been acknowledged any further.
     stall: u32,
+    /// Something that we sent is overdue. If it was lost on a path that we still hear, only the peer can tell
+    /// that path from a slow one, so our probes warn it.
+    pub is_in_doubt: bool,
+    pub is_warned: bool,
     ticks: u32,
     early_surveys: usize,
     /// For how many ticks there has been no path.
@@ -35,6 +40,13 @@ pub(super) struct Health {
 impl Health {
     pub fn survey_soon(&mut self) {
         self.early_surveys = ROUND_TRIPS + 1;
+    }
+}
+
+impl Path {
+    /// Whether something that we sent has been seen to arrive since the last tick.
+    fn has_delivered(&self) -> bool {
+        self.has_answered || self.was_served
     }
 }
 
@@ -59,6 +71,7 @@ impl Bond {
             || !self.stripes.is_empty()
             || self.primary.is_none()
             || self.health.early_surveys > 0
+            || self.health.is_warned
             || self.open_paths().any(|(_, path)| path.probe != Probe::None)
     }
 
@@ -86,22 +99,25 @@ impl Bond {
     }
 
     fn judge_paths(&mut self, network: &Network) {
-        let is_any_heard = self.open_paths().any(|(_, path)| path.was_heard);
-        let is_in_doubt = self.health.stall >= 2
-            || self.open_paths().any(|(_, path)| path.silence > 0 && !path.was_heard);
+        let has_witness = self.open_paths().any(|(_, path)| path.has_answered);
+        self.health.is_in_doubt = self.health.stall >= 2
+            || self.open_paths().any(|(_, path)| path.stall > 0 && !path.has_delivered());
+        let asks_all = std::mem::take(&mut self.health.is_warned) | self.health.is_in_doubt;
         for (slot, path) in self.paths.iter_mut().filter(|(_, path)| path.retirement.is_none()) {
             let holds_stream_up = self.primary == Some(slot) && self.health.stall > 0;
             let is_awaited =
                 holds_stream_up || path.probe != Probe::None || path.pieces_under_way() > 0;
-            (path.silence, path.witnesses) = match std::mem::take(&mut path.was_heard)
-                | std::mem::take(&mut path.was_served)
-            {
-                false if is_awaited => (path.silence + 1, path.witnesses + u32::from(is_any_heard)),
+            (path.silence, path.witnesses) = match path.was_heard || path.was_served {
+                false if is_awaited => (path.silence + 1, path.witnesses + u32::from(has_witness)),
                 _ => (0, 0),
             };
-            if is_in_doubt || holds_stream_up || path.silence > 0 {
+            path.stall = if is_awaited && !path.has_delivered() { path.stall + 1 } else { 0 };
+            (path.was_heard, path.has_answered, path.was_served) = (false, false, false);
+            if asks_all || holds_stream_up || path.stall > 0 {
                 path.ask();
             }
+            // A rail finds that it is cut off only while it has something to deliver, and the probe may have arrived.
+            path.owes_report |= path.silence % SILENT_TICKS == SILENT_TICKS - 1;
             if path.silence >= SILENT_TICKS
                 && (path.witnesses >= WITNESSES || network.is_cut_off(path.link))
             {

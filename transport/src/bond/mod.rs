@@ -180,8 +180,16 @@ impl Bonds {
         } else {
             tracing::info!("{} carries data to {}", bond.tallies[tally].rail, bond.name);
             bond.health.survey_soon();
+            bond.primary.into_iter().for_each(|primary| bond.paths[primary].ask());
         }
         self.mark_busy(id.0 as usize);
+    }
+
+    /// For a new bond at both ranks, so that its counts wrap soon.
+    #[cfg(feature = "simulation")]
+    pub fn start_counts_at(&mut self, id: LinkId, count: u16) {
+        let Bond { instream, outstream, .. } = &mut self.all[id.0 as usize];
+        (instream.frames, outstream.frames, outstream.frames_acknowledged) = (count, count, count);
     }
 
     /// Closes all paths, and returns what they carried.
@@ -397,6 +405,9 @@ impl Bond {
 
     /// Returns whether anything moved.
     fn work(&mut self, network: &mut Network, client: &mut impl Client) -> bool {
+        for (_, path) in self.paths.iter_mut().filter(|(_, path)| path.speed.needs_time()) {
+            path.speed.handle_time(network.now(), path.pieces_under_way() == 0);
+        }
         if std::mem::take(&mut self.has_changed) {
             self.finish_retirements(client);
             self.rearrange(network);
@@ -471,7 +482,7 @@ impl Bond {
                 ..Header::new(kind)
             };
             let report = Header { note: path.owes_answer.into(), ..frame(Kind::REPORT) };
-            let probe = frame(Kind::PROBE);
+            let probe = Header { note: self.health.is_in_doubt.into(), ..frame(Kind::PROBE) };
             if (path.owes_report || (acknowledges && self.instream.owes_acknowledgement))
                 && network.send_bare(path.link, &report)
             {

@@ -85,11 +85,14 @@ pub(super) struct Path {
     pub speed: Speed,
 
     pub probe: Probe,
-    /// Something has come since the last tick.
+    /// Something has come since the last tick, and it was the answer to a probe.
     pub was_heard: bool,
-    /// The peer's device has answered since then, which it does for a stopped process too.
+    pub has_answered: bool,
+    /// Bulk has been confirmed since then, which a device does for a stopped process too.
     pub was_served: bool,
-    /// For how many ticks we have waited in vain, and in how many of them another path was heard.
+    /// For how many ticks nothing that we sent has been seen to arrive.
+    pub stall: u32,
+    /// For how many ticks we have heard nothing at all, and in how many of them another path answered.
     pub silence: u32,
     pub witnesses: u32,
 }
@@ -124,7 +127,9 @@ impl Path {
             speed: Speed::default(),
             probe: if is_first { Probe::None } else { Probe::Due },
             was_heard: false,
+            has_answered: false,
             was_served: false,
+            stall: 0,
             silence: 0,
             witnesses: 0,
         }

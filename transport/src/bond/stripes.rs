@@ -1,7 +1,6 @@
 //! Cuts bulk into pieces, so that all paths finish together, and follows each piece until it has landed.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use slab::Slab;
 
@@ -112,20 +111,27 @@ impl Stripes {
 
 impl Path {
     fn has_window(&self) -> bool {
-        let round_trip =
-            Some(self.speed.round_trip()).filter(|time| *time != Duration::MAX).unwrap_or_default();
         let window =
-            self.speed.bytes_per_second() * (WINDOW_SECONDS + 2.0 * round_trip.as_secs_f64());
-        self.pieces_under_way() < 2 || (self.unconfirmed_bytes() as f64) < window
+            self.speed.bytes_per_second() * (WINDOW_SECONDS + 2.0 * self.speed.delay_seconds());
+        self.pieces_under_way() < 2
+            || (self.unconfirmed_bytes() as f64) < window.min(self.trusted_bytes())
+    }
+
+    /// How much its speed is good for. The first path to report would otherwise take all before the others do.
+    fn trusted_bytes(&self) -> f64 {
+        (self.speed.measured_bytes + 2 * PIECE_BYTES_MIN) as f64
+    }
+
+    /// What it has to get through before another piece is reported. An idle path has its delay all the same.
+    fn backlog_bytes(&self) -> f64 {
+        let delay_bytes = self.speed.delay_seconds() * self.speed.bytes_per_second();
+        delay_bytes.max(self.unconfirmed_bytes() as f64)
     }
 }
 
 impl Bond {
     /// Gives the paths what they can take. Returns whether they took anything.
     pub(super) fn stripe(&mut self, network: &mut Network, client: &mut impl Client) -> bool {
-        for (_, path) in self.paths.iter_mut().filter(|(_, path)| path.speed.needs_time()) {
-            path.speed.handle_time(network.now(), path.pieces_under_way() == 0);
-        }
         let (mut refusals, mut moved) = ([false; PathId::SLOTS], false);
         while let Some(&next) = self.stripes.unsent.front()
             && let Some((slot, len)) = self.choose_path(next.len, &refusals)
@@ -157,8 +163,9 @@ impl Bond {
         let ideal_end = work as f64 / paths.clone().map(|(_, path)| rate(path)).sum::<f64>();
         // What each path would take, and when it would be done with that.
         let bids = paths.map(|(slot, path)| {
-            let (rate, queued) = (rate(path), path.unconfirmed_bytes() as f64);
-            let fair = (ideal_end * rate - queued).min(PIECE_SECONDS * rate) as usize;
+            let (rate, queued) = (rate(path), path.backlog_bytes());
+            let fair = (ideal_end * rate - queued).min(PIECE_SECONDS * rate);
+            let fair = fair.min(path.trusted_bytes()) as usize;
             let len = fair.max(PIECE_BYTES_MIN).next_multiple_of(BOUNDARY);
             // A crumb would cost a frame of its own.
             let len = if left < len + PIECE_BYTES_MIN / 2 { left } else { len };
@@ -167,8 +174,19 @@ impl Bond {
         let latest_end =
             bids.clone().map(|bid| bid.3).fold(f64::INFINITY, f64::min).max(1.02 * ideal_end);
         let is_on_trial = |path: &Path| path.speed.is_stale && path.pieces_under_way() == 0;
+        // Several messages are likely to be followed by more. Their announcements wait behind the bulk on the
+        // stream's path, and must get through before all paths run dry.
+        let delays_frames = |slot: usize, path: &Path| {
+            self.primary == Some(slot)
+                && self.stripes.bulks.len() > 2
+                && path.pieces_under_way() >= 2
+                && path.unconfirmed_bytes() as f64 > rate(path) * ideal_end / 2.0
+        };
         bids.filter(|(slot, path, _, end)| {
-            can_take(*slot, path) && path.has_window() && (*end <= latest_end || is_on_trial(path))
+            can_take(*slot, path)
+                && path.has_window()
+                && !delays_frames(*slot, path)
+                && (*end <= latest_end || is_on_trial(path))
         })
         .min_by(|first, second| {
             is_on_trial(second.1).cmp(&is_on_trial(first.1)).then(first.3.total_cmp(&second.3))
@@ -273,7 +291,7 @@ impl Bond {
             if piece.len == 0 {
                 path.pieces.pop_front();
             }
-            path.confirmed += len as u64;
+            (path.confirmed, path.was_served) = (path.confirmed + len as u64, true);
             path.speed.handle_landed(len);
             client.handle_activity(self.peer);
             self.stripes.bulks[bulk].1 -= len;
