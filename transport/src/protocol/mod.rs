@@ -162,6 +162,15 @@ impl Protocol {
         self.mark_busy(id);
     }
 
+    /// For a new peer at both ranks, so that its counts wrap soon.
+    #[cfg(feature = "simulation")]
+    pub fn start_counts_at(&mut self, id: PeerId, count: u16) {
+        let peer = self.peer(id);
+        [peer.next_sequence, peer.expected_sequence, peer.asked_at] = [count; 3];
+        [peer.credit_spent, peer.credit_returned, peer.credit_freed, peer.credit_reported] =
+            [count; 4];
+    }
+
     /// Has the peer dialled, unless that has happened.
     pub fn need_link(&mut self, id: PeerId) {
         if !self.is_settled(id) && !std::mem::replace(&mut self.peer(id).is_dialled, true) {

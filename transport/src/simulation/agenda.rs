@@ -23,6 +23,14 @@ pub(super) enum Event {
     Landing { rank: u32, link: u32 },
     /// The rank's dial is answered.
     Answer { rank: u32, peer: u32, dialled: u32 },
+    /// The rank hears that its oldest write on a link has landed.
+    Completion { rank: u32, link: u32 },
+    /// The rank's link has waited long enough for an answer.
+    Impatience { rank: u32, link: u32 },
+    /// The rank tries to reach the other over a rail.
+    Attempt { rank: u32, rail: usize },
+    /// The handshake for a link ends at the rank.
+    Attachment { rank: u32, link: u32 },
 }
 
 pub(super) struct Agenda {
@@ -54,6 +62,14 @@ impl Agenda {
         self.now = time;
         (time, event).hash(&mut self.trace);
         Some(event)
+    }
+
+    /// Gives each event the time that `time_of` returns for it.
+    pub fn reschedule(&mut self, time_of: impl Fn(Time, Event) -> Time) {
+        let events = self.events.drain();
+        self.events = events
+            .map(|Reverse((time, order, event))| Reverse((time_of(time, event), order, event)))
+            .collect();
     }
 
     pub fn trace(&self) -> u64 {

@@ -3,6 +3,7 @@
 use super::agenda::{Event, Time, nanoseconds};
 use super::{Simulation, address_of, name_of};
 use crate::bond::{PathSpec, Sizes};
+use crate::rail::simulated::Nature;
 use crate::rail::{LinkId, NetworkLink, PeerId, RailKind};
 use crate::{Error, ErrorKind};
 
@@ -12,7 +13,18 @@ pub(super) struct Wire {
     /// What that rank calls the link.
     their_link: LinkId,
     /// When all that it has been given will have left.
-    free_at: Time,
+    pub free_at: Time,
+    /// Which of several rails it is on.
+    pub rail: Option<usize>,
+    /// What has not happened because that rail is silent.
+    pub held: Vec<Event>,
+    pub is_unanswered: bool,
+}
+
+impl Wire {
+    pub fn new(to: u32, their_link: LinkId, rail: Option<usize>) -> Self {
+        Self { to, their_link, free_at: 0, rail, held: Vec::new(), is_unanswered: false }
+    }
 }
 
 /// Queues `bytes` at something that sends them one after another. Returns when they have left.
@@ -35,14 +47,14 @@ impl Simulation {
     /// Breaks the link between two ranks for good. What is in flight is lost, and both hear of it.
     pub fn cut(&mut self, a: u32, b: u32) {
         self.cuts.insert(pair(a, b));
-        self.sever_links(a, |to| to == b);
-        self.sever_links(b, |to| to == a);
+        self.sever_links(a, |wire| wire.to == b);
+        self.sever_links(b, |wire| wire.to == a);
     }
 
-    fn sever_links(&mut self, number: u32, is_chosen: impl Fn(u32) -> bool) {
+    pub(super) fn sever_links(&mut self, number: u32, is_chosen: impl Fn(&Wire) -> bool) {
         let rank = self.rank(number);
         for link in 0..rank.wires.len() {
-            if is_chosen(rank.wires[link].to) {
+            if is_chosen(&rank.wires[link]) {
                 rank.rail().sever(LinkId(link as u32));
             }
         }
@@ -56,7 +68,11 @@ impl Simulation {
         for (LinkId(link), bytes) in departures.drain(..) {
             let wire = &mut self.ranks[rank as usize].wires[link as usize];
             let is_local = self.hosts[wire.to as usize] == host;
-            let figures = if is_local { network.within_host } else { network.between_hosts };
+            let figures = match wire.rail {
+                Some(rail) => self.rails[rail].figures.link,
+                None if is_local => network.within_host,
+                None => network.between_hosts,
+            };
             let mut left = occupy(&mut wire.free_at, now, bytes, figures.bytes_per_second);
             if !is_local {
                 let egress = self.egress_free_at.entry(host).or_default();
@@ -68,14 +84,31 @@ impl Simulation {
     }
 
     pub(super) fn handle_landing(&mut self, rank: u32, link: LinkId) {
-        let Wire { to, their_link, .. } = self.rank(rank).wires[link.0 as usize];
-        let Some(news) = self.rank(rank).rail().land(link) else { return };
+        let Wire { to, their_link, rail, .. } = self.rank(rank).wires[link.0 as usize];
+        if self.hold_back((rank, link.0), rank, Event::Landing { rank, link: link.0 }) {
+            return;
+        }
+        let Some((cargo, bytes)) = self.rank(rank).rail().land(link) else { return };
         if self.rank(rank).rail().has_news() {
             self.wake(rank);
         }
-        if !self.rank(to).is_dead {
-            self.rank(to).rail().hear(their_link, news);
+        if self.rank(to).is_dead {
+            return;
+        }
+        if let (true, Some(rail)) = (self.rank(to).rail().hear(their_link, cargo, bytes), rail) {
+            let back = self.agenda.now + nanoseconds(self.rails[rail].figures.link.latency);
+            self.agenda.add(back, Event::Completion { rank, link: link.0 });
+        }
+        if self.rank(to).rail().has_news() {
             self.wake(to);
+        }
+    }
+
+    pub(super) fn handle_completion(&mut self, rank: u32, link: u32) {
+        let from = self.rank(rank).wires[link as usize].to;
+        if !self.hold_back((rank, link), from, Event::Completion { rank, link }) {
+            self.rank(rank).rail().complete(LinkId(link));
+            self.wake(rank);
         }
     }
 
@@ -100,29 +133,28 @@ impl Simulation {
             return self.dial(rank, peer, dialled, delay);
         }
         let [ours, theirs] = [rank, dialled].map(|end| LinkId(self.rank(end).wires.len() as u32));
-        self.attach(rank, peer, Wire { to: dialled, their_link: theirs, free_at: 0 });
+        self.attach(rank, peer, Wire::new(dialled, theirs, None));
         if dialled != rank {
-            self.attach(dialled, caller, Wire { to: rank, their_link: ours, free_at: 0 });
+            self.attach(dialled, caller, Wire::new(rank, ours, None));
         }
     }
 
     fn attach(&mut self, number: u32, peer: PeerId, wire: Wire) {
         let is_between_hosts = self.hosts[number as usize] != self.hosts[wire.to as usize];
-        let limits = self.network.framing.limits();
+        let (framing, limits) = (self.network.framing, self.network.framing.limits());
         let rank = self.rank(number);
         // What a domain sets aside for each link would come to many gigabytes for thousands of ranks.
         let sizes = Sizes {
             entries: 0,
-            kept_bytes: 2 * limits.eager_bytes_max.max(limits.head_bytes) + 4096,
+            kept_bytes: (2 * limits.eager_bytes_max.max(limits.head_bytes) + 4096)
+                .min(Sizes::DEFAULT.kept_bytes),
         };
         let bond = rank.driver.add_bond(peer, &name_of(wire.to), sizes);
         let path =
             rank.driver.rails.bonds.vacancy(bond.id, 0).expect("a new bond expects its first path");
-        let link = NetworkLink {
-            rail: RailKind::Simulated,
-            card: 0,
-            id: rank.rail().attach(path, is_between_hosts),
-        };
+        let id = rank.rail().open(Nature { framing, is_between_hosts, device: None });
+        rank.rail().attach(id, path);
+        let link = NetworkLink { rail: RailKind::Simulated, card: 0, id };
         let spec = PathSpec {
             number: 0,
             route: 0,

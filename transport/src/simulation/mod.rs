@@ -5,7 +5,11 @@
 
 mod agenda;
 mod links;
+mod mending;
 mod network;
+#[cfg(test)]
+mod rail_tests;
+mod rails;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +21,7 @@ use bytemuck::Zeroable;
 pub use fastrand::Rng;
 use links::Wire;
 pub use network::{Counters, Framing, LinkFigures, Network};
+pub use rails::{BondFigures, RailFigures, rail_name};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::control::{self, Command};
@@ -66,6 +71,10 @@ pub struct Simulation {
     commands: mpsc::Receiver<Command>,
     /// What the protocol is told for time 0.
     epoch: Instant,
+    /// Those of `on_rails`. Without any, two ranks have one link, whose loss is final.
+    rails: Vec<rails::Rail>,
+    handshakes_to_spoil: u32,
+    random: Rng,
 }
 
 struct Rank {
@@ -74,6 +83,8 @@ struct Rank {
     wires: Vec<Wire>,
     awaits_turn: bool,
     is_dead: bool,
+    /// Until then it is suspended.
+    resumes_at: Time,
 }
 
 impl Rank {
@@ -95,14 +106,14 @@ impl Simulation {
                 tcp: Tcp::new(poller.clone()),
                 #[cfg(feature = "verbs")]
                 verbs: Vec::new(),
-                simulated: Some(Box::new(Simulated::new(network.framing, random.fork(), epoch))),
+                simulated: Some(Box::new(Simulated::new(random.fork(), epoch))),
             };
             let rails = Rails::new(Shm::new(heap.clone(), poller.clone()), rails, poller.clone());
             // With its own id, a driver would reach itself over real shared memory.
             let own_id = u64::MAX;
             let protocol = Protocol::new(Settings::default().timeout);
             let driver = Driver::new(protocol, rails, mailbox.clone(), own_id);
-            Rank { driver, wires: Vec::new(), awaits_turn: false, is_dead: false }
+            Rank { driver, wires: Vec::new(), awaits_turn: false, is_dead: false, resumes_at: 0 }
         };
         Ok(Self {
             network,
@@ -113,6 +124,9 @@ impl Simulation {
             cuts: FxHashSet::default(),
             commands,
             epoch,
+            rails: Vec::new(),
+            handshakes_to_spoil: 0,
+            random,
         })
     }
 
@@ -182,7 +196,16 @@ impl Simulation {
     fn run_until(&mut self, limit: Time, step: &mut impl FnMut(u32, &mut Driver) -> bool) {
         while let Some(event) = self.agenda.advance(limit) {
             match event {
+                Event::Turn { rank } | Event::Attachment { rank, .. }
+                    if self.rank(rank).resumes_at > self.agenda.now =>
+                {
+                    self.agenda.add(self.ranks[rank as usize].resumes_at, event);
+                }
                 Event::Turn { rank } => self.handle_turn(rank, step),
+                Event::Completion { rank, link } => self.handle_completion(rank, link),
+                Event::Impatience { rank, link } => self.handle_impatience(rank, LinkId(link)),
+                Event::Attempt { rank, rail } => self.handle_attempt(rank, rail),
+                Event::Attachment { rank, link } => self.handle_attachment(rank, LinkId(link)),
                 Event::Landing { rank, link } => self.handle_landing(rank, LinkId(link)),
                 Event::Answer { rank, peer, dialled } => {
                     self.handle_answer(rank, PeerId(peer), dialled);
@@ -200,11 +223,15 @@ impl Simulation {
     fn handle_turn(&mut self, rank: u32, step: &mut impl FnMut(u32, &mut Driver) -> bool) {
         let now = self.now();
         self.rank(rank).rail().now = now;
+        if std::mem::take(&mut self.rank(rank).resumes_at) > 0 {
+            self.rank(rank).rail().shuffle_news();
+        }
         let Rank { driver, awaits_turn, is_dead: false, .. } = self.rank(rank) else { return };
         *awaits_turn = false;
         driver.handle_time(now);
         let rests = (0..ROUNDS_MAX).any(|_| !(driver.poll() | step(rank, driver) | driver.flush()));
         assert!(rests, "rank {rank} makes progress without end");
+        assert!(!driver.poll(), "rank {rank} would have slept with work to do");
         self.collect_from(rank);
     }
 
@@ -217,6 +244,7 @@ impl Simulation {
                     let delay = nanoseconds(self.network.connect_time);
                     self.dial(rank, peer, addresses[0].0.id as u32, delay);
                 }
+                Command::Mend(loss) if !self.rails.is_empty() => self.handle_loss(rank, loss),
                 Command::Mend(loss) => {
                     self.rank(rank).driver.handle_peer_gone(loss.peer);
                     self.wake(rank);
