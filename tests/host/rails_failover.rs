@@ -46,6 +46,17 @@ fn rails_that_were_found_fail_over_too_and_need_no_io_uring() {
 }
 
 #[test]
+fn reads_and_writes_are_striped_and_fail_over() {
+    TwoHosts::with_links(2).run(|site| {
+        scripts::each_link_fails_and_returns(
+            &site.one_sided(),
+            [BlackHole, ResetBy(1)],
+            Duration::ZERO,
+        )
+    });
+}
+
+#[test]
 fn two_ranks_on_each_host_fail_over() {
     let rails = "shm,tcp:rail0,tcp:rail1".into();
     each_link_has([BlackHole, DownOn(0)], TwoHosts { ranks: 4, rails, ..TwoHosts::with_links(2) });

@@ -29,6 +29,7 @@ pub fn on_both_guests(rails: &str, part: impl FnOnce(&Site)) {
             size: 2,
             rail: Rail::Verbs,
             is_emulated: true,
+            is_one_sided: false,
             barrier: &|| marks.meet(),
         });
         marks.meet();

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use fishplate::Domain;
+use fishplate::{Domain, RegionKey};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, Rlimit, geteuid, setrlimit};
 
@@ -44,6 +44,29 @@ fn with_64_kib_to_lock_64_mib_still_arrive() {
             assert_pattern(&buffer, 1);
             group.send(&pattern(REPLY, 2), 0, 0).unwrap();
         }
+    });
+}
+
+/// Rank 0 can register neither its region nor the memory of its own reads and writes.
+#[test]
+#[ignore = "needs an RDMA device"]
+fn reads_and_writes_that_cannot_be_registered_go_in_frames() {
+    const BYTES: usize = 2 << 20;
+    Job::new(Rail::Verbs, 2).run(|rank| {
+        if rank.number == 0 {
+            limit_locked_memory(256 << 10);
+        }
+        let (group, mut keys) = (rank.join(), [[0; RegionKey::BYTES]; 2]);
+        let region = group.domain().expose(pattern(BYTES, 1)).unwrap();
+        group.allgather_into(&region.key().to_bytes(), keys.as_flattened_mut()).unwrap();
+        let key = RegionKey::from_bytes(&keys[rank.next() as usize]).unwrap();
+        let remote = group.remote(rank.next(), &key).unwrap();
+        let (result, found) = remote.start_read(vec![0; BYTES], 0).wait();
+        result.map(|()| assert_pattern(&found, 1)).unwrap();
+        remote.write(&pattern(BYTES, 2), 0).unwrap();
+        group.barrier().unwrap();
+        assert_pattern(&region.withdraw(), 2);
+        assert!(group.domain().verbs_counters().unwrap().copied_bytes >= 2 * BYTES as u64);
     });
 }
 

@@ -92,6 +92,33 @@ fn work_moves_from_verbs_to_tcp_and_back() {
     });
 }
 
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn reads_and_writes_are_striped_and_fail_over() {
+    on_both_guests(BOTH_DEVICES, |site| {
+        scripts::each_link_fails_and_returns(
+            &site.one_sided(),
+            [BlackHole, DownOn(1)],
+            Duration::ZERO,
+        )
+    });
+}
+
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn reads_and_writes_move_from_verbs_to_tcp_and_back() {
+    on_both_guests("verbs:rxe1,tcp:rail0", |site| {
+        Traffic::beside(&site.one_sided(), |traffic, watch| {
+            watch.await_carrying("verbs:rxe1");
+            scripts::fail_over(traffic, watch, "verbs:rxe1", BlackHole, 1);
+            watch.await_carrying("tcp:rail0");
+            site.repair(BlackHole, 1);
+            watch.await_carrying("verbs:rxe1");
+            assert_tcp_stands_by(traffic, watch);
+        })
+    });
+}
+
 /// The reset hits the socket that is the link's sign of life.
 #[test]
 #[ignore = "needs two hosts with RDMA devices"]

@@ -2,6 +2,7 @@
 //!
 //! The hosts are network namespaces, or the two guests of tests/soft-roce. Link N joins their interfaces `railN`.
 
+mod accesses;
 pub mod scripts;
 mod site;
 pub mod traffic;

@@ -40,11 +40,17 @@ pub struct Site<'a> {
     pub size: u32,
     pub rail: Rail,
     pub is_emulated: bool,
+    /// The traffic is reads and writes, and not long messages.
+    pub is_one_sided: bool,
     /// A barrier that needs neither the library nor the links.
     pub barrier: &'a (dyn Fn() + Sync),
 }
 
 impl Site<'_> {
+    pub fn one_sided(&self) -> Self {
+        Self { is_one_sided: true, ..*self }
+    }
+
     pub fn host(&self) -> u32 {
         self.rank % 2
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use fishplate::{Error, Group, Op, Result};
 
+use super::accesses::Accesses;
 use super::{Site, Watch};
 use crate::common::data::{GUARD, KIB, assert_pattern, assert_untouched, fill, scramble};
 use crate::common::sleep_until;
@@ -56,10 +57,17 @@ impl Traffic {
     fn run(&self, group: &Group, site: &Site) -> Result<()> {
         let long_bytes = if site.is_emulated { 256 * KIB } else { 1024 * KIB };
         let mut messages = Messages::new([8, 3000, long_bytes + 77, 100, 70_000, 0, 1]);
+        let accesses = site.is_one_sided.then(|| Accesses::new(group, site.peer(), long_bytes));
+        let mut accesses = accesses.transpose()?;
         for round in 0.. {
             let start = Instant::now();
-            messages.exchange(group, site.peer(), round)?;
-            let count = [1, 1000, long_bytes / 4 + 3][round as usize % 3];
+            let count = if let Some(accesses) = &mut accesses {
+                accesses.exchange(group, site.peer(), round)?;
+                1
+            } else {
+                messages.exchange(group, site.peer(), round)?;
+                [1, 1000, long_bytes / 4 + 3][round as usize % 3]
+            };
             if allreduce(group, count, round, self.should_stop.load(SeqCst))? {
                 break;
             }

@@ -64,6 +64,7 @@ impl TwoHosts {
                     size,
                     rail,
                     is_emulated: false,
+                    is_one_sided: false,
                     barrier: &|| rank.meet(),
                 },
                 rank,

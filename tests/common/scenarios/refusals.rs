@@ -124,8 +124,9 @@ pub fn withdrawing_does_not_wait_for_a_stopped_peer(rail: Rail) {
     }
 }
 
-/// Once a cancelled request has ended, both sides reuse their memory.
+/// Once a cancelled request has ended, both sides reuse their memory. A try that comes too late is repeated.
 pub fn nothing_lands_after_a_cancellation(rail: Rail) {
+    const NOTICE: Notice = Notice { tag: 1, value: u64::MAX };
     let bytes = if rail.is_emulated() { 4 * MIB } else { 48 * MIB };
     let own = |end: &End| {
         let mut region = end.domain.expose(vec![0u8; bytes]).unwrap();
@@ -134,26 +135,31 @@ pub fn nothing_lands_after_a_cancellation(rail: Rail) {
         end.rank.meet();
         region.copy_in(0, &found).unwrap();
         end.rank.meet();
-        end.receiver.recv(&mut value, 1).unwrap();
-        assert_eq!(value, [0], "a cancelled batch has sent its notice");
+        let notices =
+            (0..).find(|_| end.receiver.recv(&mut value, 1).is_err() || value != [NOTICE.value]);
+        assert_eq!(notices, Some(value[0]), "a cancelled batch has sent its notice");
         region.copy_out(0, &mut found).unwrap();
         assert_untouched(&found);
     };
     run_pair(rail, own, |end| {
         let remote = end.sender.remote(&end.take());
-        let (all, notice) =
-            ([BatchEntry { len: bytes, ..Default::default() }], Notice { tag: 1, value: 1 });
-        let write = remote.start_write_batch(vec![1u8; bytes], &all, Some(notice));
-        write.cancel();
-        assert_names(&write.wait().0.unwrap_err(), ErrorKind::Cancelled, &[]);
+        let all = [BatchEntry { len: bytes, ..Default::default() }];
+        let cancel_write = |successes: u64| {
+            let write = remote.start_write_batch(vec![1u8; bytes], &all, Some(NOTICE));
+            write.cancel();
+            Some((successes, write.wait().0.err()?))
+        };
+        let (successes, error) = (0..).find_map(cancel_write).unwrap();
+        assert_names(&error, ErrorKind::Cancelled, &[]);
         (0..2).for_each(|_| end.rank.meet());
+        let read = || remote.start_read(vec![0u8; bytes], 0).with_deadline(Instant::now()).wait();
         let (result, mut buffer) =
-            remote.start_read(vec![0u8; bytes], 0).with_deadline(Instant::now()).wait();
+            std::iter::repeat_with(read).find(|(result, _)| result.is_err()).unwrap();
         buffer.fill(1);
         assert_names(&result.unwrap_err(), ErrorKind::TimedOut, &["region"]);
         remote.read(&mut [0u8; 8], 0).unwrap();
         assert!(!buffer.contains(&GUARD));
-        end.sender.send(&[0u64], 1).unwrap();
+        end.sender.send(&[successes], 1).unwrap();
     });
 }
 
