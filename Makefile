@@ -31,9 +31,12 @@ soak:
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q --test host -- \
 			random_traffic replies_and_bursts completion comms collectives:: event_loop threads joining links_flap || exit; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- \
-			simulation --skip scale || exit; \
+			simulation --skip scale --skip rail_tests || exit; \
 	done
 	$(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- --ignored --test-threads 1 scale
+	FISHPLATE_TEST_SEEDS=100000 $(CARGO) test -q --release -p fishplate-transport --no-default-features \
+		--features simulation --lib every_byte_arrives_once
+	scripts/test-mutations
 	$(CARGO) test -q --test host -- --ignored soak_
 	scripts/test-verbs soak_
 

@@ -23,7 +23,7 @@ pub(super) enum Event {
     Landing { rank: u32, link: u32 },
     /// The rank's dial is answered.
     Answer { rank: u32, peer: u32, dialled: u32 },
-    /// The rank hears that its oldest write on a link has landed.
+    /// The rank hears that its oldest read or write on a link is done.
     Completion { rank: u32, link: u32 },
     /// The rank's link has waited long enough for an answer.
     Impatience { rank: u32, link: u32 },

@@ -36,6 +36,7 @@ impl Simulation {
             driver.rails.bonds.start_counts_at(bond.id, first_count);
             driver.protocol.start_counts_at(peer, first_count);
             driver.protocol.use_link(peer, bond, name_of(other));
+            self.rank(rank).rail().polls_unevenly = true;
             self.rank(rank).rail().link(LinkId(0)).was_heard = true;
             self.handle_attachment(rank, LinkId(0));
         }

@@ -223,9 +223,6 @@ impl Simulation {
     fn handle_turn(&mut self, rank: u32, step: &mut impl FnMut(u32, &mut Driver) -> bool) {
         let now = self.now();
         self.rank(rank).rail().now = now;
-        if std::mem::take(&mut self.rank(rank).resumes_at) > 0 {
-            self.rank(rank).rail().shuffle_news();
-        }
         let Rank { driver, awaits_turn, is_dead: false, .. } = self.rank(rank) else { return };
         *awaits_turn = false;
         driver.handle_time(now);

@@ -37,9 +37,23 @@ pub(crate) enum Cargo {
     Frame(Header),
     /// More of it.
     More,
-    /// Part of a write. The last has the receive, and the length of all parts.
-    Write(RemoteKey, Option<(u32, usize)>),
+    /// Part of a write.
+    Write(RemoteKey, Ending),
+    /// Part of a read into this memory. It travels like a write, and is carried out as it arrives.
+    Read(RemoteKey, Span, Ending),
     Hangup,
+}
+
+/// What follows when a part of a read or write has been carried out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    More,
+    Acknowledgement,
+    /// As well, the other end hears that all parts have brought a receive so many bytes.
+    Report {
+        receive: u32,
+        bytes: usize,
+    },
 }
 
 impl Cargo {
@@ -90,7 +104,6 @@ pub(super) struct Piece {
 pub(super) enum News {
     Arrival(Cargo, Vec<u8>),
     Sent(Token),
-    Written(Token),
     Room,
 }
 
@@ -100,12 +113,12 @@ pub(crate) struct Link {
     pub(super) path: Option<PathId>,
     pub(super) early: Vec<News>,
     pub state: State,
-    /// The bond has been told of something that shows the other end at work.
+    /// The bond has been given a frame or a write, and so knows that the other end was attached.
     pub was_heard: bool,
     pub is_cut_off: bool,
     pub(super) in_flight: VecDeque<Piece>,
     pub(super) bytes_in_flight: usize,
-    /// The writes that the other end has yet to acknowledge.
+    /// The reads and writes that the other end has yet to acknowledge.
     pub(super) writes: VecDeque<Token>,
     /// Something found the window full.
     pub(super) is_blocked: bool,

@@ -8,10 +8,10 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use fastrand::Rng;
-use link::{Bytes, Link, News, Piece};
+use link::{Bytes, Ending, Link, News, Piece};
 pub(crate) use link::{Cargo, Device, Nature, State};
 
-use super::{Backlog, Exposure, LinkId, PathId, Rail, Sink, Taken, Token};
+use super::{Backlog, Errand, Exposure, LinkId, PathId, Rail, Sink, Taken, Token};
 use crate::simulation::Counters;
 use crate::wire::{BODY_BYTES_MAX, Header, Kind, RemoteKey};
 use crate::{Error, ErrorKind, Span};
@@ -22,12 +22,15 @@ pub(crate) struct Simulated {
     /// No place is used twice, since pieces for a closed link may still be on their way.
     links: Vec<Link>,
     inbox: VecDeque<(LinkId, News)>,
-    /// The card and the memory behind each key, from 1. As with a registration cache, keys outlive their receives.
-    regions: RefCell<Vec<(u8, Span)>>,
+    /// The card, the memory and its address behind each key, from 1. As with a registration cache, keys outlive
+    /// their receives.
+    regions: RefCell<Vec<(u8, Span, u64)>>,
     /// The link and the size of each piece that has yet to be given a time of arrival.
     pub departures: Vec<(LinkId, usize)>,
     /// If set, it collects the source of each stripe.
     pub stripes: Option<Vec<Span>>,
+    /// Whether a poll takes the links in any order and may leave news for the next, as real ones do.
+    pub polls_unevenly: bool,
     pub sent: Counters,
     pub received: Counters,
     /// The virtual time.
@@ -36,9 +39,21 @@ pub(crate) struct Simulated {
 
 impl Simulated {
     pub fn new(random: Rng, now: Instant) -> Self {
-        let (links, inbox, regions, departures, stripes, sent, received) = Default::default();
+        let (links, inbox, regions, departures, stripes, polls_unevenly, sent, received) =
+            Default::default();
         let random = RefCell::new(random);
-        Self { random, links, inbox, regions, departures, stripes, sent, received, now }
+        Self {
+            random,
+            links,
+            inbox,
+            regions,
+            departures,
+            stripes,
+            polls_unevenly,
+            sent,
+            received,
+            now,
+        }
     }
 
     pub fn link(&mut self, id: LinkId) -> &mut Link {
@@ -69,22 +84,27 @@ impl Simulated {
         Some((cargo, bytes))
     }
 
-    /// Takes in a piece. Returns whether that ends a write, which the device then acknowledges.
+    /// Takes in a piece. Returns whether that ends a read or write, which the device then acknowledges.
     pub fn hear(&mut self, id: LinkId, cargo: Cargo, mut bytes: Vec<u8>) -> bool {
         let link = &mut self.links[id.0 as usize];
         if link.state != State::Open && !matches!(cargo, Cargo::Hangup) {
             return false;
         }
-        if let Cargo::Write(target, end) = cargo {
-            let (card, region) = self.regions.get_mut()[target.key as usize - 1];
-            let place = region.part(target.address as usize - region.at.addr(), bytes.len());
+        if let Cargo::Write(remote, ending) | Cargo::Read(remote, _, ending) = cargo {
+            let (card, memory, address) = self.regions.get_mut()[remote.key as usize - 1];
+            let place = memory.part((remote.address - address) as usize, bytes.len());
             let is_on_card = link.nature.device.is_some_and(|device| device.card == card);
-            assert!(is_on_card && place.len == bytes.len(), "a write has the wrong key");
-            // SAFETY: the protocol closes the link before it lets go of memory that may yet be written. The tests
+            assert!(is_on_card && place.len == bytes.len(), "a read or write has the wrong key");
+            // SAFETY: the protocol closes a link before it lets go of memory that the link may yet touch. The tests
             // that doubt this keep their buffers.
-            unsafe { place.fill_from(Span::of(&std::mem::take(&mut bytes))) };
-            if end.is_none() {
-                return false;
+            unsafe {
+                match cargo {
+                    Cargo::Read(_, local, _) => local.fill_from(place),
+                    _ => place.fill_from(Span::of(&std::mem::take(&mut bytes))),
+                }
+            }
+            if !matches!(ending, Ending::Report { .. }) {
+                return ending == Ending::Acknowledgement;
             }
         }
         match link.path {
@@ -94,21 +114,15 @@ impl Simulated {
         matches!(cargo, Cargo::Write(..))
     }
 
-    /// The other end has acknowledged a link's oldest write.
+    /// The other end has acknowledged a link's oldest read or write.
     pub fn complete(&mut self, id: LinkId) {
         let link = &mut self.links[id.0 as usize];
         let token = link.writes.pop_front().filter(|_| link.state == State::Open);
-        self.inbox.extend(token.map(|token| (id, News::Written(token))));
+        self.inbox.extend(token.map(|token| (id, News::Sent(token))));
     }
 
     pub fn has_news(&self) -> bool {
         !self.inbox.is_empty()
-    }
-
-    /// Has what has piled up reported link by link, as real rails do, and not as it came.
-    pub fn shuffle_news(&mut self) {
-        let salt = self.random.get_mut().u32(..);
-        self.inbox.make_contiguous().sort_by_key(|(id, _)| id.0 ^ salt);
     }
 
     /// Loses all that is in flight on a link. The other end hears of it.
@@ -121,6 +135,7 @@ impl Simulated {
         let link = &mut self.links[id.0 as usize];
         if link.state == State::Open {
             let kept = link.in_flight.drain(..).take(pieces_kept);
+            let kept = kept.take_while(|piece| !matches!(piece.cargo, Cargo::Read(..)));
             let kept = kept.map(|piece| (piece.cargo, piece.bytes.into_vec()));
             link.in_flight = kept
                 .chain([(Cargo::Hangup, Vec::new())])
@@ -156,10 +171,73 @@ impl Simulated {
         }
     }
 
+    /// Returns the key by which peers reach `memory`, as `address`, through a card.
+    pub fn register(&self, card: u8, memory: Span, address: u64) -> u32 {
+        self.regions.borrow_mut().push((card, memory, address));
+        self.regions.borrow().len() as u32
+    }
+
+    /// # Safety
+    /// As for `Rail::access`.
+    unsafe fn start_errand(
+        &mut self,
+        id: LinkId,
+        &Errand { is_read, local, remote, .. }: &Errand,
+        ending: Ending,
+        token: Token,
+    ) -> Option<Taken> {
+        if !self.link(id).admits() {
+            return Some(Taken::No);
+        }
+        self.registering_card(id)?;
+        self.link(id).writes.push_back(token);
+        let cuts = self.link(id).nature.framing.cuts_max;
+        self.launch(id, local, cuts, |part, [_, is_last]| {
+            let remote = remote.advanced(part.at.addr() - local.at.addr());
+            let ending = if is_last { ending } else { Ending::More };
+            let (cargo, bytes) = match is_read {
+                true => (Cargo::Read(remote, part, ending), Bytes::Copied(vec![0; part.len])),
+                // SAFETY: it is read before its token goes back or the link is closed.
+                false => {
+                    (Cargo::Write(remote, ending), unsafe { Bytes::new(part, true, Kind::DATA) })
+                }
+            };
+            Piece { cargo, bytes, token: None }
+        });
+        Some(Taken::Later)
+    }
+
     /// The card of a link that can register some memory now.
     fn registering_card(&self, id: LinkId) -> Option<u8> {
         let device = self.links[id.0 as usize].nature.device?;
         (self.random.borrow_mut().u8(..100) >= device.unregistered_percent).then_some(device.card)
+    }
+
+    /// Reports up to `count` of the news.
+    fn report(&mut self, count: usize, sink: &mut impl Sink<PathId>) {
+        for _ in 0..count {
+            let Some((id, news)) = self.inbox.pop_front() else { return };
+            let link = &mut self.links[id.0 as usize];
+            let Some(path) = link.path.filter(|_| link.state != State::Closed) else { continue };
+            match news {
+                News::Arrival(Cargo::Frame(header), bytes) => {
+                    link.was_heard = true;
+                    self.received.count(&header, link.nature.is_between_hosts);
+                    sink.handle_frame(path, &header, Span::of(&bytes));
+                }
+                News::Arrival(Cargo::More, bytes) => {
+                    self.report_bytes(path, Span::of(&bytes), sink)
+                }
+                News::Arrival(Cargo::Write(_, Ending::Report { receive, bytes }), _) => {
+                    link.was_heard = true;
+                    sink.handle_written(path, receive, bytes);
+                }
+                News::Arrival(Cargo::Hangup, _) => sink
+                    .handle_failure(path, Error::new(ErrorKind::PeerFailed, "its link has broken")),
+                News::Sent(token) => sink.handle_sent(token),
+                News::Arrival(Cargo::Write(..) | Cargo::Read(..), _) | News::Room => {}
+            }
+        }
     }
 
     fn report_bytes(&mut self, path: PathId, bytes: Span, sink: &mut impl Sink<PathId>) {
@@ -209,38 +287,30 @@ impl Rail for Simulated {
 
     fn expose(&self, id: LinkId, target: Span, exposure: &mut Exposure) -> bool {
         let Some(card) = self.registering_card(id) else { return false };
-        let mut regions = self.regions.borrow_mut();
-        regions.push((card, target));
-        exposure.keys[usize::from(card)] = regions.len() as u32;
+        exposure.keys[usize::from(card)] = self.register(card, target, exposure.address);
         true
     }
 
     unsafe fn write(
         &mut self,
         id: LinkId,
-        _whole: Span,
+        whole: Span,
         source: Span,
         target: RemoteKey,
         receive: u32,
         token: Token,
     ) -> Option<Taken> {
-        if !self.link(id).admits() {
-            return Some(Taken::No);
-        }
-        self.registering_card(id)?;
-        self.link(id).writes.push_back(token);
-        let cuts = self.link(id).nature.framing.cuts_max;
-        self.launch(id, source, cuts, |part, [_, is_last]| Piece {
-            cargo: Cargo::Write(
-                target.advanced(part.at.addr() - source.at.addr()),
-                is_last.then_some((receive, source.len)),
-            ),
-            // SAFETY: as in `send`.
-            bytes: unsafe { Bytes::new(part, true, Kind::DATA) },
-            token: None,
-        });
         self.stripes.iter_mut().for_each(|stripes| stripes.push(source));
-        Some(Taken::Later)
+        let errand = Errand { is_read: false, whole, local: source, remote: target };
+        // SAFETY: passed on from the caller.
+        unsafe {
+            self.start_errand(id, &errand, Ending::Report { receive, bytes: source.len }, token)
+        }
+    }
+
+    unsafe fn access(&mut self, id: LinkId, errand: &Errand, token: Token) -> Option<Taken> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.start_errand(id, errand, Ending::Acknowledgement, token) }
     }
 
     fn flush(&mut self, _sink: &mut impl Sink<PathId>) -> bool {
@@ -249,30 +319,13 @@ impl Rail for Simulated {
 
     fn poll(&mut self, sink: &mut impl Sink<PathId>) -> bool {
         let has_news = self.has_news();
-        while let Some((id, news)) = self.inbox.pop_front() {
-            let link = &mut self.links[id.0 as usize];
-            let Some(path) = link.path.filter(|_| link.state != State::Closed) else { continue };
-            link.was_heard |= matches!(
-                news,
-                News::Arrival(Cargo::Frame(_) | Cargo::Write(..), _) | News::Written(_)
-            );
-            match news {
-                News::Arrival(Cargo::Frame(header), bytes) => {
-                    self.received.count(&header, link.nature.is_between_hosts);
-                    sink.handle_frame(path, &header, Span::of(&bytes));
-                }
-                News::Arrival(Cargo::More, bytes) => {
-                    self.report_bytes(path, Span::of(&bytes), sink)
-                }
-                News::Arrival(Cargo::Write(_, Some((receive, bytes))), _) => {
-                    sink.handle_written(path, receive, bytes);
-                }
-                News::Arrival(Cargo::Hangup, _) => sink
-                    .handle_failure(path, Error::new(ErrorKind::PeerFailed, "its link has broken")),
-                News::Sent(token) | News::Written(token) => sink.handle_sent(token),
-                News::Arrival(Cargo::Write(_, None), _) | News::Room => {}
-            }
+        let mut count = usize::MAX;
+        if self.polls_unevenly && self.inbox.len() > 1 {
+            let salt = self.random.get_mut().u32(..);
+            self.inbox.make_contiguous().sort_by_key(|(id, _)| id.0 ^ salt);
+            count = self.random.get_mut().usize(1..=self.inbox.len());
         }
+        self.report(count, sink);
         has_news
     }
 
@@ -297,7 +350,7 @@ impl Rail for Simulated {
         let kept = self.random.get_mut().usize(..=in_flight);
         self.hang_up(id, kept, State::Severed);
         if self.link(id).nature.device.is_some() {
-            self.poll(sink);
+            self.report(usize::MAX, sink);
         }
     }
 

@@ -1,12 +1,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::memory::Memory;
 use super::story::Story;
-use super::traffic::{Lane, Memory, Traffic};
+use super::traffic::{Lane, Traffic};
 use super::{MICROSECOND, MILLISECOND, SECOND, direct_rail, simulation_on, stream_rail};
 use crate::settings::variable;
-use crate::simulation::test_seed;
+use crate::simulation::{RailFigures, test_seed};
 
-const QUICK_SEEDS: u64 = 1000;
+const QUICK_SEEDS: u64 = 3000;
 const LONG: Lane = Lane { from: 0, capacity: 4 << 20 };
 
 /// Runs `FISHPLATE_TEST_SEEDS` stories, from `FISHPLATE_TEST_SEED` on.
@@ -61,14 +62,13 @@ fn a_rail_that_returns_after_a_minute_is_used_again() {
     }
 }
 
-/// Its device goes on taking writes, and its kernel on sending, over one rail and not over the other.
+/// Its device goes on taking and making writes on one rail, while the other is silent.
 #[test]
 fn a_slow_rail_that_drains_is_no_sign_that_a_suspended_rank_runs() {
-    let stream = stream_rail(4e6, 20 * MICROSECOND);
-    let mut memory = Memory::new();
-    for (rail, rank) in [0, 1].map(|rank| (direct_rail(4e6, 5 * MICROSECOND), rank)) {
-        let rail = crate::simulation::RailFigures { write_bytes_max: 100_000, ..rail };
-        let mut traffic = Traffic::new(simulation_on(&[rail, stream]), &mut memory);
+    let direct = RailFigures { write_bytes_max: 100_000, ..direct_rail(4e6, 5 * MICROSECOND) };
+    let (stream, mut memory) = (stream_rail(4e6, 20 * MICROSECOND), Memory::new());
+    for rank in 0..2 {
+        let mut traffic = Traffic::new(simulation_on(&[direct, stream]), &mut memory);
         traffic.await_rails(SECOND);
         traffic.pass(LONG);
         traffic.run_for(MILLISECOND);

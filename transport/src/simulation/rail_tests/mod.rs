@@ -1,6 +1,7 @@
 //! Striping and failover between two ranks.
 
 mod failover;
+mod memory;
 mod story;
 mod striping;
 mod traffic;

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::traffic::{Lane, Memory, Traffic};
+use super::memory::Memory;
+use super::traffic::{Lane, Traffic};
 use super::{MICROSECOND, MILLISECOND, SECOND};
 use crate::ErrorKind;
 use crate::bond::{OUTAGE_TIME, PATHS_MAX};
+use crate::raw::Direction;
 use crate::simulation::{
     BondFigures, Framing, LinkFigures, RailFigures, Rng, Simulation, rail_name,
 };
@@ -121,7 +123,7 @@ impl<'a> Story<'a> {
         self.traffic.run_for(MICROSECOND * any_scale(&mut self.random, bits));
     }
 
-    /// Starts a few messages, or only one end of them, and lets them get some of the way.
+    /// Starts a few reads, writes and messages, some with only one end, and lets them get some of the way.
     fn start_messages(&mut self) {
         let Self { traffic, random, capacities, .. } = self;
         for _ in 0..random.u32(1..=4) {
@@ -132,6 +134,11 @@ impl<'a> Story<'a> {
                 0 => 150,
                 _ => random.u32(1..6),
             };
+            if random.u8(..5) == 0 {
+                let direction = one_of(random, [Direction::Read, Direction::Write]);
+                traffic.access(lane.from, direction, random.usize(..=lane.capacity));
+                continue;
+            }
             let (sends, receives) = (random.u8(..8) > 0, random.u8(..4) > 0);
             for _ in 0..burst {
                 let bytes = random.usize(..=lane.capacity);
@@ -151,14 +158,18 @@ impl<'a> Story<'a> {
         }
     }
 
+    fn await_ranks(&mut self) {
+        let both_run = |it: &mut Traffic<'_>| (0..2).all(|rank| it.simulation.is_running(rank));
+        self.traffic.run_until(SECOND, "a suspended rank", both_run);
+    }
+
     /// Mends everything. All must then arrive, every rail must return, and each move must have been counted once.
     fn settle(&mut self) {
         for (rail, figures) in self.rails.iter().enumerate() {
             self.traffic.simulation.restore_rail(rail);
             self.traffic.simulation.set_rail_speed(rail, figures.link.bytes_per_second);
         }
-        let both_run = |it: &mut Traffic<'_>| (0..2).all(|rank| it.simulation.is_running(rank));
-        self.traffic.run_until(SECOND, "a suspended rank", both_run);
+        self.await_ranks();
         self.traffic.finish(MENDING_TIME);
         loop {
             let lost = self.links_lost();
@@ -215,8 +226,15 @@ impl<'a> Story<'a> {
             .filter(|rail| *rail != spared && self.random.u8(..4) > 0)
             .collect();
         self.start_messages();
+        // What piles up meanwhile is then reported out of step with the failure.
+        if self.random.u8(..4) == 0 {
+            self.traffic.simulation.suspend(self.random.u32(..2), MILLISECOND);
+            self.pause(9);
+        }
         broken.iter().for_each(|rail| self.break_rail(*rail));
+        self.pause(11);
         self.start_messages();
+        self.await_ranks();
         self.traffic.match_all();
         // A rank that keeps talking must not hide that nothing reaches it.
         let chatter = Lane { from: self.random.u32(..2), capacity: 8 };

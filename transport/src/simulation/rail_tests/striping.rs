@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use super::traffic::{Lane, Memory, Traffic};
+use super::memory::Memory;
+use super::traffic::{Lane, Traffic};
 use super::{MICROSECOND, MILLISECOND, SECOND, direct_rail, simulation_on, stream_rail};
 use crate::simulation::RailFigures;
 

@@ -1,38 +1,16 @@
-//! Messages between two ranks, with every byte and every buffer checked.
+//! Messages, reads and writes between two ranks, with every byte and every buffer checked.
 
-use std::collections::VecDeque;
+use std::array::from_fn;
 use std::time::Duration;
 
 use bytemuck::Zeroable;
 
 use super::MILLISECOND;
-use crate::raw::{ChannelId, Driver, Label, RequestId, Route, Source};
+use super::memory::{BOUNDARY, Memory};
+use crate::raw::{Batch, ChannelId, Direction, Driver, Label, RequestId, Route, Source};
+use crate::region::Fields;
 use crate::simulation::{Rng, Simulation, address_of, rail_name};
-use crate::{Counters, Credential, Error, ErrorKind, Span};
-
-/// What lies in a buffer that is not lent. No message holds either.
-const UNSENT: u8 = 0xee;
-const UNWRITTEN: u8 = 0xdd;
-const BOUNDARY: usize = 128;
-const PATTERN_BYTES: usize = 1 << 20;
-
-/// All buffers. They stay allocated, so that a late access does no harm and can be seen. Many runs share them.
-pub(super) struct Memory {
-    pattern: Vec<u8>,
-    /// For sends and for receives.
-    arenas: [Vec<u8>; 2],
-    /// How much of each has ever been filled.
-    ready: [usize; 2],
-}
-
-impl Memory {
-    pub fn new() -> Self {
-        let mut pattern = vec![0; PATTERN_BYTES];
-        Rng::with_seed(0).fill(&mut pattern);
-        pattern.iter_mut().for_each(|byte| *byte &= 0x7f);
-        Self { pattern, arenas: [(); 2].map(|()| Vec::with_capacity(512 << 20)), ready: [0; 2] }
-    }
-}
+use crate::{BatchEntry, Counters, Credential, Error, ErrorKind, Span};
 
 /// The messages from one rank with one tag, which match in order.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,21 +20,26 @@ pub(super) struct Lane {
     pub capacity: usize,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Send(Lane),
+    Receive(Lane),
+    Access(Direction),
+}
+
 struct Transfer {
-    lane: Lane,
-    is_send: bool,
+    rank: u32,
+    role: Role,
     request: RequestId,
-    buffer: Span,
+    /// A send or a receive has only one of them.
+    source: Span,
+    target: Span,
     may_be_cancelled: bool,
-    /// Which send it was or has received.
+    /// Whose source it has moved.
     outcome: Option<Result<usize, Error>>,
 }
 
 impl Transfer {
-    fn rank(&self) -> u32 {
-        if self.is_send { self.lane.from } else { 1 - self.lane.from }
-    }
-
     fn is_cancelled(&self) -> bool {
         self.may_be_cancelled
             && matches!(&self.outcome, Some(Err(error)) if error.kind() == ErrorKind::Cancelled)
@@ -66,7 +49,6 @@ impl Transfer {
 pub(super) struct Traffic<'a> {
     pub simulation: Simulation,
     memory: &'a mut Memory,
-    used: [usize; 2],
     channels: [ChannelId; 2],
     transfers: Vec<Transfer>,
     /// Each lane with how many more sends than receives it has had, cancelled ones aside.
@@ -75,20 +57,6 @@ pub(super) struct Traffic<'a> {
     pub ended_at: Duration,
     /// Whether errors are left to `errors`.
     pub may_fail: bool,
-}
-
-/// Calls `check` with each part of the buffer of the send `number`, and what belongs there.
-fn for_contents(pattern: &[u8], number: usize, buffer: Span, check: impl Fn(&mut [u8], &[u8])) {
-    // An odd length keeps a stripe in the wrong place from looking right.
-    let contents = &pattern[number * 131 % 65_536 * 2 + 1..];
-    bytes_of(buffer)
-        .chunks_mut(contents.len())
-        .for_each(|part| check(part, &contents[..part.len()]));
-}
-
-fn bytes_of<'a>(buffer: Span) -> &'a mut [u8] {
-    // SAFETY: it is a filled part of an arena, which no request has now.
-    unsafe { std::slice::from_raw_parts_mut(buffer.at, buffer.len) }
 }
 
 impl<'a> Traffic<'a> {
@@ -104,33 +72,54 @@ impl<'a> Traffic<'a> {
                 driver.open_channel(&address_of(their_rank), &Credential::zeroed(), route)
             })
         });
-        let (used, transfers, surpluses, ended_at, may_fail) = Default::default();
-        Self { simulation, memory, used, channels, transfers, surpluses, ended_at, may_fail }
+        let (transfers, surpluses, ended_at, may_fail) = Default::default();
+        Self { simulation, memory, channels, transfers, surpluses, ended_at, may_fail }
     }
 
-    /// A buffer that starts on a boundary, with a gap behind it.
-    fn allocate(&mut self, is_send: bool, len: usize) -> Span {
-        let (side, filler) = if is_send { (0, UNSENT) } else { (1, UNWRITTEN) };
-        let (arena, ready) = (&mut self.memory.arenas[side], &mut self.memory.ready[side]);
-        let all = Span { at: arena.as_mut_ptr(), len: arena.capacity() };
-        let (start, used) = (self.used[side], &mut self.used[side]);
-        *used += (len + 1).next_multiple_of(BOUNDARY);
-        assert!(*used <= all.len, "the test needs more memory");
-        let fresh = all.part(0, *used).after(*ready);
-        // SAFETY: it lies within the arena, and has not been lent yet.
-        unsafe { fresh.at.write_bytes(filler, fresh.len) };
-        *ready += fresh.len;
-        all.part(start, len)
-    }
-
-    /// Starts a send and returns its number, unless its rank is not running.
-    pub fn send(&mut self, lane: Lane, bytes: usize) -> Option<usize> {
-        self.start(lane, true, bytes)
+    /// Starts a send, unless its rank is not running.
+    pub fn send(&mut self, lane: Lane, bytes: usize) {
+        self.start(
+            lane.from,
+            Role::Send(lane),
+            [bytes, 0],
+            |driver, channel, number, [source, _]| {
+                let label = Label { tag: lane.capacity as u64, note: number as u32 };
+                // SAFETY: the arenas outlive the simulation.
+                unsafe { driver.send(channel, label, source) }
+            },
+        );
     }
 
     /// The same for a receive.
-    pub fn receive(&mut self, lane: Lane) -> Option<usize> {
-        self.start(lane, false, lane.capacity)
+    pub fn receive(&mut self, lane: Lane) {
+        let (role, tag) = (Role::Receive(lane), lane.capacity as u64);
+        self.start(1 - lane.from, role, [0, lane.capacity], |driver, channel, _, [_, target]| {
+            // SAFETY: the arenas outlive the simulation.
+            unsafe { driver.recv(Source::Channel(channel), tag, target) }
+        });
+    }
+
+    /// The same for a read or write of all of a new region of the other rank's, which is never withdrawn.
+    pub fn access(&mut self, rank: u32, direction: Direction, bytes: usize) {
+        let is_read = direction == Direction::Read;
+        let region = self.memory.next(usize::from(!is_read), bytes);
+        let mut key = Fields::new(address_of(1 - rank).id, region).unwrap();
+        let owner = self.simulation.rank(1 - rank);
+        // SAFETY: the arenas outlive the simulation.
+        key.number = unsafe { owner.driver.protocol.add_region(region, key.ticket()) };
+        key.keys = from_fn(|card| owner.rail().register(card as u8, region, key.device_address()));
+        let cut = bytes / 3 / BOUNDARY * BOUNDARY;
+        let entries = [(cut, bytes - cut), (0, cut)].map(|(offset, len)| BatchEntry {
+            local_offset: offset,
+            remote_offset: offset,
+            len,
+        });
+        self.start(rank, Role::Access(direction), [bytes; 2], |driver, channel, _, buffers| {
+            let (key, whole) = (&key.seal(), buffers[usize::from(is_read)]);
+            let batch = Batch { key, direction, whole, entries: &entries, notice: None };
+            // SAFETY: the arenas outlive the simulation.
+            unsafe { driver.access(channel, &batch, |offset| whole.after(offset)) }
+        });
     }
 
     /// Starts both ends of a message that fills its lane.
@@ -139,39 +128,44 @@ impl<'a> Traffic<'a> {
         self.send(lane, lane.capacity);
     }
 
-    fn start(&mut self, lane: Lane, is_send: bool, bytes: usize) -> Option<usize> {
-        let rank = if is_send { lane.from } else { 1 - lane.from };
-        self.simulation.is_running(rank).then_some(())?;
-        let (number, buffer) = (self.transfers.len(), self.allocate(is_send, bytes));
-        if is_send {
-            for_contents(&self.memory.pattern, number, buffer, <[u8]>::copy_from_slice);
+    /// `begin` is given the transfer's number, and a source and a target of these lengths.
+    fn start(
+        &mut self,
+        rank: u32,
+        role: Role,
+        lengths: [usize; 2],
+        begin: impl FnOnce(&mut Driver, ChannelId, usize, [Span; 2]) -> RequestId,
+    ) {
+        if !self.simulation.is_running(rank) {
+            return;
         }
-        let (channel, tag) = (self.channels[rank as usize], lane.capacity as u64);
+        let (number, [source, target]) = (self.transfers.len(), self.memory.lend(lengths));
+        self.memory.write_message(number, source);
         let request = self.simulation.drive(rank, |driver| {
-            // SAFETY: the arenas outlive the simulation.
-            let request = unsafe {
-                match is_send {
-                    true => driver.send(channel, Label { tag, note: number as u32 }, buffer),
-                    false => driver.recv(Source::Channel(channel), tag, buffer),
-                }
-            };
+            let request = begin(driver, self.channels[rank as usize], number, [source, target]);
             driver.set_cookie(request, number);
             driver.protocol.await_callback(request).unwrap();
             request
         });
         let (may_be_cancelled, outcome) = (false, None);
-        self.transfers.push(Transfer { lane, is_send, request, buffer, may_be_cancelled, outcome });
-        count(&mut self.surpluses, lane, if is_send { 1 } else { -1 });
-        Some(number)
+        self.transfers.push(Transfer {
+            rank,
+            role,
+            request,
+            source,
+            target,
+            may_be_cancelled,
+            outcome,
+        });
+        count(&mut self.surpluses, role, 1);
     }
 
     /// Cancels one of the transfers that have not ended.
     pub fn cancel_any(&mut self, random: &mut Rng) {
         let pending: Vec<_> = self.transfers.iter_mut().filter(|it| it.outcome.is_none()).collect();
-        if let Some(it) = random.choice(pending).filter(|it| self.simulation.is_running(it.rank()))
-        {
+        if let Some(it) = random.choice(pending).filter(|it| self.simulation.is_running(it.rank)) {
             it.may_be_cancelled = true;
-            self.simulation.drive(it.rank(), |driver| driver.cancel(it.request));
+            self.simulation.drive(it.rank, |driver| driver.cancel(it.request));
         }
     }
 
@@ -180,7 +174,7 @@ impl<'a> Traffic<'a> {
         let unmatched: Vec<_> = self.surpluses.iter().copied().filter(|(_, it)| *it != 0).collect();
         for &(lane, surplus) in &unmatched {
             for _ in 0..surplus.abs() {
-                self.start(lane, surplus < 0, lane.capacity);
+                if surplus < 0 { self.send(lane, lane.capacity) } else { self.receive(lane) }
             }
         }
         !unmatched.is_empty()
@@ -193,23 +187,27 @@ impl<'a> Traffic<'a> {
         simulation.run_for(duration, |rank, driver| {
             while let Some((_, completion)) = driver.protocol.take_due() {
                 let number = completion.cookie;
-                let Transfer { lane, is_send, mut buffer, .. } = transfers[number];
+                let Transfer { role, source, mut target, .. } = transfers[number];
                 let outcome = completion.result.map(|received| {
-                    if is_send {
-                        return number;
+                    let mut origin = number;
+                    if let Role::Receive(_) = role {
+                        (origin, target.len) = (received.note() as usize, received.bytes);
+                        assert_eq!(target.len, transfers[origin].source.len, "send {origin}");
                     }
-                    let send = received.note() as usize;
-                    assert_eq!(received.bytes, transfers[send].buffer.len, "send {send}");
-                    buffer.len = received.bytes;
-                    for_contents(&memory.pattern, send, buffer, |got, sent| {
-                        assert!(got == sent, "receive {number} has the wrong bytes");
-                    });
-                    send
+                    assert!(memory.has_message(origin, target), "{number} has the wrong bytes");
+                    origin
                 });
-                bytes_of(buffer).fill(if is_send { UNSENT } else { UNWRITTEN });
+                // Only its own rank knows that an access has failed.
+                let has_failed =
+                    outcome.as_ref().is_err_and(|it| it.kind() != ErrorKind::Cancelled);
+                Memory::take_back(match role {
+                    Role::Access(Direction::Read) if has_failed => [Span::EMPTY, target],
+                    Role::Access(Direction::Write) if has_failed => [source, Span::EMPTY],
+                    _ => [source, target],
+                });
                 transfers[number].outcome = Some(outcome);
                 if transfers[number].is_cancelled() {
-                    count(surpluses, lane, if is_send { -1 } else { 1 });
+                    count(surpluses, role, -1);
                 } else if let (Some(Err(error)), false) = (&transfers[number].outcome, *may_fail) {
                     panic!("on rank {rank}: {error}");
                 }
@@ -242,11 +240,11 @@ impl<'a> Traffic<'a> {
     /// The number and the rank of each transfer that has not ended.
     pub fn pending(&self) -> impl Iterator<Item = (usize, u32)> {
         let pending = self.transfers.iter().enumerate().filter(|(_, it)| it.outcome.is_none());
-        pending.map(|(number, it)| (number, it.rank()))
+        pending.map(|(number, it)| (number, it.rank))
     }
 
     pub fn errors(&self, rank: u32) -> impl Iterator<Item = &Error> {
-        let own = self.transfers.iter().filter(move |it| it.rank() == rank && !it.is_cancelled());
+        let own = self.transfers.iter().filter(move |it| it.rank == rank && !it.is_cancelled());
         own.filter_map(|it| it.outcome.as_ref()?.as_ref().err())
     }
 
@@ -268,22 +266,25 @@ impl<'a> Traffic<'a> {
     pub fn check(mut self) {
         self.check_order();
         self.check_cuts();
-        for it in self.transfers.iter().filter(|it| it.outcome.is_none()) {
-            bytes_of(it.buffer).fill(if it.is_send { UNSENT } else { UNWRITTEN });
+        for it in &self.transfers {
+            let has_failed = matches!(it.outcome, Some(Err(_))) && !it.is_cancelled();
+            if it.outcome.is_none() || (has_failed && it.role == Role::Access(Direction::Write)) {
+                Memory::take_back([it.source, it.target]);
+            }
         }
-        let received = bytes_of(Span { at: self.memory.arenas[1].as_mut_ptr(), len: self.used[1] });
-        let is_clean = |part: &[u8]| *part == [UNWRITTEN; 4096][..part.len()];
-        assert!(received.chunks(4096).all(is_clean), "memory that no receive had was written");
+        self.memory.check_and_reuse();
     }
 
     /// The receives of a lane have got its sends, in order and once each.
     fn check_order(&self) {
         for (lane, _) in &self.surpluses {
-            let live = self.transfers.iter().enumerate();
-            let live = live.filter(|(_, it)| it.lane == *lane && !it.is_cancelled());
-            let (mut sends, receives): (VecDeque<_>, _) = live.partition(|(_, it)| it.is_send);
-            for (number, receive) in receives {
-                let due = sends.pop_front().map(|(send, _)| send);
+            let live = |role| {
+                let all = self.transfers.iter().enumerate();
+                all.filter(move |(_, it)| it.role == role && !it.is_cancelled())
+            };
+            let mut sends = live(Role::Send(*lane));
+            for (number, receive) in live(Role::Receive(*lane)) {
+                let due = sends.next().map(|(send, _)| send);
                 if let Some(Ok(send)) = receive.outcome {
                     // A cancellation that a failure has cut short may or may not have taken effect.
                     let is_in_doubt = self.may_fail
@@ -298,8 +299,7 @@ impl<'a> Traffic<'a> {
     }
 
     fn check_cuts(&mut self) {
-        let sends: Vec<_> =
-            self.transfers.iter().filter(|it| it.is_send).map(|it| it.buffer).collect();
+        let sends: Vec<_> = self.transfers.iter().map(|it| it.source).collect();
         for rank in 0..2 {
             for stripe in self.simulation.rank(rank).rail().stripes.iter().flatten() {
                 let send = sends[sends.partition_point(|send| send.at <= stripe.at) - 1];
@@ -310,7 +310,12 @@ impl<'a> Traffic<'a> {
     }
 }
 
-fn count(surpluses: &mut Vec<(Lane, isize)>, lane: Lane, change: isize) {
+fn count(surpluses: &mut Vec<(Lane, isize)>, role: Role, change: isize) {
+    let (lane, change) = match role {
+        Role::Send(lane) => (lane, change),
+        Role::Receive(lane) => (lane, -change),
+        Role::Access(_) => return,
+    };
     match surpluses.iter_mut().find(|(other, _)| *other == lane) {
         Some((_, surplus)) => *surplus += change,
         None => surpluses.push((lane, change)),
