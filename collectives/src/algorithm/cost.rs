@@ -221,6 +221,7 @@ pub(super) fn estimate(call: &Call<'_>, topology: &Topology, cut: &Cut) -> f64 {
     // Where ranks take turns, the cores are the limit, or else the busiest rank's own end of its messages.
     let own_end = if call.operation.is_from_root() { 0.6 } else { 0.4 };
     let waits = if call.operation.is_one_way() { 1 } else { cut.segments.div_ceil(LANES) };
-    cut.segments as f64 * (time.work / f64::from(cores)).max(own_end * time.occupation)
-        + waits as f64 * time.waiting
+    let (shared, own) = (time.work / f64::from(cores), own_end * time.occupation);
+    // That rank has to share its core too.
+    cut.segments as f64 * (shared.max(own) + 0.15 * own) + waits as f64 * time.waiting
 }

@@ -11,6 +11,11 @@ use crate::wire::{HEADER_BYTES, Header, Kind};
 /// Only retirements may use this. The acknowledgement that would make room may be waiting for one.
 const RESERVED_BYTES: usize = 128 * HEADER_BYTES;
 
+/// The ring starts this much smaller than it can get, so that it keeps to as few pages and lines as will do.
+const DOUBLINGS: u32 = 7;
+/// With many more under way, an old count of frames could pass for a new one.
+const FRAMES_MAX: u16 = 1 << 14;
+
 /// A payload that a link still reads from its caller. It is copied once it has left, which costs the peer no time.
 struct Borrowed {
     position: u64,
@@ -22,6 +27,8 @@ struct Borrowed {
 pub(super) struct Outstream {
     /// A ring. Links may hold parts of it, so no reference to its bytes is made.
     memory: Vec<MaybeUninit<u8>>,
+    /// How much of it is in use.
+    capacity: usize,
     /// The position that lies at its start. It moves on when the ring is empty, so that the same few lines serve.
     origin: u64,
     pub acknowledged: u64,
@@ -42,13 +49,10 @@ pub(super) struct Outstream {
 
 impl Outstream {
     pub fn new(sizes: Sizes) -> Self {
-        let bytes = sizes.kept_bytes + RESERVED_BYTES;
-        debug_assert!(
-            bytes / HEADER_BYTES < usize::from(u16::MAX / 2),
-            "a count of frames could be ambiguous"
-        );
+        let capacity = (sizes.kept_bytes + RESERVED_BYTES).div_ceil(1 << DOUBLINGS);
         Self {
-            memory: Box::new_uninit_slice(bytes).into_vec(),
+            memory: Box::new_uninit_slice(capacity << DOUBLINGS).into_vec(),
+            capacity,
             origin: 0,
             acknowledged: 0,
             delivered: 0,
@@ -84,14 +88,31 @@ impl Outstream {
     #[inline(always)]
     pub fn has_room(&self, header: &Header) -> bool {
         let reserved = if header.kind == Kind::RETIRE { 0 } else { RESERVED_BYTES };
-        (self.end - self.acknowledged) as usize + HEADER_BYTES + header.len as usize + reserved
-            <= self.memory.len()
+        self.bytes_with(header) + reserved <= self.memory.len()
+            && (reserved == 0 || self.frames.wrapping_sub(self.frames_acknowledged) < FRAMES_MAX)
+    }
+
+    #[inline(always)]
+    fn bytes_with(&self, header: &Header) -> usize {
+        (self.end - self.acknowledged) as usize + HEADER_BYTES + header.len as usize
+    }
+
+    /// Doubles the ring until it holds `bytes`. What had wrapped round moves behind the old end.
+    #[cold]
+    fn grow(&mut self, bytes: usize) {
+        while self.capacity < bytes {
+            let wrapped = ((self.end - self.origin) as usize).saturating_sub(self.capacity);
+            let start = self.memory.as_mut_ptr();
+            // SAFETY: the memory has room for another doubling, and no more than the capacity has wrapped.
+            unsafe { start.add(self.capacity).copy_from_nonoverlapping(start, wrapped) };
+            self.capacity *= 2;
+        }
     }
 
     /// The ring from `position` to its end, and from its start.
     #[inline(always)]
     fn at(&mut self, position: u64) -> [Span; 2] {
-        let all = Span { at: self.memory.as_mut_ptr().cast(), len: self.memory.len() };
+        let all = Span { at: self.memory.as_mut_ptr().cast(), len: self.capacity };
         let offset = (position - self.origin) as usize;
         [all.after(if offset < all.len { offset } else { offset - all.len }), all]
     }
@@ -119,6 +140,9 @@ impl Outstream {
     pub unsafe fn keep(&mut self, header: &Header, payload: Span, token: Option<Token>) {
         if self.acknowledged == self.end {
             self.origin = self.end;
+        }
+        if self.bytes_with(header) > self.capacity {
+            self.grow(self.bytes_with(header));
         }
         let position = self.end + HEADER_BYTES as u64;
         // SAFETY: passed on from the caller.
@@ -162,8 +186,8 @@ impl Outstream {
             return count.cast_signed() < 0;
         }
         (self.frames_acknowledged, self.sent) = (frames, self.sent.max(self.acknowledged));
-        while self.acknowledged - self.origin >= self.memory.len() as u64 {
-            self.origin += self.memory.len() as u64;
+        while self.acknowledged - self.origin >= self.capacity as u64 {
+            self.origin += self.capacity as u64;
         }
         true
     }
@@ -182,6 +206,8 @@ impl Outstream {
     /// Starts on another path. No payload may be borrowed.
     pub fn rewind(&mut self) {
         debug_assert!(self.borrowed.is_empty());
+        // Nothing may move once a link replays from the ring.
+        self.grow(self.memory.len());
         self.sent = self.acknowledged.max(self.delivered);
         (self.epoch, self.has_resumed) = (self.epoch + 1, false);
     }

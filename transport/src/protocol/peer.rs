@@ -66,6 +66,8 @@ pub(super) struct Peer {
     pub credit_returned: u16,
     pub credit_freed: u16,
     pub credit_reported: u16,
+    /// How much we may owe before it goes back in a frame of its own.
+    pub credit_due: u16,
     /// `credit_spent` when we last asked for credit, and whether the answer is still to come.
     pub asked_at: u16,
     pub is_asking: bool,

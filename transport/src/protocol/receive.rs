@@ -231,7 +231,9 @@ impl Protocol {
     fn free_credit(&mut self, id: PeerId, bytes: usize) {
         let peer = self.peer(id);
         peer.credit_freed = peer.credit_freed.wrapping_add(credit_for(bytes));
-        if peer.credit_owed() >= CREDIT_WORTH_A_FRAME
+        // Sooner if another such message would find too little.
+        peer.credit_due = CREDIT_WORTH_A_FRAME.min(CREDIT.saturating_sub(credit_for(bytes)) + 1);
+        if peer.credit_owed() >= peer.credit_due
             && !std::mem::replace(&mut peer.is_owed_credit, true)
         {
             self.owed_credit.push(id);

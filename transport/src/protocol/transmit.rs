@@ -1,6 +1,6 @@
 //! Decides which of a peer's waiting frames goes next.
 
-use super::peer::{CREDIT_WORTH_A_FRAME, Urgent};
+use super::peer::Urgent;
 use super::requests::Stage;
 use super::{ChannelId, Protocol, RequestId};
 use crate::links::Rails;
@@ -94,7 +94,7 @@ impl Protocol {
         while let Some(id) = self.owed_credit.pop() {
             let peer = self.peer(id);
             peer.is_owed_credit = false;
-            if peer.credit_owed() >= CREDIT_WORTH_A_FRAME && peer.urgent.is_empty() {
+            if peer.credit_owed() >= peer.credit_due && peer.urgent.is_empty() {
                 self.queue_urgent(id, Urgent::Frame(Header::new(Kind::CREDIT)));
             }
         }
