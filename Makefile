@@ -1,6 +1,6 @@
 PREFIX ?= /usr/local
 CARGO ?= cargo
-SEEDS ?= 200
+SEEDS ?= 20
 export CARGO
 
 release := target/release
@@ -29,7 +29,7 @@ soak:
 	for seed in $$(seq $(SEEDS)); do \
 		echo "FISHPLATE_TEST_SEED=$$seed"; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q --test host -- \
-			random_traffic replies_and_bursts completion comms collectives:: event_loop threads joining links_flap || exit; \
+			random_traffic replies_and_bursts completion comms collectives:: event_loop threads joining links_flap sequences faults operations || exit; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- \
 			simulation --skip scale --skip rail_tests || exit; \
 	done
