@@ -32,7 +32,8 @@ pub(super) enum Way {
     /// Over this one of the bond's hops.
     Tcp(usize),
     Knock(usize),
-    /// From this device. Any hop will do for the handshake.
+    /// From this device. Any hop will do for the handshake, but its own is best: its socket must last as long as
+    /// the link, and should not end with another rail.
     Verbs(u8),
 }
 
@@ -51,6 +52,8 @@ struct Route {
     attempts: usize,
     pause: Duration,
     up_since: Option<Instant>,
+    /// That of the last try.
+    hop: usize,
 }
 
 /// What a try at a route needs.
@@ -69,6 +72,8 @@ pub(super) struct Upkeep {
     pub credential: Credential,
     their_port: u16,
     hops: Vec<Hop>,
+    /// For each RDMA device, the hop that starts at its address.
+    own_hops: Vec<Option<usize>>,
     routes: Vec<Route>,
     last_path: u32,
 }
@@ -121,20 +126,26 @@ impl Upkeep {
         origin: &Origin<'_>,
         interfaces: &[Interface],
         are_named: bool,
-        devices: usize,
+        devices: &[IpAddr],
         now: Instant,
     ) -> Self {
         let Origin { peer, credential, own, theirs, .. } = *origin;
         let hops =
             find_hops([origin.local, origin.remote], interfaces, &theirs.interfaces, are_named);
         let both_have = |rail| own.has(rail) && theirs.address.has(rail);
-        let route =
-            |way, state| Route { way, state, attempts: 0, pause: PAUSE_MIN, up_since: None };
+        let route = |way, state| Route {
+            way,
+            state,
+            attempts: 0,
+            pause: PAUSE_MIN,
+            up_since: None,
+            hop: 0,
+        };
         let routes = match origin.way {
             None => (0..hops.len()).map(|hop| route(Way::Knock(hop), State::Idle)).collect(),
             Some(first) => {
                 let verbs =
-                    (0..devices as u8).filter(|_| both_have(RailKind::Verbs)).map(Way::Verbs);
+                    (0..devices.len() as u8).filter(|_| both_have(RailKind::Verbs)).map(Way::Verbs);
                 // Each hop gets its first stream before any gets its second.
                 let streams = (0..PATHS_MAX as u8)
                     .flat_map(|stream| (0..hops.len()).map(move |hop| (stream, hop)))
@@ -156,6 +167,10 @@ impl Upkeep {
             their_id: theirs.address.id,
             credential,
             their_port: theirs.home_port,
+            own_hops: devices
+                .iter()
+                .map(|ip| hops.iter().position(|hop| hop.local == *ip))
+                .collect(),
             hops,
             routes,
             last_path: 0,
@@ -177,10 +192,15 @@ impl Upkeep {
             .iter()
             .position(|route| matches!(route.state, State::Due(at) if at <= now))?;
         let route = &mut self.routes[index];
-        let hop = self.hops[match route.way {
+        route.hop = match route.way {
             Way::Tcp(hop) | Way::Knock(hop) => hop,
-            Way::Verbs(card) => (usize::from(card) + route.attempts) % self.hops.len(),
-        }];
+            Way::Verbs(card) => match self.own_hops[usize::from(card)] {
+                Some(own) if route.up_since.is_some() && route.hop == own => own,
+                // A network for RDMA may carry no TCP.
+                own => (own.unwrap_or(card.into()) + route.attempts) % self.hops.len(),
+            },
+        };
+        let hop = self.hops[route.hop];
         (route.state, route.attempts) = (State::Trying, route.attempts + 1);
         self.last_path += 1;
         let path = if matches!(route.way, Way::Knock(_)) { 0 } else { self.last_path };

@@ -83,11 +83,12 @@ impl Connector {
                 let (own, cards) = (&self.local.address, &self.local.cards);
                 let origin = Origin { peer, credential, own, theirs: &theirs, local, remote, way };
                 let interfaces = cards.interfaces_towards(&theirs.interfaces).unwrap_or_default();
+                let device_ip = |card| cards.device_ip(card).to_canonical();
                 let upkeep = Upkeep::new(
                     &origin,
                     &interfaces,
                     cards.are_interfaces_named(),
-                    cards.near_devices,
+                    &Vec::from_iter((0..cards.near_devices as u8).map(device_ip)),
                     now,
                 );
                 self.local.bonds.insert(bond, upkeep);
