@@ -4,7 +4,6 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fishplate::ErrorKind;
-use rustix::process::{Pid, Signal, kill_process};
 
 use crate::common::Rail;
 use crate::common::data::{Random, assert_pattern, pattern, test_seed};
@@ -150,14 +149,7 @@ fn a_send_into_a_black_hole_arrives_with_no_further_call() {
 
 #[test]
 fn a_link_that_is_down_before_the_job_starts_is_used_once_it_is_up() {
-    TwoHosts::with_links(2).run(|site| {
-        site.cause(DownOn(1), 1);
-        Traffic::beside(site, |_, watch| {
-            watch.await_striping(1);
-            site.repair(DownOn(1), 1);
-            watch.await_striping(2);
-        })
-    });
+    TwoHosts::with_links(2).run(|site| scripts::link_1_is_out_at_first(site, DownOn(1)));
 }
 
 /// Ranks 2 and 3 know each other only from the registry, which they reached over the link that fails.
@@ -200,25 +192,7 @@ fn a_killed_peer_is_named_promptly() {
 }
 
 fn start_with_a_stopped_peer(links: usize, pause: Duration) -> Running {
-    slowly(links, pause).start_with_rank(|site, rank| {
-        if site.rank == 1 {
-            rank.board.post(0, &std::process::id().to_le_bytes());
-        }
-        Traffic::beside(site, |traffic, watch| {
-            watch.await_striping(links);
-            if site.rank == 0 {
-                let peer = i32::from_le_bytes(rank.board.read(0).try_into().unwrap());
-                let peer = Pid::from_raw(peer).unwrap();
-                kill_process(peer, Signal::STOP).unwrap();
-                sleep(pause);
-                kill_process(peer, Signal::CONT).unwrap();
-                assert!(traffic.longest_stall() > pause / 2);
-            }
-            site.meet();
-            watch.await_striping(links);
-            watch.assert_failovers(&vec![0; links]);
-        })
-    })
+    slowly(links, pause).start(|site| scripts::a_peer_pauses(site, links, pause))
 }
 
 fn start_with_outages_of(outage: Duration) -> Running {

@@ -7,12 +7,9 @@ use crate::pair::{Pair, domain};
 
 const MIB: usize = 1 << 20;
 
-#[test]
-#[ignore = "needs an RDMA device"]
-fn a_small_send_is_one_inline_request() {
+fn assert_each_small_send_is_one_request(pair: &Pair) {
     const ROUNDS: u64 = 320;
-    let pair = Pair::new();
-    let (asking, answering) = pair.cost(|| {
+    let costs = pair.cost(|| {
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 let (replies, mut word) = (pair.receiver.replies(), [0u64]);
@@ -30,11 +27,24 @@ fn a_small_send_is_one_inline_request() {
         });
     });
     // Credits ride on the replies, so they add no request.
-    for cost in [asking, answering] {
-        assert_eq!([cost.work_requests, cost.inline, cost.posts], [ROUNDS; 3], "{cost:?}");
-        assert!(cost.signalled <= ROUNDS / 16, "{cost:?}");
+    for cost in [costs.0, costs.1] {
+        assert_eq!([cost.work_requests, cost.inline], [ROUNDS; 2], "{cost:?}");
+        assert!(cost.posts <= ROUNDS + cost.probes, "{cost:?}");
+        assert!(cost.signalled <= ROUNDS / 16 + cost.probes, "{cost:?}");
         assert_eq!([cost.registrations, cost.cache_hits], [0; 2], "{cost:?}");
     }
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_small_send_is_one_inline_request() {
+    assert_each_small_send_is_one_request(&Pair::new());
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn further_rails_add_nothing_to_a_small_send() {
+    assert_each_small_send_is_one_request(&Pair::settled_on("verbs,tcp"));
 }
 
 /// The engine's lock is held over the burst, so that a slow machine cannot split it.
@@ -55,8 +65,8 @@ fn a_burst_is_one_list_after_its_first_message() {
             engine.wait(request).result.unwrap();
         }
     });
-    assert_eq!([cost.work_requests, cost.inline, cost.signalled], [48, 48, 3], "{cost:?}");
-    assert!(cost.posts <= 2, "{cost:?}");
+    assert_eq!([cost.work_requests, cost.inline], [48, 48], "{cost:?}");
+    assert!(cost.signalled <= 3 + cost.probes && cost.posts <= 2 + cost.probes, "{cost:?}");
     for expected in words {
         let mut word = [u64::MAX];
         pair.receiver.recv(&mut word, 0).unwrap();
@@ -92,7 +102,10 @@ fn floods_in_both_directions_signal_one_request_in_16() {
     });
     // A message that finds no eager credit is written, and a write needs its completion.
     for cost in [costs.0, costs.1] {
-        assert!(cost.signalled <= cost.work_requests.div_ceil(16) + cost.writes, "{cost:?}");
+        assert!(
+            cost.signalled <= (cost.work_requests + cost.probes).div_ceil(16) + cost.writes,
+            "{cost:?}"
+        );
     }
 }
 
@@ -110,6 +123,28 @@ fn a_large_message_is_an_announcement_an_advertisement_and_a_write() {
             assert_eq!(cost.copied_bytes, 0);
             assert_eq!([cost.registrations, cost.cache_hits], [registrations, 1 - registrations]);
         }
+    }
+}
+
+/// A stripe has at least 16 KiB, and each device registers each buffer once.
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_striped_message_is_an_announcement_an_advertisement_and_a_write_for_each_stripe() {
+    const MESSAGES: u64 = 20;
+    let pair = Pair::settled_on("verbs,tcp");
+    let (source, mut target) = (pattern(MIB, 1), vec![0; MIB]);
+    let (sender, receiver) = pair.cost(|| {
+        for _ in 0..MESSAGES {
+            target.fill(0);
+            pair.transfer(&source, &mut target);
+        }
+    });
+    assert!(sender.writes <= MESSAGES * (MIB as u64 >> 14), "{sender:?}");
+    assert_eq!(sender.work_requests, MESSAGES + sender.writes, "{sender:?}");
+    // Writes use up receives, whose credit goes back in batches.
+    assert!(receiver.work_requests <= MESSAGES + sender.writes / 8, "{receiver:?}");
+    for cost in [sender, receiver] {
+        assert_eq!([cost.copied_bytes, cost.registrations], [0, pair.devices()], "{cost:?}");
     }
 }
 

@@ -40,7 +40,7 @@ fn exchange_a_mebibyte(pair: Pair) {
 #[ignore = "needs an RDMA device"]
 fn the_roce_v2_ipv4_gid_is_chosen_and_reported() {
     only_in_the_virtual_machine!();
-    let rail = Pair::new().sender.rail().unwrap();
+    let rail = Pair::between("verbs:rxe0", "verbs").sender.rail().unwrap();
     assert_eq!(rail, "verbs (rxe0 port 1, RoCE v2 GID 1 (192.0.2.1), MTU 4096)");
 }
 

@@ -1,11 +1,17 @@
 //! Two domains of this process, joined by verbs.
 
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
 use fishplate::{Domain, RailChoice, RecvComm, SendComm, Settings, VerbsCounters};
+
+/// A link that is waited for in vain is asked this often.
+const PROBE_INTERVAL_MS: u64 = 60;
 
 pub fn settings(rails: &str) -> Settings {
     let mut settings = Settings::default();
     settings.rails = RailChoice::parse_list(rails).unwrap();
-    settings.timeout = std::time::Duration::from_secs(60);
+    settings.timeout = Duration::from_secs(60);
     settings
 }
 
@@ -21,8 +27,22 @@ pub struct Pair {
 }
 
 impl Pair {
+    /// On one device, so that nothing is striped.
     pub fn new() -> Self {
-        Self::between("verbs", "verbs")
+        static FIRST_RAIL: LazyLock<String> =
+            LazyLock::new(|| Pair::on("verbs").sender.counters().swap_remove(0).rail);
+        Self::on(&FIRST_RAIL)
+    }
+
+    /// Gives further rails time to come up.
+    pub fn settled_on(rails: &str) -> Self {
+        let pair = Self::on(rails);
+        std::thread::sleep(Duration::from_secs(1));
+        pair
+    }
+
+    fn on(rails: &str) -> Self {
+        Self::between(rails, rails)
     }
 
     pub fn between(sending_rails: &str, receiving_rails: &str) -> Self {
@@ -53,19 +73,29 @@ impl Pair {
         assert!(source == target, "the {} bytes differ", source.len());
     }
 
-    /// What `work` adds to the counters of the sender and of the receiver.
+    /// What `work` adds to the counters of the sender and of the receiver. Probes come with time and not
+    /// with messages, so they are left out of `work_requests` and `inline`, and bounded here.
     pub fn cost(&self, work: impl FnOnce()) -> (VerbsCounters, VerbsCounters) {
         let read = || [&self.sending, &self.receiving].map(|end| end.verbs_counters().unwrap());
-        let before = read();
+        let (start, before) = (Instant::now(), read());
         work();
         let after = read();
-        (difference(after[0], before[0]), difference(after[1], before[1]))
+        let costs = [0, 1].map(|end| difference(after[end], before[end]));
+        let ticks = 2 + start.elapsed().as_millis() as u64 / PROBE_INTERVAL_MS;
+        assert!(costs.iter().all(|cost| cost.probes <= 3 * self.devices() * ticks), "{costs:?}");
+        costs.into()
+    }
+
+    pub fn devices(&self) -> u64 {
+        let rails = self.sender.counters().into_iter();
+        rails.filter(|counters| counters.rail.starts_with("verbs")).count() as u64
     }
 }
 
 fn difference(mut after: VerbsCounters, before: VerbsCounters) -> VerbsCounters {
-    after.work_requests -= before.work_requests;
-    after.inline -= before.inline;
+    after.probes -= before.probes;
+    after.work_requests -= before.work_requests + after.probes;
+    after.inline -= before.inline + after.probes;
     after.signalled -= before.signalled;
     after.posts -= before.posts;
     after.writes -= before.writes;

@@ -1,4 +1,4 @@
-//! While busy, the rail makes no system call of its own.
+//! While busy, the rail makes no system call of its own, even with all devices in use and TCP on standby.
 //!
 //! One thread drives both ends under a seccomp filter that reports each of its calls to the test.
 
@@ -60,7 +60,7 @@ fn calls_made_by(work: impl FnOnce() + Send) -> BTreeMap<i64, u64> {
 #[ignore = "needs an RDMA device"]
 fn registered_messages_of_any_size_need_only_the_drivers_doorbell() {
     const ROUNDS: u64 = 400;
-    let pair = Pair::new();
+    let pair = Pair::settled_on("verbs,tcp");
     let mut buffers = [8, 5000, 50_000].map(|bytes| {
         let source = pair.sending.register(pattern(bytes, 1)).unwrap();
         Some((source, pair.receiving.register(vec![0u8; bytes]).unwrap()))

@@ -125,14 +125,32 @@ fn reads_and_writes_move_from_verbs_to_tcp_and_back() {
 fn a_single_device_breaks_and_resumes() {
     on_both_guests("verbs:rxe0", |site| {
         Traffic::beside(site, |_, watch| {
-            for fault in [ResetBy(1), DownOn(0), BlackHole] {
-                let failovers = watch.failovers("verbs:rxe0");
+            for (fault, failovers) in [ResetBy(1), DownOn(0), BlackHole].into_iter().zip(1..) {
                 site.cause(fault, 0);
-                watch.await_that("the link breaks", || watch.failovers("verbs:rxe0") > failovers);
+                if !matches!(fault, ResetBy(_)) && site.rank == 0 {
+                    watch.await_that("the link breaks", || !watch.is_up("verbs:rxe0"));
+                }
                 site.repair(fault, 0);
+                watch.await_that("it is made again", || watch.failovers("verbs:rxe0") == failovers);
                 watch.await_striping(1);
             }
+            watch.assert_failovers(&[3]);
         })
+    });
+}
+
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn a_stopped_peer_is_no_failure() {
+    on_both_guests("", |site| scripts::a_peer_pauses(site, 2, Duration::from_secs(5)));
+}
+
+/// Link 0 brings the ranks together, but the first choice of both is the device on link 1.
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn a_link_that_is_out_before_the_job_starts_is_used_once_it_is_back() {
+    on_both_guests("verbs:rxe1,verbs:rxe0", |site| {
+        scripts::link_1_is_out_at_first(site, BlackHole);
     });
 }
 

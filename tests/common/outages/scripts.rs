@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use fishplate::ErrorKind;
 
-use super::{Fault, Site, Traffic, Watch};
+use super::{Fault, Site, Traffic, Watch, shell};
 use crate::common::errors::assert_names;
 
 /// Causes `fault`, and waits until the traffic goes on without `rail`.
@@ -40,6 +40,30 @@ pub fn each_link_fails_and_returns(site: &Site, faults: [Fault; 2], outage: Dura
             failovers[link] += 1;
             watch.assert_failovers(&failovers);
         }
+    });
+}
+
+pub fn link_1_is_out_at_first(site: &Site, fault: Fault) {
+    site.cause(fault, 1);
+    Traffic::beside(site, |_, watch| {
+        watch.await_striping(1);
+        site.repair(fault, 1);
+        watch.await_striping(2);
+    });
+}
+
+/// Rank 1 has a child stop it, and let it go on.
+pub fn a_peer_pauses(site: &Site, links: usize, pause: Duration) {
+    Traffic::beside(site, |traffic, watch| {
+        watch.await_striping(links);
+        if site.rank == 1 {
+            let (rank, seconds) = (std::process::id(), pause.as_secs());
+            shell(&format!("kill -STOP {rank}; sleep {seconds}; kill -CONT {rank}"));
+        }
+        site.meet();
+        assert!(traffic.longest_stall() > pause / 2);
+        watch.await_striping(links);
+        watch.assert_failovers(&vec![0; links]);
     });
 }
 

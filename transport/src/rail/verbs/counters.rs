@@ -8,6 +8,8 @@ pub struct VerbsCounters {
     pub work_requests: u64,
     /// The requests whose bytes went to the device inside the request.
     pub inline: u64,
+    /// Work requests that asked whether a link lives and how quick it is, or that reported on it.
+    pub probes: u64,
     /// The requests that asked for a completion.
     pub signalled: u64,
     /// Calls of `ibv_post_send`. Each posts one list of requests.
@@ -31,6 +33,7 @@ impl std::ops::Add for VerbsCounters {
         Self {
             work_requests: self.work_requests + other.work_requests,
             inline: self.inline + other.inline,
+            probes: self.probes + other.probes,
             signalled: self.signalled + other.signalled,
             posts: self.posts + other.posts,
             writes: self.writes + other.writes,

@@ -159,6 +159,8 @@ impl Link {
         unsafe { self.outbox.push_frame(&header, payload, counters) };
         if matches!(header.kind, Kind::EAGER | Kind::DATA | Kind::PLACE) {
             counters.copied_bytes += payload.len as u64;
+        } else if matches!(header.kind, Kind::PROBE | Kind::REPORT) {
+            counters.probes += 1;
         }
         self.copied.extend(token);
         if token.is_some() { Taken::Later } else { Taken::Done }
