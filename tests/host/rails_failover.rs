@@ -9,7 +9,7 @@ use crate::common::Rail;
 use crate::common::data::{Random, assert_pattern, pattern, test_seed};
 use crate::common::errors::assert_names;
 use crate::common::outages::Fault::{BlackHole, BlackHoleFrom, DownOn, ResetBy};
-use crate::common::outages::{Fault, Running, Traffic, TwoHosts, Watch, scripts};
+use crate::common::outages::{Fault, Running, Site, Traffic, TwoHosts, Watch, address, scripts};
 
 const FAULTS: [Fault; 7] =
     [DownOn(0), DownOn(1), BlackHole, BlackHoleFrom(0), BlackHoleFrom(1), ResetBy(0), ResetBy(1)];
@@ -98,6 +98,55 @@ fn a_single_rail_breaks_and_resumes() {
         })
     };
     FAULTS.map(start).into_iter().for_each(Running::wait);
+}
+
+/// Each host has a private subnet in which a third machine has an address of the other's, and refuses connections.
+#[test]
+fn a_refusal_from_a_stranger_is_not_taken_for_the_peers_end() {
+    let changes = r#"for host in 0 1; do
+        ip netns add stranger$host
+        ip link add private netns host$host type veth peer private netns stranger$host
+        ip -netns host$host address add 198.19.9.$((1 + host))/24 dev private
+        ip -netns stranger$host address add 198.19.9.$((2 - host))/24 dev private
+        for name in host stranger; do ip -netns $name$host link set private up; done
+    done"#;
+    let hosts =
+        TwoHosts { rails: "tcp".into(), changes: changes.into(), ..TwoHosts::with_links(1) };
+    hosts.run(survives_resets);
+}
+
+/// Every interface answers ARP for all addresses of its host, so packets come in where they were not sent to.
+#[test]
+fn two_interfaces_on_one_switch_reach_their_peer() {
+    let twin = |host| address(0, host).to_string() + "0";
+    let changes = format!(
+        "ip link add switch up type bridge
+        ip -netns host0 link delete rail0
+        connect() {{
+            ip link add $2-$1 up master switch type veth peer $2 netns host$1
+            ip -netns host$1 address add $3/24 dev $2
+            ip -netns host$1 link set $2 address 02:00:00:00:0$1:0$4 up
+        }}
+        connect 0 rail0 {0} 0; connect 1 rail0 {1} 0; connect 0 twin {2} 1; connect 1 twin {3} 1
+        ip -netns host0 neighbour add {1} lladdr 02:00:00:00:01:01 dev rail0
+        ip -netns host1 neighbour add {0} lladdr 02:00:00:00:00:01 dev rail0",
+        address(0, 0),
+        address(0, 1),
+        twin(0),
+        twin(1)
+    );
+    TwoHosts { changes, ..TwoHosts::with_links(1) }.run(survives_resets);
+}
+
+fn survives_resets(site: &Site) {
+    Traffic::beside(site, |_, watch| {
+        for fault in [ResetBy(0), ResetBy(1)] {
+            watch.await_striping(1);
+            site.cause(fault, 0);
+            site.repair(fault, 0);
+        }
+        watch.await_striping(1);
+    })
 }
 
 /// Faults come and go faster than a rail fails over or returns, and on both links at once.

@@ -16,6 +16,8 @@ pub struct TwoHosts {
     pub rails: String,
     pub rail: Rail,
     pub time_limit: Duration,
+    /// Shell commands that change the network before the ranks start.
+    pub changes: String,
 }
 
 pub struct Running {
@@ -33,6 +35,7 @@ impl TwoHosts {
             rails: rails.join(","),
             rail: Rail::Tcp,
             time_limit: Duration::from_secs(60),
+            changes: String::new(),
         }
     }
 
@@ -99,7 +102,7 @@ impl TwoHosts {
                 );
             }
         }
-        script
+        script + "\n" + &self.changes
     }
 }
 

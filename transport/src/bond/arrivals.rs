@@ -91,6 +91,14 @@ impl<C: Client> Sink<PathId> for Arrivals<'_, C> {
         }
     }
 
+    #[cfg(feature = "verbs")]
+    fn handle_unwatched(&mut self, id: PathId) {
+        let path = &mut self.bonds.all[id.bond()].paths[id.slot()];
+        path.is_unwatched = true;
+        path.ask();
+        self.bonds.mark_busy(id.bond());
+    }
+
     fn handle_failure(&mut self, id: PathId, cause: Error) {
         self.bonds.all[id.bond()].fail_path(id.slot(), cause);
         self.bonds.mark_busy(id.bond());
@@ -136,15 +144,21 @@ impl Bond {
         false
     }
 
-    /// Whether a replay starts after bytes that we have yet to read from the old path. Closing that brings them
-    /// out, and closing the new one has the replay sent again.
+    /// Whether a replay starts after bytes that we may have yet to read from an earlier path. Closing the others
+    /// brings them out, and closing the new one has the replay sent again.
     #[cold]
     fn is_premature(&mut self, slot: usize, position: u64) -> bool {
-        let old = self.instream.path.filter(|old| *old != slot);
-        if self.can_replay_from(position) || (old.is_none() && self.paths[slot].failure.is_none()) {
+        const TRIES: u8 = 3;
+        // The rest of a replay that has been put off.
+        if self.paths[slot].failure.is_some() && !self.can_replay_from(position) {
+            return true;
+        }
+        self.instream.gaps =
+            if self.can_replay_from(position) { 0 } else { self.instream.gaps + 1 };
+        if !(1..=TRIES).contains(&self.instream.gaps) {
             return false;
         }
-        for slot in old.into_iter().chain([slot]) {
+        for slot in Vec::from_iter(self.open_paths().map(|(slot, _)| slot)) {
             self.fail_path(slot, Error::new(ErrorKind::PeerFailed, "the peer's stream has moved"));
         }
         true

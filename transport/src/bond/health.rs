@@ -56,6 +56,12 @@ impl Bonds {
         self.all[id.0 as usize].health.outage = 0;
     }
 
+    /// The peer has no path left, so ours are dead though they may look well.
+    pub fn handle_knock(&mut self, id: LinkId) {
+        self.all[id.0 as usize].paths.iter_mut().for_each(|(_, path)| path.ask());
+        self.mark_busy(id.0 as usize);
+    }
+
     /// If there is no path, why the last of them broke.
     pub fn outage(&self, id: LinkId) -> Option<Error> {
         let bond = &self.all[id.0 as usize];
@@ -72,7 +78,7 @@ impl Bond {
             || self.primary.is_none()
             || self.health.early_surveys > 0
             || self.health.is_warned
-            || self.open_paths().any(|(_, path)| path.probe != Probe::None)
+            || self.open_paths().any(|(_, path)| path.probe != Probe::None || path.is_unwatched)
     }
 
     /// Returns whether it needs another.
@@ -139,6 +145,9 @@ impl Bond {
         // The stream may also be waiting for a quiet moment to move.
         self.has_changed |= self.paths.len() > 1
             && (is_due || self.primary.map(|slot| self.paths[slot].is_direct()) != serving);
+        for (_, path) in self.paths.iter_mut().filter(|(_, path)| is_regular && path.is_unwatched) {
+            path.ask();
+        }
         for (_, path) in self.paths.iter_mut().filter(|_| is_due && has_choice) {
             if path.is_usable() && Some(path.is_direct()) == serving {
                 path.ask();

@@ -9,6 +9,8 @@ pub(super) struct Instream {
     /// The path that the peer chose last, and how often it has changed. The stream on any other is stale.
     pub path: Option<usize>,
     pub epoch: u32,
+    /// How many replays in a row have started beyond what has come.
+    pub gaps: u8,
     /// How many bytes have come.
     pub position: u64,
     /// How many frames have come whole. It wraps.

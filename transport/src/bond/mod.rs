@@ -351,9 +351,9 @@ impl Bonds {
         }
     }
 
-    /// What has not reached a link yet.
+    /// What no link will deliver by itself.
     pub fn backlog(&self) -> Backlog {
-        match self.all.iter().map(|(_, bond)| bond.outstream.unsent_bytes()).sum() {
+        match self.all.iter().map(|(_, bond)| bond.outstream.owed_bytes()).sum() {
             0 => Backlog::None,
             bytes => Backlog::Bytes(bytes),
         }

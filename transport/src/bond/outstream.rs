@@ -36,6 +36,8 @@ pub(super) struct Outstream {
     delivered: u64,
     /// How far the present path has been given the stream.
     sent: u64,
+    /// How far it was replayed. The peer may want that once more.
+    replayed: u64,
     pub end: u64,
     /// Counts of frames, which wrap.
     pub frames_acknowledged: u16,
@@ -57,6 +59,7 @@ impl Outstream {
             acknowledged: 0,
             delivered: 0,
             sent: 0,
+            replayed: 0,
             end: 0,
             frames_acknowledged: 0,
             frames: 0,
@@ -81,7 +84,12 @@ impl Outstream {
         self.borrowed.is_empty() && self.delivered <= self.acknowledged
     }
 
-    pub fn unsent_bytes(&self) -> usize {
+    /// What would be lost if we left now.
+    pub fn owed_bytes(&self) -> usize {
+        self.unsent_bytes() + self.replayed.saturating_sub(self.acknowledged) as usize
+    }
+
+    fn unsent_bytes(&self) -> usize {
         (self.end - self.sent) as usize
     }
 
@@ -225,5 +233,6 @@ impl Outstream {
 
     pub fn replayed(&mut self, bytes: usize) {
         (self.sent, self.has_resumed) = (self.sent + bytes as u64, true);
+        self.replayed = self.sent;
     }
 }

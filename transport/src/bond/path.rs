@@ -84,6 +84,8 @@ pub(super) struct Path {
     pub saw_refusal: bool,
     pub speed: Speed,
 
+    /// Its rail will not notice the peer's end by itself.
+    pub is_unwatched: bool,
     pub probe: Probe,
     /// Something has come since the last tick, and it was the answer to a probe.
     pub was_heard: bool,
@@ -125,6 +127,7 @@ impl Path {
             errand_bytes: 0,
             saw_refusal: false,
             speed: Speed::default(),
+            is_unwatched: false,
             probe: if is_first { Probe::None } else { Probe::Due },
             was_heard: false,
             has_answered: false,

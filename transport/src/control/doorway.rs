@@ -116,7 +116,7 @@ pub(super) fn dial(endpoint: Endpoint) -> rustix::io::Result<OwnedFd> {
 pub(super) fn dial_from(local: IpAddr, remote: SocketAddr) -> rustix::io::Result<OwnedFd> {
     let socket = socket_for(remote)?;
     net::bind(&socket, &SocketAddr::new(local, 0))?;
-    hold_to_interface(&socket, local);
+    hold_to_interface(&socket, local, Some(remote.ip()));
     connect(socket, &remote)
 }
 
@@ -144,11 +144,18 @@ pub(super) fn ports(socket: &OwnedFd) -> Option<[u32; 2]> {
 }
 
 /// Returns the name of the interface that has `local`. Where several share its subnet, the kernel would route all
-/// their sockets through the first, so this ties the socket to its own.
-pub(super) fn hold_to_interface(socket: &OwnedFd, local: IpAddr) -> Option<String> {
+/// their sockets through the first, so this ties the socket to its own if that is safe.
+pub(super) fn hold_to_interface(
+    socket: &OwnedFd,
+    local: IpAddr,
+    remote: Option<IpAddr>,
+) -> Option<String> {
     let all = all_interfaces().ok()?;
     let own = all.iter().find(|it| it.attachment.ip() == local)?;
-    if all.iter().any(|other| other.name != own.name && other.attachment.has_in_subnet(local)) {
+    if remote.is_some_and(|remote| own.attachment.has_in_subnet(remote))
+        && all.iter().any(|other| other.name != own.name && other.attachment.has_in_subnet(local))
+        && (local.is_ipv6() || is_found_only_by_its_own_address(&own.name))
+    {
         let (name, len) = (own.name.as_ptr().cast(), own.name.len() as libc::socklen_t);
         // SAFETY: the kernel reads `len` bytes of the name.
         unsafe {
@@ -156,4 +163,13 @@ pub(super) fn hold_to_interface(socket: &OwnedFd, local: IpAddr) -> Option<Strin
         };
     }
     Some(own.name.clone())
+}
+
+/// By default every interface answers ARP for all addresses of its host. A packet may then come in at any of them,
+/// and a socket that is tied to another would refuse it.
+fn is_found_only_by_its_own_address(interface: &str) -> bool {
+    ["all", interface].iter().any(|name| {
+        let setting = std::fs::read_to_string(format!("/proc/sys/net/ipv4/conf/{name}/arp_ignore"));
+        setting.is_ok_and(|value| matches!(value.trim(), "1" | "2"))
+    })
 }

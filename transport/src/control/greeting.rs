@@ -47,6 +47,8 @@ pub(super) struct Greeting {
     pub card_ip: [u8; 16],
     /// The ports of this connection as the sender sees them, its own first. A proxy makes them differ.
     pub ports: [u32; 2],
+    /// The sender's address on this connection. Behind NAT the other side sees another.
+    pub ip: [u8; 16],
     pub interfaces: [Attachment; CARDS_MAX],
     /// What the chosen rail needs the other side to know.
     pub offer: [u8; OFFER_BYTES],

@@ -24,7 +24,7 @@ use super::greeting::{Arriving, Greeting, broken, gone};
 use super::negotiation::{Half, Pair};
 use super::upkeep::Upkeep;
 use crate::bond::Sizes;
-use crate::cards::Cards;
+use crate::cards::{Attachment, Cards, mapped};
 use crate::engine::Driver;
 use crate::engine::shared::Shared;
 use crate::rail::{PeerId, RailKind};
@@ -119,7 +119,7 @@ pub(super) struct Handshake {
     pub peer: Option<PeerId>,
     pub purpose: Purpose,
     /// Where the peer can reach us again, if this is the first connection over the network.
-    pub home_port: u16,
+    pub home: Option<(u16, Vec<Attachment>)>,
     pub is_local: bool,
     arriving: Arriving,
     expected: u8,
@@ -143,7 +143,7 @@ impl Handshake {
             theirs,
             peer: None,
             purpose: Purpose::default(),
-            home_port: 0,
+            home: None,
             is_local,
             arriving,
             expected: HELLO,
@@ -202,16 +202,12 @@ impl Handshake {
             (bond, path, card, ordinal);
         if greeting.step >= PROOF && !self.is_local {
             greeting.ports = doorway::ports(&self.socket).unwrap_or_default();
+            greeting.ip = doorway::local_ip(&self.socket).map_or([0; 16], |ip| mapped(ip).octets());
             greeting.card_ip = local.cards.device_ip(card).octets();
         }
-        if greeting.step > PROOF && self.home_port != 0 {
-            greeting.home_port = self.home_port;
-            let interfaces = local
-                .cards
-                .interfaces_by_preference()?
-                .into_iter()
-                .map(|interface| interface.attachment);
-            greeting.interfaces.iter_mut().zip(interfaces).for_each(|(place, own)| *place = own);
+        if let Some((port, interfaces)) = self.home.as_ref().filter(|_| greeting.step > PROOF) {
+            greeting.home_port = *port;
+            greeting.interfaces.iter_mut().zip(interfaces).for_each(|(place, own)| *place = *own);
         }
         match self.role {
             Role::Acceptor { listener } => {
@@ -288,6 +284,7 @@ impl Handshake {
             let upkeep = local
                 .bonds
                 .get(&bond)
+                .filter(|it| it.their_id == self.theirs.address.id)
                 .filter(|it| self.theirs.is_signed_by(&it.credential, &self.nonces));
             self.credential =
                 Some(upkeep.ok_or_else(|| gone("it has given the connection up"))?.credential);

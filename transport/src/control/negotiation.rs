@@ -188,7 +188,8 @@ impl Half {
                     .is_some_and(|[ours, theirs]| greeting.ports == [theirs, ours]);
                 let local = doorway::local_ip(&socket)?;
                 let interface =
-                    doorway::hold_to_interface(&socket, local).unwrap_or(local.to_string());
+                    doorway::hold_to_interface(&socket, local, doorway::remote_ip(&socket))
+                        .unwrap_or(local.to_string());
                 let id = rails.network.tcp.attach(
                     path,
                     socket,

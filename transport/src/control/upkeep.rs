@@ -25,6 +25,8 @@ pub(super) struct Hop {
     pub local: IpAddr,
     pub remote: IpAddr,
     streams: u8,
+    /// It has led to the peer. On any other, what answers may be a firewall or a stranger.
+    is_proven: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,7 +102,7 @@ fn find_hops(
 ) -> Vec<Hop> {
     let streams =
         ours.iter().find(|it| it.attachment.ip() == first[0]).map_or(1, |it| it.attachment.streams);
-    let mut hops = vec![Hop { local: first[0], remote: first[1], streams }];
+    let mut hops = vec![Hop { local: first[0], remote: first[1], streams, is_proven: false }];
     for needs_subnet in [true, false].into_iter().filter(|needs| *needs || are_named) {
         for Interface { attachment: own, .. } in ours {
             let fits = |remote: &IpAddr| {
@@ -114,6 +116,7 @@ fn find_hops(
                 local: own.ip(),
                 remote,
                 streams: own.streams,
+                is_proven: false,
             }));
         }
     }
@@ -206,6 +209,17 @@ impl Upkeep {
         let path = if matches!(route.way, Way::Knock(_)) { 0 } else { self.last_path };
         let remote = SocketAddr::new(hop.remote, self.their_port);
         Some(Attempt { route: index, way: route.way, local: hop.local, remote, path })
+    }
+
+    /// A connection between these addresses has reached the peer.
+    pub fn handle_proof(&mut self, local: IpAddr, remote: IpAddr) {
+        let same = self.hops.iter_mut().filter(|hop| (hop.local, hop.remote) == (local, remote));
+        same.for_each(|hop| hop.is_proven = true);
+    }
+
+    /// Whether what the last try at a route has met says anything about the peer.
+    pub fn is_proven(&self, route: usize) -> bool {
+        self.hops[self.routes[route].hop].is_proven
     }
 
     pub fn handle_up(&mut self, route: usize, now: Instant) {

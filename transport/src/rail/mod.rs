@@ -166,6 +166,9 @@ pub(crate) trait Sink<End> {
     fn handle_landed(&mut self, end: End, bytes: usize);
     /// The peer's [`Rail::write`] for our request `receive` is in memory.
     fn handle_written(&mut self, end: End, receive: u32, bytes: usize);
+    /// The link lives, but its rail will no longer notice the peer's end unless something is sent.
+    #[cfg(feature = "verbs")]
+    fn handle_unwatched(&mut self, _end: End) {}
     /// The payload that went with `token` is free, and will arrive with no further call.
     fn handle_sent(&mut self, token: Token);
     /// The same, where the peer's kernel has all that was sent up to the payload's last `missing` bytes. The

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::ThreadId;
 
 use super::copy::copy_methods;
 use super::{Grant, LocalMemory, LocalMemoryMut, RegionKey};
@@ -31,6 +32,7 @@ pub struct Pool<S = Private> {
 struct Store {
     /// The grant or the registration. It is dropped before the memory.
     hold: Mutex<Option<Box<dyn Send + Sync>>>,
+    withdrawer: Mutex<Option<ThreadId>>,
     key: Option<RegionKey>,
     /// The offsets of the blocks that are not on loan.
     free: Mutex<Vec<usize>>,
@@ -53,6 +55,7 @@ impl Store {
         let mut memory = domain.alloc(blocks.saturating_mul(block_bytes))?;
         Ok(Self {
             hold: Mutex::new(None),
+            withdrawer: Mutex::new(None),
             key: None,
             free: Mutex::new((0..blocks).rev().map(|block| block * block_bytes).collect()),
             block_bytes,
@@ -111,8 +114,13 @@ impl Pool<Exposed> {
     /// As [`Region::withdraw`](super::Region::withdraw). The pool and its blocks stay usable in this process.
     /// Otherwise it is withdrawn once it and all its blocks have been dropped.
     pub fn withdraw(&self) {
-        // A second caller waits for the first.
-        *lock(&self.store.hold) = None;
+        // A second caller waits for the first, unless it is a callback that the first runs while it waits.
+        let caller = std::thread::current().id();
+        if *lock(&self.store.withdrawer) != Some(caller) {
+            let mut hold = lock(&self.store.hold);
+            *lock(&self.store.withdrawer) = Some(caller);
+            *hold = None;
+        }
     }
 }
 

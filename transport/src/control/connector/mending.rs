@@ -1,11 +1,13 @@
 //! Makes the further paths of a bond, and makes broken ones again.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Connector, HOME};
 use crate::bond::Loss;
+use crate::cards::{Attachment, mapped};
 use crate::control::doorway;
 use crate::control::handshake::{Handshake, Next, Purpose, Role};
 use crate::control::upkeep::{Attempt, Origin, Upkeep, Way};
@@ -23,16 +25,32 @@ pub(super) struct Home {
     /// `None` for all interfaces.
     ip: Option<IpAddr>,
     port: u16,
-    key: u64,
+    socket: Arc<OwnedFd>,
+}
+
+impl Drop for Home {
+    /// A forked child may hold the socket too, and peers would take its silence for ours.
+    fn drop(&mut self) {
+        let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
+    }
 }
 
 impl Connector {
-    /// The port at which a peer that is connected to our address `local` can reach us again.
-    pub(super) fn home_port(&mut self, local: IpAddr) -> Result<u16> {
-        let cards = &self.local.cards;
+    /// The port and interfaces at which a peer that is connected to our address `local` can reach us again.
+    pub(super) fn home(
+        &mut self,
+        local: IpAddr,
+        remote: Option<IpAddr>,
+    ) -> Result<(u16, Vec<Attachment>)> {
+        let is_on_this_host = local.is_loopback() || remote == Some(local);
+        let interfaces = self.local.cards.interfaces_by_preference()?;
         let is_alone =
-            local.is_loopback() || (cards.are_interfaces_named() && cards.interfaces()?.len() == 1);
-        let ip = is_alone.then_some(local);
+            is_on_this_host || (self.local.cards.are_interfaces_named() && interfaces.len() == 1);
+        let port = self.home_port(is_alone.then_some(local))?;
+        Ok((port, interfaces.into_iter().map(|interface| interface.attachment).collect()))
+    }
+
+    fn home_port(&mut self, ip: Option<IpAddr>) -> Result<u16> {
         if let Some(home) = self.homes.iter().find(|home| home.ip == ip) {
             return Ok(home.port);
         }
@@ -41,19 +59,17 @@ impl Connector {
             || bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into()));
         let (bound, socket) =
             ip.map_or_else(anywhere, bind).during("listen for peers that reconnect")?;
-        let key = self.listen(Arc::new(socket), HOME, false)?;
-        self.homes.push(Home { ip, port: bound.port(), key });
+        let socket = Arc::new(socket);
+        self.listen(socket.clone(), HOME, false)?;
+        self.homes.push(Home { ip, port: bound.port(), socket });
         Ok(bound.port())
     }
 
     pub(super) fn close_unused_homes(&mut self) {
         let is_promised =
-            || self.handshakes.values().any(|(handshake, _)| handshake.home_port != 0);
+            || self.handshakes.values().any(|(handshake, _)| handshake.home.is_some());
         if !self.homes.is_empty() && self.local.bonds.is_empty() && !is_promised() {
-            for listener in self.homes.drain(..).filter_map(|home| self.listeners.remove(&home.key))
-            {
-                self.poller.remove(&listener.socket);
-            }
+            self.homes.clear();
         }
     }
 
@@ -94,6 +110,11 @@ impl Connector {
                 self.local.bonds.insert(bond, upkeep);
             }
             _ => {}
+        }
+        if let Some((upkeep, (local, remote))) = self.local.bonds.get_mut(&bond).zip(ips)
+            && (!matches!(role, Role::Acceptor { .. }) || theirs.ip == mapped(remote).octets())
+        {
+            upkeep.handle_proof(local, remote);
         }
     }
 
@@ -147,13 +168,12 @@ impl Connector {
 
     /// A try at a route has ended without a path.
     pub(super) fn handle_miss(&mut self, purpose: Purpose, route: usize, cause: Option<Error>) {
-        let Some(peer) = self.local.bonds.get(&purpose.bond).map(|upkeep| upkeep.peer) else {
-            return;
-        };
+        let Some(upkeep) = self.local.bonds.get(&purpose.bond) else { return };
+        let (peer, is_proven) = (upkeep.peer, upkeep.is_proven(route));
         self.expect(peer, purpose.path, false);
         let is_cut_off = self.local.drive(|driver| {
             let Some(bond) = driver.bond_of(peer) else { return false };
-            match cause.as_ref().map(Error::kind) {
+            match cause.as_ref().map(Error::kind).filter(|_| is_proven) {
                 Some(ErrorKind::PeerFailed) => driver.handle_peer_gone(peer),
                 Some(ErrorKind::TimedOut) => driver.rails.bonds.handle_sign_of_life(bond),
                 _ => {}
@@ -176,6 +196,11 @@ impl Connector {
         let (handshake, deadline) = self.handshakes.get_mut(&key).expect("it was found above");
         if path == 0 {
             handshake.turn_away(&self.local, None);
+            self.local.drive(|driver| {
+                if let Some(bond) = driver.bond_of(peer) {
+                    driver.rails.bonds.handle_knock(bond);
+                }
+            });
             return Ok(Next::Crossed);
         }
         *deadline = Instant::now() + MENDING_TIME;

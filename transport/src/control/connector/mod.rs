@@ -305,8 +305,9 @@ impl Connector {
             if is_enquiry && dial.endpoints.len() == 1 { self.timeout } else { CONNECT_TIME };
         (handshake.purpose.card, handshake.purpose.ordinal, dial.start_at) =
             (dial.card, dial.card, None);
-        if !handshake.is_local && !is_enquiry {
-            handshake.home_port = self.home_port(doorway::local_ip(&handshake.socket)?)?;
+        if let (Endpoint::Tcp(remote), false) = (endpoint, is_enquiry) {
+            handshake.home =
+                Some(self.home(doorway::local_ip(&handshake.socket)?, Some(remote.ip()))?);
         }
         self.poller.add(&handshake.socket, key)?;
         self.poller.watch_output(&handshake.socket, key, true);
@@ -379,8 +380,9 @@ impl Connector {
         if matches!(role, Role::Acceptor { listener: HOME }) {
             return Err(Error::new(ErrorKind::Refused, "this port takes no new peer"));
         }
-        let local_ip = (!is_local).then(|| doorway::local_ip(&self.handshakes[&key].0.socket));
-        let home_port = local_ip.map_or(Ok(0), |ip| self.home_port(ip?))?;
+        let socket = &self.handshakes[&key].0.socket;
+        let ips = (!is_local).then(|| (doorway::local_ip(socket), doorway::remote_ip(socket)));
+        let home = ips.map(|(local, remote)| self.home(local?, remote)).transpose()?;
         let (peer, is_linked) = self.local.drive(|driver| {
             let peer = driver.peer_named(theirs.address.id, || theirs.text());
             (peer, driver.protocol.is_settled(peer))
@@ -396,7 +398,7 @@ impl Connector {
             handshake.turn_away(&self.local, None);
             return Ok(Next::Crossed);
         }
-        (*deadline, handshake.home_port) = (deadline_after(self.timeout), home_port);
+        (*deadline, handshake.home) = (deadline_after(self.timeout), home);
         handshake.admit(&self.local, peer).map(|()| Next::Wait)
     }
 

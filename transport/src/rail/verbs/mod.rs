@@ -265,11 +265,16 @@ impl Verbs {
         }
     }
 
-    fn read_socket(&mut self, id: LinkId) {
+    fn read_socket(&mut self, id: LinkId, sink: &mut impl Sink<PathId>) {
         let Some(link) = self.table.get_mut(id) else { return };
         let Some(socket) = &link.socket else { return };
         match rustix::net::recv(socket, &mut [0; 64], RecvFlags::DONTWAIT) {
             Err(Errno::AGAIN | Errno::INTR) => return,
+            // The socket may run over another network than the queue pair.
+            Err(Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH) => {
+                self.poller.remove(socket);
+                return sink.handle_unwatched(link.path);
+            }
             Ok((0, _)) => link.fail("the peer closed its connection"),
             Ok(_) => link.fail("the peer sent bytes outside the link"),
             Err(cause) => link.fail(cause),
@@ -360,7 +365,7 @@ impl Rail for Verbs {
                 }
             }
             EVENTS_KEY => self.read_events(),
-            link => self.read_socket(LinkId(link)),
+            link => self.read_socket(LinkId(link), sink),
         }
         if self.failing {
             self.report_failures(sink);
