@@ -63,6 +63,7 @@ impl<C: Client> Sink<PathId> for Arrivals<'_, C> {
         match Sent::of(token) {
             (Sent::Ignored, _) => {}
             (Sent::Stream, _) => self.handle_delivered(token, usize::MAX),
+            (Sent::Framed, id) => self.bonds.all[id.bond()].paths[id.slot()].held_frames -= 1,
             (Sent::Written, id) => self.hear(id, |bond, slot, client| {
                 bond.confirm_write(slot, client);
                 true
@@ -76,7 +77,7 @@ impl<C: Client> Sink<PathId> for Arrivals<'_, C> {
 
     #[inline]
     fn handle_delivered(&mut self, token: Token, missing: usize) {
-        let (Sent::Stream, id) = Sent::of(token) else { return };
+        let (Sent::Stream, id) = Sent::of(token) else { return self.handle_sent(token) };
         let bond = &mut self.bonds.all[id.bond()];
         // A second path could take over before the peer has emptied this one.
         let missing = if bond.paths.len() == 1 { missing } else { usize::MAX };

@@ -82,6 +82,8 @@ pub(super) struct Path {
     pub errand_bytes: usize,
     /// A device has refused one, at either end. That breaks the path, but is no fault of its rail.
     pub saw_refusal: bool,
+    /// How many of the last pieces are `Sent::Framed`, and still read by the link.
+    pub held_frames: usize,
     pub speed: Speed,
 
     pub probe: Probe,
@@ -124,6 +126,7 @@ impl Path {
             errands: VecDeque::with_capacity(sizes.entries),
             errand_bytes: 0,
             saw_refusal: false,
+            held_frames: 0,
             speed: Speed::default(),
             probe: if is_first { Probe::None } else { Probe::Due },
             was_heard: false,
@@ -171,18 +174,20 @@ pub(super) enum Sent {
     Written,
     /// A piece of a direct read or write.
     Direct,
+    /// A piece in a frame that its link does not copy.
+    Framed,
 }
 
 impl Sent {
-    const ALL: [Self; 4] = [Self::Ignored, Self::Stream, Self::Written, Self::Direct];
+    const ALL: [Self; 5] = [Self::Ignored, Self::Stream, Self::Written, Self::Direct, Self::Framed];
 
     #[inline(always)]
     pub fn token(self, path: PathId) -> Token {
-        Token(path.0 << 2 | self as u32)
+        Token(path.0 << 3 | self as u32)
     }
 
     #[inline(always)]
     pub fn of(token: Token) -> (Self, PathId) {
-        (Self::ALL[token.0 as usize % 4], PathId(token.0 >> 2))
+        (Self::ALL[token.0 as usize % 8], PathId(token.0 >> 3))
     }
 }

@@ -236,8 +236,11 @@ impl Bond {
                 port: bytemuck::cast(bulk.ticket),
                 ..Header::new(Kind::DATA)
             };
+            let kind = if path.is_direct() { Sent::Ignored } else { Sent::Framed };
             // SAFETY: as above.
-            unsafe { network.send(path.link, &header, source, Some(Sent::Ignored.token(id))) }
+            let taken = unsafe { network.send(path.link, &header, source, Some(kind.token(id))) };
+            path.held_frames += usize::from(taken == Taken::Later && !path.is_direct());
+            taken
         });
         if taken == Taken::No {
             return false;
@@ -274,7 +277,7 @@ impl Bond {
         self.settle_pieces(slot, bytes as usize, is_final, client);
     }
 
-    /// A link may hold the source of a write until it says otherwise, whatever the peer reports.
+    /// A link may hold the source of a piece until it says otherwise, whatever the peer reports.
     fn settle_pieces(
         &mut self,
         slot: usize,
@@ -283,8 +286,10 @@ impl Bond {
         client: &mut impl Client,
     ) {
         let path = &mut self.paths[slot];
-        while let Some(piece) =
-            path.pieces.front_mut().filter(|piece| bytes > 0 && (frees_writes || !piece.is_written))
+        while bytes > 0
+            && (frees_writes || path.pieces.len() > path.held_frames)
+            && let Some(piece) =
+                path.pieces.front_mut().filter(|piece| frees_writes || !piece.is_written)
         {
             let (bulk, len) = (piece.bulk, piece.len.min(bytes));
             (piece.start, piece.len, bytes) = (piece.start + len, piece.len - len, bytes - len);

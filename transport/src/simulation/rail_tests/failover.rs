@@ -7,7 +7,7 @@ use super::{MICROSECOND, MILLISECOND, SECOND, direct_rail, simulation_on, stream
 use crate::settings::variable;
 use crate::simulation::{RailFigures, test_seed};
 
-const QUICK_SEEDS: u64 = 3000;
+const QUICK_SEEDS: u64 = 6000;
 const LONG: Lane = Lane { from: 0, capacity: 4 << 20 };
 
 /// Runs `FISHPLATE_TEST_SEEDS` stories, from `FISHPLATE_TEST_SEED` on.

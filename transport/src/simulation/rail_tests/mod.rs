@@ -1,6 +1,7 @@
 //! Striping and failover between two ranks.
 
 mod failover;
+mod false_frames;
 mod memory;
 mod story;
 mod striping;
