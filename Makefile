@@ -36,7 +36,7 @@ soak:
 	$(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- --ignored --test-threads 1 scale
 	FISHPLATE_TEST_SEEDS=100000 $(CARGO) test -q --release -p fishplate-transport --no-default-features \
 		--features simulation --lib every_byte_arrives_once
-	scripts/test-mutations
+	scripts/test_mutations.py
 	$(CARGO) test -q --test host -- --ignored soak_
 	scripts/test-verbs soak_
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Plants one bug at a time in a scratch copy, and requires the simulator's quick set to find each.
 
-test-mutations [WORD...]    only the bugs whose names have one of the words
+test_mutations.py [WORD...]    only the bugs whose names have one of the words
 """
 
 import os
