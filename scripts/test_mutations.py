@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Plants one bug at a time in a scratch copy, and requires the simulator's quick set to find each.
 
-test-mutations [WORD...]    only the bugs whose names have one of the words
+test_mutations.py [WORD...]    only the bugs whose names have one of the words
 """
 
 import os
@@ -76,8 +76,8 @@ BUGS = [
     Bug(
         "a write's source goes back before its completion",
         "bond/stripes.rs",
-        "(frees_writes || !piece.is_written)",
-        "(frees_writes || true)",
+        "frees_writes || !piece.is_written",
+        "true",
     ),
     Bug(
         "an old acknowledgement is an offence",
