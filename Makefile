@@ -37,6 +37,7 @@ soak:
 	FISHPLATE_TEST_SEEDS=100000 $(CARGO) test -q --release -p fishplate-transport --no-default-features \
 		--features simulation --lib every_byte_arrives_once
 	scripts/test_mutations.py
+	fuzz/run 60
 	$(CARGO) test -q --test host -- --ignored soak_
 	scripts/test-verbs soak_
 

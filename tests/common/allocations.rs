@@ -10,10 +10,12 @@ struct Counting;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 static COUNT: AtomicUsize = AtomicUsize::new(0);
+static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
 static REPORTS_NEXT: AtomicBool = AtomicBool::new(false);
 
 fn note(bytes: usize) {
     COUNT.fetch_add(1, SeqCst);
+    HELD_BYTES.fetch_add(bytes, SeqCst);
     if REPORTS_NEXT.swap(false, SeqCst) {
         eprintln!("{bytes} bytes were allocated at\n{}", Backtrace::force_capture());
     }
@@ -35,14 +37,21 @@ unsafe impl GlobalAlloc for Counting {
 
     unsafe fn realloc(&self, at: *mut u8, layout: Layout, bytes: usize) -> *mut u8 {
         note(bytes);
+        HELD_BYTES.fetch_sub(layout.size(), SeqCst);
         // SAFETY: passed on from the caller.
         unsafe { System.realloc(at, layout, bytes) }
     }
 
     unsafe fn dealloc(&self, at: *mut u8, layout: Layout) {
+        HELD_BYTES.fetch_sub(layout.size(), SeqCst);
         // SAFETY: passed on from the caller.
         unsafe { System.dealloc(at, layout) }
     }
+}
+
+/// What is allocated now, touched or not.
+pub fn held_bytes() -> usize {
+    HELD_BYTES.load(SeqCst)
 }
 
 /// Fails if any thread allocates during `action`, and shows where the first did.

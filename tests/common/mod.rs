@@ -13,6 +13,7 @@
 
 pub mod allocations;
 pub mod calls;
+pub mod children;
 pub mod data;
 pub mod errors;
 pub mod hosts;

@@ -80,9 +80,7 @@ impl Rank {
     /// Ends this rank by SIGKILL. The job does not count that as a failure.
     pub fn die(&self) -> ! {
         self.mark_finished();
-        // SAFETY: it touches no memory.
-        unsafe { libc::raise(libc::SIGKILL) };
-        unreachable!("SIGKILL cannot be survived")
+        super::children::die()
     }
 
     pub(super) fn mark_finished(&self) {

@@ -43,24 +43,28 @@ impl End<'_> {
     /// Runs `action` while the other rank is under SIGSTOP.
     pub fn with_other_stopped<R>(&self, action: impl FnOnce() -> R) -> R {
         let note = self.rank.board.read(FIRST_ID_NOTE + self.rank.next() as usize);
-        let id: libc::pid_t = bytemuck::pod_read_unaligned(&note);
-        // SAFETY: it touches no memory.
-        let signal = |signal| assert_eq!(unsafe { libc::kill(id, signal) }, 0);
-        signal(libc::SIGSTOP);
-        sleep_until(|| {
-            std::fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten().all(|thread| {
-                std::fs::read_to_string(thread.path().join("stat"))
-                    .is_ok_and(|stat| stat.contains(") T "))
-            })
-        });
-        let result = action();
-        signal(libc::SIGCONT);
-        result
+        with_stopped(bytemuck::pod_read_unaligned(&note), action)
     }
 
     pub fn failovers(&self) -> u64 {
         self.sender.counters().iter().map(|counters| counters.failovers).sum()
     }
+}
+
+/// Runs `action` while the process `id` is under SIGSTOP.
+pub fn with_stopped<R>(id: u32, action: impl FnOnce() -> R) -> R {
+    // SAFETY: it touches no memory.
+    let signal = |signal| assert_eq!(unsafe { libc::kill(id as i32, signal) }, 0);
+    signal(libc::SIGSTOP);
+    sleep_until(|| {
+        std::fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten().all(|thread| {
+            std::fs::read_to_string(thread.path().join("stat"))
+                .is_ok_and(|stat| stat.contains(") T "))
+        })
+    });
+    let result = action();
+    signal(libc::SIGCONT);
+    result
 }
 
 /// `count` entries of up to `stride` bytes. Each lies in a slot of that size, and the two sides' are shuffled.

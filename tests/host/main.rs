@@ -14,7 +14,9 @@ mod mismatch;
 mod objects;
 mod rails_failover;
 mod rails_striping;
+mod restarts;
 mod short_cuts;
+mod strangers;
 mod strategies;
 
 mod shm {

@@ -92,6 +92,12 @@ fn a_late_write_misses_a_buffer_that_was_handed_back() {
     });
 }
 
+#[test]
+#[ignore = "needs an RDMA device"]
+fn soak_a_server_stays_flat_over_1000_restarts() {
+    crate::common::scenarios::peers::check_restarts(Rail::Verbs, 1000);
+}
+
 /// Few sends are signalled, so the sender has to ask whether the last ones have arrived.
 #[test]
 #[ignore = "needs an RDMA device"]

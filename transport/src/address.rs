@@ -120,6 +120,11 @@ impl Address {
         ips.into_iter().filter(|ip| !ip.is_unspecified()).map(|ip| SocketAddr::new(ip, self.port))
     }
 
+    /// Where it listens on the network, for a message.
+    pub(crate) fn first_socket(&self) -> Option<String> {
+        self.sockets().next().map(|socket| socket.to_string())
+    }
+
     /// What the domain at `own` should try, best first.
     pub(crate) fn endpoints(&self, own: &Self) -> Vec<Endpoint> {
         let mut endpoints =
@@ -135,7 +140,7 @@ impl Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.sockets().next() {
+        match self.first_socket() {
             Some(socket) => write!(f, "the process at {socket}"),
             None => write!(f, "the process with domain {:016x}", self.id),
         }

@@ -97,6 +97,7 @@ pub struct ListenComm {
 impl ListenComm {
     pub(crate) fn new(domain: &Domain, open: impl FnOnce(u32) -> Result<Doorway>) -> Result<Self> {
         let (engine, credential) = (domain.engine().clone(), domain.handle_credential());
+        engine.check_process()?;
         let context = engine.drive(|driver| driver.protocol.open_context(false));
         domain.admit(credential);
         let doorway = open(context.0)
@@ -194,10 +195,18 @@ pub struct Connecting {
 }
 
 impl Connecting {
-    pub(crate) fn new(domain: &Domain, start: impl FnOnce(&mut Driver, RequestId)) -> Self {
+    /// Errors name the peer by `address`.
+    pub(crate) fn new(
+        domain: &Domain,
+        address: Option<String>,
+        start: impl FnOnce(&mut Driver, RequestId),
+    ) -> Self {
         let (id, request) = domain.engine().drive(|driver| {
-            let (id, request) = driver.protocol.begin_connect();
-            start(driver, request);
+            let (id, request) = driver.protocol.begin_connect(address);
+            match domain.engine().check_process() {
+                Ok(()) => start(driver, request),
+                Err(error) => drop(driver.protocol.stop(request, error)),
+            }
             driver.flush();
             (id, request)
         });
@@ -250,6 +259,9 @@ macro_rules! channel_methods {
         /// Closes both directions. Pending requests are cancelled, and the peer gets
         /// [`Closed`](crate::ErrorKind::Closed) once it has received what was sent. Dropping the last comm of a
         /// connect does the same.
+        ///
+        /// It does not wait, and the requests end within a second. If the peer has not let go of one by then, the
+        /// connection to its process is broken.
         pub fn close(&self) {
             self.engine().drive(|driver| {
                 driver.protocol.close_channel(self.0.id, 0);

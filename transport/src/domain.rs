@@ -119,7 +119,7 @@ impl Domain {
 
     /// Starts connecting to the listener that `handle` came from.
     pub fn connect(&self, handle: &Handle) -> Connecting {
-        Connecting::new(self, |driver, request| {
+        Connecting::new(self, handle.address.first_socket(), |driver, request| {
             let peer = driver.peer_at(&handle.address, &handle.credential);
             driver.protocol.open_at(request, peer, handle.listener());
         })
@@ -128,7 +128,7 @@ impl Domain {
     /// Starts connecting to the listener at `host:port`. Only looking a host's name up can block.
     pub fn connect_to(&self, host_and_port: &str) -> Result<Connecting> {
         let (sockets, credential) = (resolve(host_and_port)?, self.job_credential()?);
-        Ok(Connecting::new(self, |_, request| {
+        Ok(Connecting::new(self, Some(host_and_port.trim().to_owned()), |_, request| {
             self.parts.control.send(Command::Introduce { request, sockets, credential })
         }))
     }
@@ -149,6 +149,7 @@ impl Domain {
     /// No transfer needs this. It moves the cost out of the first one, and it lasts where the registration
     /// cache could not keep the memory by itself.
     pub fn register<B: Buffer + DerefMut>(&self, mut buffer: B) -> Result<Registered<B>> {
+        self.engine.check_process()?;
         let span = Span::of_mut(&mut buffer);
         if !B::KEEPS_ITS_PAGES && !self.parts.heap.contains(span) {
             return Err(Error::invalid(
@@ -166,6 +167,7 @@ impl Domain {
     /// `span` must be writable. It must be this domain's `alloc` memory, or else keep its pages until the
     /// result is dropped.
     pub unsafe fn register_span(&self, span: Span) -> Result<Option<Box<dyn Send + Sync>>> {
+        self.engine.check_process()?;
         // SAFETY: passed on from the caller. The heap vouches for its own buffers, and knows when to stop.
         let lease =
             (!self.parts.heap.contains(span)).then(|| unsafe { self.vouch(span) }).flatten();
@@ -189,7 +191,8 @@ impl Domain {
         })
     }
 
-    /// What each rail has carried to each peer, past ones included.
+    /// What each rail has carried to each peer. Of those that have gone and that no comm or group
+    /// names, the latest 64 are included.
     pub fn counters(&self) -> Vec<Counters> {
         self.engine.drive(|driver| driver.counters())
     }
@@ -212,6 +215,7 @@ impl Domain {
     }
 
     fn open_doorway(&self, ip: Option<IpAddr>, listener: u32) -> Result<Doorway> {
+        self.engine.check_process()?;
         let Parts { control, address, cards, .. } = &*self.parts;
         if !address.has(RailKind::Tcp) && !address.has(RailKind::Verbs) {
             return Ok(Doorway::local_only(*address));

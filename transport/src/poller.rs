@@ -1,6 +1,6 @@
 //! Descriptors to sleep on.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
@@ -10,10 +10,11 @@ use rustix::time::{
 };
 
 use crate::error::During;
+use crate::fork::Descriptor;
 use crate::{RailKind, Result};
 
 /// A level-triggered set of descriptors, itself readable when one of them is ready.
-pub(crate) struct Poller(OwnedFd);
+pub(crate) struct Poller(Descriptor);
 
 /// The key under which a rail files a descriptor with the engine's poller.
 pub(crate) fn rail_key(rail: RailKind, card: u8, key: u32) -> u64 {
@@ -30,7 +31,9 @@ pub(crate) fn rail_of_key(key: u64) -> Option<(RailKind, u8)> {
 
 impl Poller {
     pub fn new() -> Result<Self> {
-        epoll::create(epoll::CreateFlags::CLOEXEC).map(Self).during("make an epoll set")
+        Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))
+            .map(Self)
+            .during("make an epoll set")
     }
 
     /// Watches `fd` for input.
@@ -66,11 +69,11 @@ impl AsFd for Poller {
 }
 
 /// A descriptor that any thread can make readable.
-pub(crate) struct Bell(OwnedFd);
+pub(crate) struct Bell(Descriptor);
 
 impl Bell {
     pub fn new() -> Result<Self> {
-        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+        Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
             .map(Self)
             .during("make an eventfd")
     }
@@ -91,11 +94,12 @@ impl AsFd for Bell {
 }
 
 /// A descriptor that becomes readable at a time that any thread can set.
-pub(crate) struct Alarm(OwnedFd);
+pub(crate) struct Alarm(Descriptor);
 
 impl Alarm {
     pub fn new() -> Result<Self> {
-        timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        Descriptor::open(|| timerfd_create(TimerfdClockId::Monotonic, flags))
             .map(Self)
             .during("make a timer")
     }

@@ -144,6 +144,7 @@ impl Group {
     /// As for `run_raw`, where the buffers have `lengths`.
     #[inline(always)]
     unsafe fn run(&self, arguments: &Arguments<'_>, lengths: Option<Lengths>) -> Result<()> {
+        self.engine().check_process()?;
         let pending = if arguments.is_plain() {
             let (call, may_spin) =
                 (arguments.check(self.rank, self.size(), lengths)?, !self.engine().is_crowded());
@@ -171,6 +172,7 @@ impl Group {
         arguments: &Arguments<'_>,
         lengths: Option<Lengths>,
     ) -> Result<RequestId> {
+        self.engine().check_process()?;
         let call = arguments.check(self.rank, self.size(), lengths)?;
         self.runner.with(|runner, driver| runner.start(driver, call, arguments))
     }

@@ -7,12 +7,14 @@ pub mod completion;
 pub mod event_loop;
 pub mod faults;
 pub mod flow;
+pub mod forks;
 pub mod frugality;
 pub mod joining;
 pub mod messages;
 pub mod numerics;
 pub mod one_sided;
 pub mod operations;
+pub mod peers;
 pub mod reducers;
 pub mod refusals;
 pub mod sequences;
@@ -78,6 +80,10 @@ macro_rules! rail_tests {
                 messages_outlive_their_sender,
                 random_traffic_keeps_every_byte,
             ]
+            forks: [
+                a_child_does_not_keep_its_dead_parent_alive,
+                a_child_gets_errors_and_makes_its_own_domain,
+            ]
             frugality: [
                 messages_allocate_nothing,
                 callbacks_allocate_nothing,
@@ -113,6 +119,13 @@ macro_rules! rail_tests {
                 a_stopped_owner_delays_only_what_needs_it,
                 a_batch_survives_the_reset_of_its_path,
                 reads_and_writes_allocate_nothing_after_their_first_use,
+            ]
+            peers: [
+                a_dead_client_fails_only_its_own_requests,
+                a_restarted_server_is_a_new_one,
+                a_server_stays_flat_over_restarts,
+                closing_does_not_wait_for_a_stopped_peer,
+                what_was_sent_reaches_a_peer_that_goes_on_later,
             ]
             refusals: [
                 a_refusal_touches_nothing_and_spares_the_rest,

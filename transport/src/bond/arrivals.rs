@@ -155,7 +155,7 @@ impl Bond {
             return true;
         }
         self.instream.gaps =
-            if self.can_replay_from(position) { 0 } else { self.instream.gaps + 1 };
+            if self.can_replay_from(position) { 0 } else { self.instream.gaps.saturating_add(1) };
         if !(1..=TRIES).contains(&self.instream.gaps) {
             return false;
         }

@@ -56,7 +56,7 @@ impl Bond {
         self.instream.missing = header.len as usize;
         self.instream.advance(start.len);
         if header.kind == Kind::RETIRE {
-            self.handle_retirement(header.note, header.tag, header.port.source != 0);
+            self.handle_retirement(header.note, header.tag, header.port.source != 0, client);
         } else {
             client.handle_frame(self.peer, header, start);
         }

@@ -2,7 +2,7 @@
 
 use super::arrivals::Arrivals;
 use super::{Bond, Bonds, Client, Loss};
-use crate::rail::{Network, Taken};
+use crate::rail::{Network, PathId, Taken};
 use crate::wire::{Header, Kind, Port};
 use crate::{Error, ErrorKind, Span};
 
@@ -68,7 +68,17 @@ impl Bond {
 
     /// The peer has closed its end of the path `number`, after `landed` bytes of our bulk.
     #[cold]
-    pub(super) fn handle_retirement(&mut self, number: u32, landed: u64, saw_refusal: bool) {
+    pub(super) fn handle_retirement(
+        &mut self,
+        number: u32,
+        landed: u64,
+        saw_refusal: bool,
+        client: &mut impl Client,
+    ) {
+        // The peer keeps a slot for each, until we have answered.
+        if self.strays.len() > PathId::SLOTS {
+            return self.reject(client, "the end of more paths than it can have");
+        }
         let Some((slot, path)) = self.paths.iter_mut().find(|(_, path)| path.number == number)
         else {
             // Its handshake ended well only at the peer.

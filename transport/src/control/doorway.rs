@@ -13,16 +13,16 @@ use super::{Command, Mailbox};
 use crate::address::Endpoint;
 use crate::cards::all_interfaces;
 use crate::error::During;
-use crate::fork::Maker;
+use crate::fork::{Descriptor, Maker};
 use crate::{Address, Error, Result};
 
-pub(super) const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const BACKLOG: i32 = 4096;
 
 /// Keeps a domain open to the network. Connections that were made through it outlive it.
 pub struct Doorway {
     address: Address,
-    socket: Option<(Arc<OwnedFd>, SocketAddr)>,
+    socket: Option<(Arc<Descriptor>, SocketAddr)>,
     maker: Maker,
 }
 
@@ -72,32 +72,36 @@ fn local_name(id: u64) -> rustix::io::Result<SocketAddrUnix> {
     SocketAddrUnix::new_abstract_name(format!("fishplate-{id:016x}").as_bytes())
 }
 
-fn stream_socket(family: AddressFamily) -> rustix::io::Result<OwnedFd> {
-    net::socket_with(family, SocketType::STREAM, SOCKET_FLAGS, None)
+fn stream_socket(family: AddressFamily) -> rustix::io::Result<Descriptor> {
+    Descriptor::open(|| net::socket_with(family, SocketType::STREAM, SOCKET_FLAGS, None))
 }
 
-pub(super) fn listen_locally(id: u64) -> rustix::io::Result<OwnedFd> {
+pub(super) fn accept(listener: &OwnedFd) -> rustix::io::Result<Descriptor> {
+    Descriptor::open(|| net::accept_with(listener, SOCKET_FLAGS))
+}
+
+pub(super) fn listen_locally(id: u64) -> rustix::io::Result<Descriptor> {
     let socket = stream_socket(AddressFamily::UNIX)?;
     net::bind(&socket, &local_name(id)?)?;
     net::listen(&socket, BACKLOG)?;
     Ok(socket)
 }
 
-pub(super) fn bind(at: SocketAddr) -> io::Result<(SocketAddr, OwnedFd)> {
-    let socket = TcpListener::bind(at)?;
-    socket.set_nonblocking(true)?;
+pub(super) fn bind(at: SocketAddr) -> io::Result<(SocketAddr, Descriptor)> {
+    let socket = Descriptor::open(|| TcpListener::bind(at))?;
+    rustix::io::ioctl_fionbio(&socket, true)?;
     net::listen(&socket, BACKLOG)?;
-    Ok((socket.local_addr()?, socket.into()))
+    Ok((net::getsockname(&socket)?.try_into()?, socket))
 }
 
-fn socket_for(address: SocketAddr) -> rustix::io::Result<OwnedFd> {
+fn socket_for(address: SocketAddr) -> rustix::io::Result<Descriptor> {
     stream_socket(if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 })
 }
 
 fn connect(
-    socket: OwnedFd,
+    socket: Descriptor,
     address: &impl net::addr::SocketAddrArg,
-) -> rustix::io::Result<OwnedFd> {
+) -> rustix::io::Result<Descriptor> {
     match net::connect(&socket, address) {
         Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
         Err(cause) => Err(cause),
@@ -105,7 +109,7 @@ fn connect(
 }
 
 /// A socket that is connected, or becomes writable when it is.
-pub(super) fn dial(endpoint: Endpoint) -> rustix::io::Result<OwnedFd> {
+pub(super) fn dial(endpoint: Endpoint) -> rustix::io::Result<Descriptor> {
     match endpoint {
         Endpoint::Local(id) => connect(stream_socket(AddressFamily::UNIX)?, &local_name(id)?),
         Endpoint::Tcp(address) => connect(socket_for(address)?, &address),
@@ -113,7 +117,7 @@ pub(super) fn dial(endpoint: Endpoint) -> rustix::io::Result<OwnedFd> {
 }
 
 /// The same from one of our addresses.
-pub(super) fn dial_from(local: IpAddr, remote: SocketAddr) -> rustix::io::Result<OwnedFd> {
+pub(super) fn dial_from(local: IpAddr, remote: SocketAddr) -> rustix::io::Result<Descriptor> {
     let socket = socket_for(remote)?;
     net::bind(&socket, &SocketAddr::new(local, 0))?;
     hold_to_interface(&socket, local, Some(remote.ip()));
@@ -133,8 +137,13 @@ pub(super) fn local_ip(socket: &OwnedFd) -> Result<IpAddr> {
     Ok(address.during("learn a socket's address")?.ip().to_canonical())
 }
 
+pub(super) fn remote_address(socket: &OwnedFd) -> Option<SocketAddr> {
+    let address = SocketAddr::try_from(net::getpeername(socket).ok()??).ok()?;
+    Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
+}
+
 pub(super) fn remote_ip(socket: &OwnedFd) -> Option<IpAddr> {
-    Some(SocketAddr::try_from(net::getpeername(socket).ok()??).ok()?.ip().to_canonical())
+    remote_address(socket).map(|address| address.ip())
 }
 
 /// Ours and the other end's.

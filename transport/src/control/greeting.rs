@@ -15,8 +15,9 @@ use crate::cards::Attachment;
 use crate::wire::CARDS_MAX;
 use crate::{Address, Credential, Error, ErrorKind, Result};
 
-/// Ends in the version of the handshake and of the frames.
+/// Ends in the version of the handshake and of the frames. Every version must start in this way.
 const MAGIC: [u8; 8] = *b"fishpl\x00\x02";
+const VERSION_AT: usize = 6;
 pub(super) const OFFER_BYTES: usize = 64;
 /// A ring and a heap.
 const FILES_MAX: usize = 2;
@@ -122,10 +123,36 @@ impl Arriving {
         Self { greeting: Greeting::zeroed(), filled: 0, files: Vec::new() }
     }
 
-    /// Reads no further than the greeting's end, since frames may follow it.
-    pub fn read(&mut self, socket: &OwnedFd) -> Result<Option<(Greeting, Vec<OwnedFd>)>> {
+    /// Whether what has come is of no version of fishplate.
+    pub fn is_foreign(&self) -> bool {
+        !MAGIC.starts_with(&self.greeting.magic[..self.filled.min(VERSION_AT)])
+    }
+
+    fn check_magic(&self) -> Result<()> {
+        let version =
+            |magic: [u8; 8]| u16::from_be_bytes([magic[VERSION_AT], magic[VERSION_AT + 1]]);
+        let (ours, theirs) = (version(MAGIC), version(self.greeting.magic));
+        let reason = if self.is_foreign() {
+            "it is not fishplate; check the host and the port".to_owned()
+        } else if self.filled >= MAGIC.len() && theirs != ours {
+            format!(
+                "it speaks version {theirs} of the protocol, and this side version {ours}; run one release of fishplate on both"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Refused, reason))
+    }
+
+    /// Reads no further than the greeting's end, since frames may follow it. Unless it `takes_files`, the kernel
+    /// drops any, so that they use none of our descriptors.
+    pub fn read(
+        &mut self,
+        socket: &OwnedFd,
+        takes_files: bool,
+    ) -> Result<Option<(Greeting, Vec<OwnedFd>)>> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(FILES_MAX))];
-        let mut extras = RecvAncillaryBuffer::new(&mut space);
+        let mut extras = RecvAncillaryBuffer::new(if takes_files { &mut space } else { &mut [] });
         let rest = IoSliceMut::new(&mut bytemuck::bytes_of_mut(&mut self.greeting)[self.filled..]);
         let read = match net::recvmsg(socket, &mut [rest], &mut extras, RecvFlags::CMSG_CLOEXEC) {
             Err(Errno::AGAIN) => return Ok(None),
@@ -133,7 +160,10 @@ impl Arriving {
             other => other.map_err(broken)?,
         };
         if read.flags.contains(ReturnFlags::CTRUNC) {
-            return Err(Error::system("receive a peer's shared memory", Errno::MFILE));
+            return Err(match takes_files {
+                true => Error::system("receive a peer's shared memory", Errno::MFILE),
+                false => broken("it passed files out of turn"),
+            });
         }
         for extra in extras.drain() {
             if let RecvAncillaryMessage::ScmRights(files) = extra {
@@ -141,13 +171,7 @@ impl Arriving {
             }
         }
         self.filled += read.bytes;
-        let seen = self.filled.min(MAGIC.len());
-        if self.greeting.magic[..seen] != MAGIC[..seen] {
-            return Err(Error::new(
-                ErrorKind::Refused,
-                "it is not fishplate, or is another version of it",
-            ));
-        }
+        self.check_magic()?;
         if self.filled < size_of::<Greeting>() {
             return Ok(None);
         }

@@ -27,6 +27,7 @@ use crate::bond::Sizes;
 use crate::cards::{Attachment, Cards, mapped};
 use crate::engine::Driver;
 use crate::engine::shared::Shared;
+use crate::fork::Descriptor;
 use crate::rail::{PeerId, RailKind};
 use crate::trust::random;
 use crate::{Address, Credential, Error, ErrorKind, Result, fence};
@@ -111,7 +112,7 @@ pub(super) enum Next {
 }
 
 pub(super) struct Handshake {
-    pub socket: OwnedFd,
+    pub socket: Descriptor,
     pub role: Role,
     /// The peer's last greeting.
     pub theirs: Greeting,
@@ -131,7 +132,7 @@ pub(super) struct Handshake {
 
 impl Handshake {
     pub fn new(
-        socket: OwnedFd,
+        socket: Descriptor,
         is_local: bool,
         role: Role,
         credential: Option<Credential>,
@@ -161,6 +162,29 @@ impl Handshake {
     /// Whether the peer's host has taken the connection, and the peer has said nothing yet.
     pub fn is_unanswered(&self) -> bool {
         self.expected == CHALLENGE
+    }
+
+    /// Whether it has dialled us, and has yet to be let in.
+    pub fn is_stranger(&self) -> bool {
+        self.peer.is_none() && matches!(self.role, Role::Acceptor { .. })
+    }
+
+    /// The peer that it is with, or is meant to be with.
+    pub fn counterpart(&self) -> Option<PeerId> {
+        match self.role {
+            Role::Dialler { peer, .. } | Role::Mender { peer, .. } => Some(peer),
+            _ => self.peer,
+        }
+    }
+
+    /// Where it has dialled from, and what it calls itself.
+    pub fn describe_caller(&self) -> String {
+        let place = doorway::remote_address(&self.socket)
+            .map_or("this host".to_owned(), |at| at.to_string());
+        match self.theirs.text() {
+            name if name.is_empty() => format!("a connection from {place}"),
+            name => format!("{name:?} from {place}"),
+        }
     }
 
     pub fn rail(&self) -> Option<RailKind> {
@@ -226,7 +250,8 @@ impl Handshake {
 
     /// Reads what has come, and answers it.
     pub fn advance(&mut self, local: &Local) -> Result<Next> {
-        let Some((greeting, files)) = self.arriving.read(&self.socket)? else {
+        let takes_files = self.is_local && matches!(self.expected, OFFER | READY);
+        let Some((greeting, files)) = self.arriving.read(&self.socket, takes_files)? else {
             return Ok(Next::Wait);
         };
         match greeting.verdict {
@@ -240,6 +265,9 @@ impl Handshake {
             && !self.credential.is_some_and(|key| greeting.is_signed_by(&key, &self.nonces))
         {
             return Err(Error::new(ErrorKind::Refused, "it does not know the secret"));
+        }
+        if greeting.step > CHALLENGE && greeting.address.id != self.theirs.address.id {
+            return Err(broken("it has become another process"));
         }
         self.theirs = greeting;
         self.expected += 2;
@@ -322,6 +350,9 @@ impl Handshake {
 
     /// Tells the peer why we end the handshake: because of `cause`, or else because two have crossed.
     pub fn turn_away(&self, local: &Local, cause: Option<&Error>) {
+        if self.arriving.is_foreign() {
+            return;
+        }
         let mut greeting = Greeting::new(0, &cause.map(Error::to_string).unwrap_or_default());
         greeting.verdict = match cause.map(Error::kind) {
             Some(ErrorKind::PeerFailed) if self.credential.is_none() => GONE,
@@ -430,6 +461,9 @@ impl Handshake {
             let link = if half.rail() == RailKind::Shm {
                 half.into_shm_link(&mut driver.rails, peer, socket, pair, &theirs)
             } else {
+                if let Some(address) = doorway::remote_address(&socket) {
+                    driver.protocol.locate(peer, address);
+                }
                 let link = driver.add_bond(peer, &name, Sizes::DEFAULT);
                 let attached =
                     half.into_path(&mut driver.rails, (link.id, 0), socket, pair, &theirs);

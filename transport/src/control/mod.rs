@@ -2,6 +2,8 @@
 
 mod connector;
 mod doorway;
+#[cfg(feature = "simulation")]
+pub(crate) mod fuzzing;
 mod greeting;
 mod handshake;
 mod negotiation;
@@ -9,19 +11,20 @@ mod stand_in;
 mod upkeep;
 
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use connector::Connector;
 pub use doorway::Doorway;
+use rustc_hash::FxHashSet;
 use stand_in::StandIn;
 
 use crate::bond::Loss;
 use crate::cards::Cards;
 use crate::engine::shared::Shared;
 use crate::error::During;
+use crate::fork::Descriptor;
 use crate::poller::{Alarm, Bell, Poller};
 use crate::protocol::RequestId;
 use crate::rail::PeerId;
@@ -37,7 +40,7 @@ pub(crate) enum Command {
     Admit(Credential),
     /// Accept from this socket until it is shut down, and tell those who ask of `listener`.
     Listen {
-        socket: Arc<OwnedFd>,
+        socket: Arc<Descriptor>,
         listener: u32,
     },
     Dial {
@@ -55,6 +58,8 @@ pub(crate) enum Command {
     Mend(Loss),
     /// The bond to this peer has ended.
     Forget(PeerId),
+    /// The engine names these peers no more. Once we do not either, their places serve others.
+    Release(FxHashSet<PeerId>),
     Stop,
 }
 

@@ -10,6 +10,7 @@ use super::greeting::{Greeting, broken};
 use super::handshake::Purpose;
 use crate::bond::PathSpec;
 use crate::engine::Driver;
+use crate::fork::Descriptor;
 use crate::links::{Link, Rails};
 use crate::rail::{LinkId, NetworkLink, PeerId, RailKind, shm, tcp};
 use crate::{Address, Error, ErrorKind, Result};
@@ -143,7 +144,7 @@ impl Half {
         self,
         rails: &mut Rails,
         peer: PeerId,
-        socket: OwnedFd,
+        socket: Descriptor,
         pair: Pair<'_>,
         greeting: &Greeting,
     ) -> Result<Link> {
@@ -162,7 +163,7 @@ impl Half {
         self,
         rails: &mut Rails,
         (bond, route): (LinkId, usize),
-        socket: OwnedFd,
+        socket: Descriptor,
         pair: Pair<'_>,
         greeting: &Greeting,
     ) -> Result<()> {

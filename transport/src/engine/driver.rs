@@ -12,8 +12,8 @@ use crate::poller::Bell;
 use crate::protocol::{
     Batch, ChannelId, Completion, ContextId, Label, Protocol, RequestId, Route, Source,
 };
-use crate::rail::shm::{self, HeapView};
-use crate::rail::{LinkId, PeerId};
+use crate::rail::shm::{self, HeapView, Shm};
+use crate::rail::{LinkId, Network, PeerId};
 use crate::{Address, Counters, Credential, Error, ErrorKind, Received, Result, Span};
 
 /// A message this long is worth a system call of its own.
@@ -52,6 +52,14 @@ impl Driver {
             held: 0,
             sleepers: Vec::with_capacity(16),
         }
+    }
+
+    /// What a forked child gets in its place. It reads only what no thread can have left half changed.
+    pub(super) fn heir(&self) -> Self {
+        let poller = &self.rails.poller;
+        let shm = Shm::new(self.rails.shm.heap().clone(), poller.clone());
+        let rails = Rails::new(shm, Network::without_devices(poller.clone()), poller.clone());
+        Self::new(self.protocol.heir(), rails, self.control.clone(), self.own_id)
     }
 
     /// Starts a send. If it cannot be made, the request ends with the reason.
@@ -360,7 +368,7 @@ impl Driver {
     }
 
     pub(crate) fn counters(&self) -> Vec<Counters> {
-        self.protocol.peers().flat_map(|peer| self.protocol.counters(&self.rails, peer)).collect()
+        self.protocol.all_counters(&self.rails)
     }
 
     /// When `handle_time` next has something to do.
@@ -482,6 +490,9 @@ impl Driver {
             }
         }
         self.rails.bonds.losses.drain(..).for_each(|loss| self.control.send(Command::Mend(loss)));
+        if self.protocol.to_fail.is_empty() {
+            return;
+        }
         while let Some((peer, cause)) = self.protocol.to_fail.pop() {
             match self.protocol.link(peer) {
                 Some(link) if link.is_shm => self.rails.shm.drain(link.id, &mut self.protocol),
@@ -490,6 +501,12 @@ impl Driver {
             }
             self.directory.remove(&peer.0);
             self.protocol.fail_peer(&mut self.rails, peer, cause);
+        }
+        // Each failure clears up after the earlier ones, so they cannot pile up.
+        let unused = self.protocol.take_unused_peers();
+        if !unused.is_empty() {
+            self.peers_by_id.retain(|_, peer| !unused.contains(peer));
+            self.control.send(Command::Release(unused));
         }
     }
 

@@ -22,9 +22,13 @@ pub(crate) struct BiasedLock<T> {
     favourite: AtomicU8,
     /// A seat never changes hands, so a former favourite's late store cannot clear another's flag.
     seats: [Seat; SEATS],
-    streak: Mutex<Streak>,
+    /// It is written only in a forked child, before that has a second thread.
+    streak: UnsafeCell<Mutex<Streak>>,
     held_mutex: UnsafeCell<Option<MutexGuard<'static, Streak>>>,
     value: UnsafeCell<T>,
+    /// The value is a copy of a parent's, which may have been changing. `disown` is to make it safe to use.
+    is_copied: AtomicBool,
+    disown: fn(&mut T),
 }
 
 #[derive(Default)]
@@ -69,13 +73,30 @@ fn this_thread() -> usize {
 }
 
 impl<T> BiasedLock<T> {
-    pub fn new(value: T) -> Self {
+    pub fn new(value: T, disown: fn(&mut T)) -> Self {
         Self {
             favourite: AtomicU8::new(0),
             seats: std::array::from_fn(|_| Seat::default()),
-            streak: Mutex::default(),
+            streak: UnsafeCell::default(),
             held_mutex: UnsafeCell::new(None),
             value: UnsafeCell::new(value),
+            is_copied: AtomicBool::new(false),
+            disown,
+        }
+    }
+
+    /// Frees the lock in a forked child, and has its next holder call `disown`. The favourite pays nothing for that.
+    ///
+    /// # Safety
+    /// The process must have no other thread.
+    pub unsafe fn handle_fork(&self) {
+        self.favourite.store(0, Relaxed);
+        self.seats.iter().for_each(|seat| seat.inside.store(false, Relaxed));
+        self.is_copied.store(true, Relaxed);
+        // SAFETY: whoever held the mutex does not exist here.
+        unsafe {
+            self.streak.get().write(Mutex::default());
+            self.held_mutex.get().write(None);
         }
     }
 
@@ -103,7 +124,12 @@ impl<T> BiasedLock<T> {
         let (thread, mut streak) = (this_thread(), self.exclude());
         let length = if streak.thread == thread { streak.length.saturating_add(1) } else { 1 };
         *streak = Streak { thread, length };
-        self.hold(streak)
+        let mut guard = self.hold(streak);
+        if self.is_copied.load(Relaxed) {
+            self.is_copied.store(false, Relaxed);
+            (self.disown)(&mut guard);
+        }
+        guard
     }
 
     /// Takes the lock for a thread that should never become the favourite.
@@ -147,7 +173,8 @@ impl<T> BiasedLock<T> {
     }
 
     fn exclude(&self) -> MutexGuard<'_, Streak> {
-        let streak = self.streak.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: see the field.
+        let streak = unsafe { &*self.streak.get() }.lock().unwrap_or_else(PoisonError::into_inner);
         let favourite = usize::from(self.favourite.load(Relaxed));
         if favourite != 0 {
             self.favourite.store(0, Relaxed);
@@ -196,7 +223,7 @@ mod tests {
     /// Threads take turns in streaks long enough to be favoured, while a guest keeps interrupting.
     #[test]
     fn no_increment_is_lost_as_the_favour_moves() {
-        let lock = BiasedLock::new(0u64);
+        let lock = BiasedLock::new(0u64, |_| {});
         let increment = |mut count: Guard<'_, u64>| *count = std::hint::black_box(*count) + 1;
         std::thread::scope(|scope| {
             for _ in 0..3 {

@@ -1,6 +1,7 @@
 //! The engine: what makes requests advance.
 
 mod driver;
+mod linger;
 mod lock;
 mod request;
 pub(crate) mod shared;
@@ -10,27 +11,25 @@ mod wait;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub use driver::Driver;
+use linger::Linger;
 use lock::Guard;
 pub use request::{Canceller, Outcome, Request};
 use shared::{Core, Shared};
 pub use task::{Task, TaskHandle};
 
 use crate::control::ControlThread;
-use crate::fork::Maker;
+use crate::fork::{self, Maker};
 use crate::poller::{Bell, Poller};
 use crate::protocol::{Completion, RequestId, Source};
-use crate::rail::Backlog;
 use crate::{Received, Result, Span};
 
 /// How often a blocking receive looks at its own link alone, before it makes general progress.
 const LOOKS_AT_ONE_LINK: u32 = 200;
 /// A longer receive is likely to get a message in several pieces, and is better posted before that comes.
 const AT_ONCE_BYTES_MAX: usize = 16 << 10;
-/// How long dropping an engine waits for a peer that takes nothing of what was sent to it.
-const LINGER: Duration = Duration::from_millis(800);
 
 /// Makes the requests of one [`Domain`](crate::Domain) advance. Clones are the same engine.
 ///
@@ -62,6 +61,7 @@ impl Engine {
         start_control: impl FnOnce(Arc<Shared>) -> Result<ControlThread>,
     ) -> Result<Self> {
         let shared = Arc::new(Shared::new(driver, Bell::new()?));
+        fork::watch(Arc::<Shared>::downgrade(&shared));
         let (host_poller, host_bell) = (Poller::new()?, Arc::new(Bell::new()?));
         let control = start_control(shared.clone())?;
         let owner = Owner {
@@ -93,6 +93,9 @@ impl Engine {
     /// A request may end during any call. So look at your requests after this one, or give them callbacks.
     pub fn arm(&self) -> bool {
         let mut core = self.shared.enter();
+        if self.check_process().is_err() {
+            return core.driver.protocol.callbacks_due() == 0;
+        }
         self.owner.watch_for_host(&mut core);
         self.shared.arm(&mut core, &self.owner.host_bell)
             && core.driver.protocol.callbacks_due() == 0
@@ -211,9 +214,15 @@ impl Engine {
         Ok(())
     }
 
-    /// Whether this is a forked child's copy of the engine, which may be dropped but not used.
+    /// Whether this is a forked child's copy of the engine, which may be dropped, and on which all else fails.
     pub fn is_inherited(&self) -> bool {
         self.owner.maker.has_forked()
+    }
+
+    /// Fails in a forked child. It makes no system call.
+    #[inline(always)]
+    pub fn check_process(&self) -> Result<()> {
+        if self.shared.is_inherited.load(Relaxed) { Err(fork::inherited()) } else { Ok(()) }
     }
 
     /// Says that ranks outnumber cores, so that waiting yields at once.
@@ -260,30 +269,6 @@ impl AsFd for Engine {
 }
 
 impl Owner {
-    /// Waits for what was sent to arrive, for as long as it is getting there.
-    fn linger(&self) {
-        let (mut least, mut since) = (usize::MAX, Instant::now());
-        while since.elapsed() < LINGER {
-            let mut core = self.shared.enter();
-            let driver = &mut core.driver;
-            driver.handle_time(Instant::now());
-            let sent = driver.flush();
-            let moved = sent | driver.read_poller() | driver.poll();
-            match driver.rails.backlog() {
-                Backlog::None if !driver.protocol.is_busy() => return,
-                Backlog::Bytes(bytes) if bytes < least => (least, since) = (bytes, Instant::now()),
-                #[cfg(feature = "verbs")]
-                Backlog::WithDevice => since = Instant::now(),
-                _ if sent => since = Instant::now(),
-                _ => {}
-            }
-            drop(core);
-            if !moved {
-                std::thread::sleep(Duration::from_micros(100));
-            }
-        }
-    }
-
     /// Every packet pays for each poller that its socket is under, so this waits for the first `arm`.
     fn watch_for_host(&self, core: &mut Core) {
         if !std::mem::replace(&mut core.is_watched_by_host, true) {
@@ -300,14 +285,16 @@ impl Drop for Owner {
     fn drop(&mut self) {
         if self.maker.has_forked() {
             // A forked child has no control thread, and the connections are still its parent's.
+            std::mem::forget(self.shared.clone());
             return self.control.forget();
         }
-        self.linger();
+        let rest = Linger::briefly(&self.shared);
         self.control.stop();
         {
             let driver = &mut self.shared.enter().driver;
-            driver.protocol.shut_down(&mut driver.rails);
+            driver.protocol.shut_down(&mut driver.rails, rest.is_some());
         }
+        rest.into_iter().for_each(Linger::in_background);
         run_callbacks(&self.shared, usize::MAX);
     }
 }

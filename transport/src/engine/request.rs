@@ -81,6 +81,8 @@ impl<'a, B, T: Outcome> Request<'a, B, T> {
         // After a test has consumed the request, one that is done stands in for it.
         let id = if earlier.is_some() {
             engine.drive(|driver| driver.protocol.done_request())
+        } else if let Err(error) = engine.check_process() {
+            engine.drive(|driver| driver.refuse(error))
         } else {
             self.id
         };

@@ -11,6 +11,7 @@ use smallbox::space::S16;
 use super::Driver;
 use super::lock::{BiasedLock, Guard};
 use super::task::Tasks;
+use crate::fork::Heirloom;
 use crate::poller::{Bell, Poller};
 use crate::protocol::Completion;
 
@@ -33,6 +34,8 @@ pub(crate) struct Shared {
     pub sleeping: AtomicU32,
     /// Ranks outnumber cores, so spinning would only keep the awaited rank from running.
     pub is_crowded: AtomicBool,
+    /// This is a forked child's copy.
+    pub is_inherited: AtomicBool,
 }
 
 pub(crate) struct Core {
@@ -43,6 +46,29 @@ pub(crate) struct Core {
     /// Bells that no waiting thread is using.
     pub(super) spare_bells: Vec<Arc<Bell>>,
     pub(super) is_watched_by_host: bool,
+}
+
+impl Core {
+    /// Leaves a forked child an engine that reaches no peer, and on which every request fails. Another thread may
+    /// have been changing the parent's, so that is neither used nor dropped.
+    fn disown(&mut self) {
+        let heir = self.driver.heir();
+        std::mem::forget(std::mem::replace(&mut self.driver, heir));
+        std::mem::forget((
+            std::mem::take(&mut self.callbacks),
+            std::mem::take(&mut self.spare_bells),
+        ));
+        self.tasks.freeze();
+    }
+}
+
+impl Heirloom for Shared {
+    unsafe fn handle_fork(&self) {
+        self.is_inherited.store(true, Relaxed);
+        self.attention.store(0, Relaxed);
+        // SAFETY: passed on from the caller.
+        unsafe { self.core.handle_fork() };
+    }
 }
 
 impl Shared {
@@ -57,13 +83,14 @@ impl Shared {
             is_watched_by_host: false,
         };
         Self {
-            core: BiasedLock::new(core),
+            core: BiasedLock::new(core, Core::disown),
             poller,
             attention: AtomicU8::new(0),
             was_visited: AtomicBool::new(true),
             waiting: AtomicU32::new(0),
             sleeping: AtomicU32::new(0),
             is_crowded: AtomicBool::new(false),
+            is_inherited: AtomicBool::new(false),
         }
     }
 

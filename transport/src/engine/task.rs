@@ -38,6 +38,12 @@ impl Tasks {
         !self.are_idle() && self.step_active(driver)
     }
 
+    /// Sees to it that none is ever stepped again.
+    pub fn freeze(&mut self) {
+        std::mem::forget(std::mem::take(&mut self.active));
+        self.all.iter_mut().for_each(|(_, entry)| entry.is_active = true);
+    }
+
     fn step_active(&mut self, driver: &mut Driver) -> bool {
         let mut moved = false;
         self.active.retain(|index| {

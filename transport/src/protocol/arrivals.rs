@@ -110,16 +110,25 @@ impl Arrivals {
         }
     }
 
+    /// The latest arrival with `key`, which names one source.
+    pub fn newest(&self, key: Key) -> Option<u32> {
+        self.by_source.back(key)
+    }
+
+    pub fn has(&self, index: u32) -> bool {
+        self.list.contains(index as usize)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &Arrival)> {
+        self.list.iter().map(|(index, arrival)| (index as u32, arrival))
+    }
+
     pub fn announced(&self, peer: PeerId, send: u32) -> Option<u32> {
         self.by_send.get(&(peer.0, send)).copied()
     }
 
     pub fn at(&self, ports: impl Fn(Port) -> bool) -> Vec<u32> {
-        self.list
-            .iter()
-            .filter(|(_, arrival)| ports(arrival.key.port))
-            .map(|(index, _)| index as u32)
-            .collect()
+        self.iter().filter(|(_, arrival)| ports(arrival.key.port)).map(|(index, _)| index).collect()
     }
 
     /// Removes an arrival, and copies to `target` what fits of its stored bytes.

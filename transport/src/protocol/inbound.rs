@@ -134,6 +134,7 @@ impl Client for Protocol {
 impl Protocol {
     #[inline(never)]
     fn handle_other(&mut self, peer: PeerId, header: &Header, payload: Span) -> Option<()> {
+        self.peer(peer).may_ask().then_some(())?;
         match header.kind {
             Kind::ANNOUNCE => self.handle_announcement(peer, header, body(payload)?)?,
             Kind::KEYS => {

@@ -14,6 +14,7 @@ mod access;
 mod answer;
 mod arrivals;
 mod channels;
+mod departed;
 mod inbound;
 mod peer;
 mod queues;
@@ -30,6 +31,7 @@ pub use access::{Batch, Direction};
 use arrivals::Arrivals;
 use channels::Channels;
 pub use channels::{ChannelId, ContextId, Route};
+use departed::Departed;
 use peer::{ANNOUNCEMENTS, CREDIT, Peer, Urgent};
 use queues::Queues;
 pub use receive::Source;
@@ -53,6 +55,7 @@ pub(crate) struct Protocol {
     accesses: Accesses,
     channels: Channels,
     peers: Vec<Peer>,
+    departed: Departed,
     links: usize,
     /// Peers with something to transmit.
     busy: Vec<PeerId>,
@@ -83,6 +86,7 @@ impl Protocol {
             accesses: Accesses::default(),
             channels: Channels::default(),
             peers: Vec::new(),
+            departed: Departed::default(),
             links: 0,
             busy: Vec::new(),
             owed_credit: Vec::new(),
@@ -95,14 +99,32 @@ impl Protocol {
         }
     }
 
+    /// What a forked child gets in its place: all the same channels, each of which has failed.
+    pub fn heir(&self) -> Self {
+        let mut heir = Self::new(Duration::MAX);
+        let peer = heir.add_peer(String::new());
+        heir.peer(peer).failure = Some(crate::fork::inherited());
+        heir.inherit_channels(&self.channels, peer);
+        heir
+    }
+
     #[inline(always)]
     fn peer(&mut self, peer: PeerId) -> &mut Peer {
         &mut self.peers[peer.0 as usize]
     }
 
     pub fn add_peer(&mut self, name: String) -> PeerId {
-        self.peers.push(Peer::new(name));
-        PeerId(self.peers.len() as u32 - 1)
+        let id = self.departed.vacant.pop().unwrap_or_else(|| {
+            self.peers.push(Peer::default());
+            PeerId(self.peers.len() as u32 - 1)
+        });
+        *self.peer(id) = Peer::new(name);
+        id
+    }
+
+    /// Says where a peer has connected from.
+    pub fn locate(&mut self, id: PeerId, address: std::net::SocketAddr) {
+        self.peer(id).address = Some(address.to_string().into());
     }
 
     #[inline(always)]
@@ -251,7 +273,7 @@ impl Protocol {
             Some(slot) if !slot.flags.has_callback => {
                 (slot.stage == Stage::Done).then(|| self.requests.close(id.index()))
             }
-            _ => Some(Completion { result: Err(unknown_request(id)), cookie: 0 }),
+            _ => Some(Completion { result: Err(self.unknown_request(id)), cookie: 0 }),
         }
     }
 
@@ -272,11 +294,9 @@ impl Protocol {
 
     /// From now on the outcome comes from `take_due`.
     pub fn await_callback(&mut self, id: RequestId) -> Result<(), Error> {
-        let slot = self
-            .requests
-            .get(id)
-            .filter(|slot| !slot.flags.has_callback)
-            .ok_or_else(|| unknown_request(id))?;
+        let Some(slot) = self.requests.get(id).filter(|slot| !slot.flags.has_callback) else {
+            return Err(self.unknown_request(id));
+        };
         slot.flags.has_callback = true;
         if slot.stage == Stage::Done {
             self.requests.due.push_back(id);
@@ -292,12 +312,15 @@ impl Protocol {
     pub fn take_due(&mut self) -> Option<(RequestId, Completion)> {
         self.requests.due.pop_front().map(|id| (id, self.requests.close(id.index())))
     }
-}
 
-#[cold]
-fn unknown_request(id: RequestId) -> Error {
-    Error::invalid(format_args!(
-        "request {:#x} is unknown, has been consumed, or has a callback",
-        id.0
-    ))
+    #[cold]
+    fn unknown_request(&self, id: RequestId) -> Error {
+        if self.channels.are_inherited {
+            return crate::fork::inherited();
+        }
+        Error::invalid(format_args!(
+            "request {:#x} is unknown, has been consumed, or has a callback",
+            id.0
+        ))
+    }
 }

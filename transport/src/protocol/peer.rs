@@ -17,6 +17,9 @@ pub(super) const CREDIT_WORTH_A_FRAME: u16 = CREDIT * 5 / 8;
 /// How many announcements may be unanswered, until the receiver asks for more.
 pub(super) const ANNOUNCEMENTS: u32 = 1024;
 
+/// How many more answers than announcements may wait for a peer that asks and does not listen.
+const UNSENT_ANSWERS_MAX: usize = 1 << 17;
+
 /// A frame that overtakes messages and data.
 #[derive(Clone, Copy)]
 pub(super) enum Urgent {
@@ -51,7 +54,11 @@ pub(super) struct Peer {
     /// Why there will be no link again.
     pub failure: Option<Error>,
     pub name: String,
+    /// The other end of its first socket, if that is on the network.
+    pub address: Option<Box<str>>,
     pub is_dialled: bool,
+    /// How many channels lead to it.
+    pub channels: u32,
 
     pub next_sequence: u16,
     pub expected_sequence: u16,
@@ -125,6 +132,11 @@ impl Peer {
             self.credit_returned = header.credit;
         }
         is_next
+    }
+
+    #[inline(always)]
+    pub fn may_ask(&self) -> bool {
+        self.urgent.len() < UNSENT_ANSWERS_MAX + self.announcements_allowed as usize
     }
 
     /// Changes whenever anything passes between us.

@@ -125,10 +125,15 @@ impl Queues {
         Some(self.find(key).1).filter(|first| *first != NONE)
     }
 
+    pub fn back(&self, key: Key) -> Option<u32> {
+        self.front(key).map(|first| self.nodes[first as usize].previous)
+    }
+
+    /// Takes the first item of `key`, if that is fit.
     #[inline(always)]
-    pub fn pop(&mut self, key: Key) -> Option<u32> {
+    pub fn pop_if(&mut self, key: Key, is_fit: impl FnOnce(u32) -> bool) -> Option<u32> {
         let (place, first) = self.find(key);
-        (first != NONE).then(|| {
+        (first != NONE && is_fit(first)).then(|| {
             self.unlink(place, first, first);
             first
         })
@@ -176,7 +181,7 @@ mod tests {
                 if action == 0 {
                     let oldest = list.iter().position(|entry| entry.0 == key).map(|at| list.remove(at).1);
                     prop_assert_eq!(queues.front(key), oldest);
-                    prop_assert_eq!(queues.pop(key), oldest);
+                    prop_assert_eq!(queues.pop_if(key, |_| true), oldest);
                 } else if let Some(at) = list.iter().position(|entry| entry.1 == item) {
                     list.remove(at);
                     queues.remove(item);

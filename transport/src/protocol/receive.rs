@@ -138,12 +138,12 @@ impl Protocol {
         self.posted_for_any -= u32::from(self.requests[index].peer == NO_PEER);
     }
 
-    /// Takes the oldest posted receive that a message matches.
+    /// Takes the oldest posted receive that a message matches. A port that is another peer's matches none.
     #[inline(always)]
     pub(super) fn match_posted(&mut self, peer: PeerId, header: &Header) -> Option<u32> {
         let key = Key { port: header.port, tag: header.tag };
         if self.posted_for_any == 0 {
-            self.posted.pop(key)
+            self.posted.pop_if(key, |index| self.requests[index].peer == peer)
         } else {
             self.match_among_any(peer, header.port, header.tag)
         }
@@ -160,6 +160,7 @@ impl Protocol {
         let index = self
             .posted
             .front(key)
+            .filter(|index| self.requests[*index].peer == peer)
             .into_iter()
             .chain(for_any)
             .min_by_key(|index| self.requests[*index].order)?;
@@ -180,7 +181,7 @@ impl Protocol {
             return self.store_eager(peer, &{ *header }, start);
         };
         let (slot, bytes) = (&mut self.requests[index], header.len as usize);
-        (slot.note, slot.bytes, slot.peer) = (header.note, bytes, peer);
+        (slot.note, slot.bytes) = (header.note, bytes);
         // SAFETY: the receive is pending, and the rail lends us its bytes for this call.
         unsafe { slot.span.fill_from(start) };
         if start.len == bytes && bytes <= slot.span.len && !slot.flags.has_callback {

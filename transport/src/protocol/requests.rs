@@ -92,6 +92,10 @@ pub(super) struct Flags {
     pub limited: bool,
     /// It was cancelled or timed out, but the peer or a task has yet to let go.
     pub stopping: bool,
+    /// Its channel has been closed too, so the peer has little time for that.
+    pub is_closing: bool,
+    /// It has been found stuck, and that has been said.
+    pub was_warned_of: bool,
     pub has_callback: bool,
     /// `Slot::quiet` is set.
     pub watched: bool,

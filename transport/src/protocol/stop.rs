@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashSet;
+
 use super::peer::{Inflow, Urgent};
 use super::queues::Key;
-use super::requests::{NO_PEER, REQUESTS_RESERVED, Stage};
+use super::requests::{REQUESTS_RESERVED, Stage};
 use super::{ContextId, Protocol, RequestId};
 use crate::links::Rails;
 use crate::rail::{PeerId, Sink};
@@ -15,6 +17,8 @@ use crate::{Error, ErrorKind};
 /// A stopped request that the peer knows of needs the peer to let go, which even a busy one does within
 /// milliseconds. After this much silence, the link is broken to get the buffer back.
 const STOP_GRACE: Duration = Duration::from_secs(5);
+/// The same once its channel has been closed, whether the peer is silent or only slow.
+const CLOSE_GRACE: Duration = Duration::from_millis(700);
 
 pub(super) struct Timers {
     /// Entries stay when their requests end, until they are due or in the way.
@@ -22,6 +26,8 @@ pub(super) struct Timers {
     timeout: Duration,
     /// Stalls are found by looking over all requests now and then, so that starting one reads no clock.
     next_sweep: Option<Instant>,
+    /// When the last close began that had to break a link.
+    forced_close: Option<Instant>,
 }
 
 impl Timers {
@@ -30,6 +36,7 @@ impl Timers {
             deadlines: BinaryHeap::with_capacity(2 * REQUESTS_RESERVED),
             timeout,
             next_sweep: None,
+            forced_close: None,
         }
     }
 }
@@ -61,6 +68,19 @@ impl Protocol {
             }
         }
         true
+    }
+
+    /// As `stop`, for a request whose channel has been closed.
+    pub(super) fn stop_soon(&mut self, index: u32, reason: Error) {
+        self.stop(self.requests.id(index), reason);
+        let slot = &mut self.requests[index];
+        if slot.is_pending() && !std::mem::replace(&mut slot.flags.is_closing, true) {
+            (slot.quiet, self.timers.next_sweep) = (None, None);
+        }
+    }
+
+    pub fn last_forced_close(&self) -> Option<Instant> {
+        self.timers.forced_close
     }
 
     /// Why a task should end its operation.
@@ -137,6 +157,9 @@ impl Protocol {
         if !slot.is_pending() || !(slot.flags.limited || waits_on_peer) {
             return false;
         }
+        if slot.flags.is_closing {
+            return self.check_closing(index, now);
+        }
         let peer = self
             .peers
             .get(slot.peer.0 as usize)
@@ -161,12 +184,28 @@ impl Protocol {
             )
     }
 
+    fn check_closing(&mut self, index: u32, now: Instant) -> bool {
+        let slot = &mut self.requests[index];
+        let (peer, (since, _)) = (slot.peer, *slot.quiet.get_or_insert((now, 0)));
+        if now < since + CLOSE_GRACE {
+            self.timers.next_sweep = self.timers.next_sweep.min(Some(since + CLOSE_GRACE));
+            return false;
+        }
+        // Without a link, it waits for something else than its peer.
+        if self.link(peer).is_none() {
+            return false;
+        }
+        let cause = format_args!("it held on to a transfer for {CLOSE_GRACE:?} after a close");
+        self.handle_failure(peer, Error::new(ErrorKind::PeerFailed, cause));
+        self.timers.forced_close = Some(since);
+        true
+    }
+
     fn time_out(&mut self, index: u32, how: std::fmt::Arguments<'_>) -> bool {
         let (slot, name) = (&self.requests[index], self.name_in(index));
         let tag = slot.key.tag;
         let message = match slot.stage {
             Stage::Operation => format!("it {how}"),
-            Stage::Opening if slot.peer == NO_PEER => format!("connecting {how}"),
             Stage::Opening => format!("connecting to {name} {how}"),
             Stage::Queued | Stage::Announced | Stage::Sending => {
                 format!("a send to {name} with tag {tag} {how}")
@@ -190,6 +229,8 @@ impl Protocol {
         }
         (peer.failure, peer.inflow) = (Some(cause), Inflow::Nowhere);
         (peer.urgent, peer.messages, peer.bulk) = Default::default();
+        self.departed.failed.push(id);
+        self.drop_unfinished_arrivals(id);
         self.forget_accesses(id);
         self.fail_channels_of(id);
         for index in self.requests.indices() {
@@ -229,15 +270,18 @@ impl Protocol {
         self.fail(index, error);
     }
 
-    /// Fails every peer, and with them every request.
-    pub fn shut_down(&mut self, rails: &mut Rails) {
+    /// Ends every request, and fails every peer. With `spares_idle`, it fails only those that hold a request up.
+    pub fn shut_down(&mut self, rails: &mut Rails, spares_idle: bool) {
         let reason = Error::new(ErrorKind::Cancelled, "the domain has been dropped");
         for index in self.requests.indices() {
             self.stop(self.requests.id(index), reason.clone());
             self.finish_operation(self.requests.id(index), Some(reason.clone()));
         }
+        let slots = self.requests.indices().map(|index| &self.requests[index]);
+        let awaited: FxHashSet<_> =
+            slots.filter(|slot| slot.is_pending()).map(|slot| slot.peer).collect();
         for id in self.peers() {
-            if self.link(id).is_some() {
+            if self.link(id).is_some() && (!spares_idle || awaited.contains(&id)) {
                 self.fail_peer(rails, id, reason.clone());
             }
         }

@@ -47,7 +47,7 @@ impl std::fmt::Display for RailKind {
 }
 
 /// A peer's place in the protocol's table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PeerId(pub u32);
 
 /// A bond, and a path's place in it.

@@ -1,5 +1,6 @@
 //! The rails that leave the host, and calls by link.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 #[cfg(feature = "simulation")]
@@ -9,7 +10,7 @@ use super::tcp::Tcp;
 use super::verbs::Verbs;
 use super::{Backlog, Errand, Exposure, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
 use crate::Span;
-use crate::poller::rail_of_key;
+use crate::poller::{Poller, rail_of_key};
 use crate::wire::{Header, RemoteKey};
 
 /// A connection on one of them.
@@ -68,6 +69,16 @@ macro_rules! on_all_rails {
 }
 
 impl Network {
+    pub fn without_devices(poller: Arc<Poller>) -> Self {
+        Self {
+            tcp: Tcp::new(poller),
+            #[cfg(feature = "verbs")]
+            verbs: Vec::new(),
+            #[cfg(feature = "simulation")]
+            simulated: None,
+        }
+    }
+
     pub fn now(&self) -> Instant {
         #[cfg(feature = "simulation")]
         if let Some(simulated) = &self.simulated {

@@ -21,6 +21,7 @@ impl Grant {
     /// `span` must stay readable and writable, and keep its pages, until the result has been dropped. No
     /// reference to it may exist meanwhile.
     pub unsafe fn new(domain: &Domain, span: Span) -> Result<Self> {
+        domain.engine().check_process()?;
         let mut fields = Fields::new(domain.id(), span)?;
         let ticket = fields.ticket();
         #[cfg_attr(not(feature = "verbs"), expect(unused_mut))]

@@ -4,6 +4,7 @@
 //! gets a turn only when something has happened to it. The same seed and calls give the same run.
 
 mod agenda;
+pub mod fuzzing;
 mod links;
 mod mending;
 mod network;
@@ -31,7 +32,6 @@ use crate::poller::Poller;
 use crate::protocol::Protocol;
 use crate::rail::shm::{Heap, Shm};
 use crate::rail::simulated::Simulated;
-use crate::rail::tcp::Tcp;
 use crate::rail::{self, LinkId, PeerId};
 use crate::settings::variable;
 use crate::{Address, Result, Settings};
@@ -103,10 +103,8 @@ impl Simulation {
         let epoch = Instant::now();
         let new_rank = |_| {
             let rails = rail::Network {
-                tcp: Tcp::new(poller.clone()),
-                #[cfg(feature = "verbs")]
-                verbs: Vec::new(),
                 simulated: Some(Box::new(Simulated::new(random.fork(), epoch))),
+                ..rail::Network::without_devices(poller.clone())
             };
             let rails = Rails::new(Shm::new(heap.clone(), poller.clone()), rails, poller.clone());
             // With its own id, a driver would reach itself over real shared memory.
@@ -187,6 +185,11 @@ impl Simulation {
             self.run_until(tick_end, &mut step);
             self.agenda.now = tick_end;
         }
+    }
+
+    /// The last rank's driver, for use without the simulation.
+    pub(crate) fn into_driver(mut self) -> Option<Driver> {
+        self.ranks.pop().map(|rank| rank.driver)
     }
 
     fn rank(&mut self, rank: u32) -> &mut Rank {

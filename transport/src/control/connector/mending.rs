@@ -1,7 +1,6 @@
 //! Makes the further paths of a bond, and makes broken ones again.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,7 @@ use crate::control::doorway;
 use crate::control::handshake::{Handshake, Next, Purpose, Role};
 use crate::control::upkeep::{Attempt, Origin, Upkeep, Way};
 use crate::error::During;
+use crate::fork::Descriptor;
 use crate::rail::{PeerId, RailKind};
 use crate::{Error, ErrorKind, Result};
 
@@ -25,11 +25,11 @@ pub(super) struct Home {
     /// `None` for all interfaces.
     ip: Option<IpAddr>,
     port: u16,
-    socket: Arc<OwnedFd>,
+    socket: Arc<Descriptor>,
 }
 
 impl Drop for Home {
-    /// A forked child may hold the socket too, and peers would take its silence for ours.
+    /// This frees the port at once, and has the connector drop its share of the socket.
     fn drop(&mut self) {
         let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
     }

@@ -1,17 +1,18 @@
 //! Accepts and dials, and sees to it that two domains end up with exactly one first connection.
 
 mod mending;
+mod strangers;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::iter::repeat;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashSet;
 use rustix::io::Errno;
 
 use super::Command;
-use super::doorway::{self, SOCKET_FLAGS};
+use super::doorway;
 use super::greeting::{broken, gone};
 use super::handshake::{Handshake, Local, Next, Role};
 use crate::address::Endpoint;
@@ -19,6 +20,7 @@ use crate::bond::OUTAGE_TIME;
 use crate::cards::Cards;
 use crate::engine::shared::Shared;
 use crate::error::During;
+use crate::fork::Descriptor;
 use crate::poller::Poller;
 use crate::protocol::{ContextId, RequestId};
 use crate::rail::PeerId;
@@ -26,9 +28,6 @@ use crate::settings::deadline_after;
 use crate::{Address, Credential, Error, ErrorKind, RailKind, Result};
 use mending::{Home, MENDING_TIME};
 
-/// How long a stranger may take to prove itself, and how many may be trying.
-const PROOF_TIME: Duration = Duration::from_secs(60);
-const STRANGERS_MAX: usize = 512;
 /// How long a connect may take, before the next address has its turn. The kernel tries twice in this time.
 const CONNECT_TIME: Duration = Duration::from_millis(1500);
 /// Stands for the listener behind a `Home`.
@@ -38,7 +37,7 @@ const RETRY_TIME: Duration = Duration::from_millis(100);
 const PROBE_TIME: Duration = Duration::from_millis(1);
 
 struct Listener {
-    socket: Arc<OwnedFd>,
+    socket: Arc<Descriptor>,
     listener: u32,
     is_local: bool,
     paused_until: Option<Instant>,
@@ -77,6 +76,8 @@ pub(super) struct Connector {
     handshakes: BTreeMap<u64, (Handshake, Instant)>,
     homes: Vec<Home>,
     last_key: u64,
+    /// How many connections have been turned away, or could not be accepted.
+    complaints: u64,
 }
 
 impl Connector {
@@ -104,6 +105,7 @@ impl Connector {
             handshakes,
             homes: Vec::new(),
             last_key: 0,
+            complaints: 0,
         };
         if address.has(RailKind::Shm) {
             let socket =
@@ -124,6 +126,7 @@ impl Connector {
             Command::Stop => return false,
             Command::Mend(loss) => self.handle_loss(loss),
             Command::Forget(peer) => self.local.bonds.retain(|_, upkeep| upkeep.peer != peer),
+            Command::Release(peers) => self.release(&peers),
             Command::Admit(credential) if self.local.keyring.contains(&credential) => {}
             Command::Admit(credential) => self.local.keyring.push(credential),
             Command::Listen { socket, listener } => {
@@ -145,7 +148,7 @@ impl Connector {
         true
     }
 
-    fn listen(&mut self, socket: Arc<OwnedFd>, listener: u32, is_local: bool) -> Result<u64> {
+    fn listen(&mut self, socket: Arc<Descriptor>, listener: u32, is_local: bool) -> Result<u64> {
         let key = self.fresh_key();
         self.poller.add(&socket, key)?;
         self.listeners.insert(key, Listener { socket, listener, is_local, paused_until: None });
@@ -187,6 +190,11 @@ impl Connector {
                 if matches!(handshake.role, Role::Mender { .. }) && handshake.is_unanswered() {
                     return Err(Error::new(ErrorKind::TimedOut, "it is too busy to answer"));
                 }
+                // It may be a real peer that was only stopped, so it is told to dial again.
+                if handshake.is_stranger() {
+                    handshake.turn_away(local, None);
+                    return Ok(Next::Crossed);
+                }
                 if !handshake.is_probing() {
                     return Err(broken("it did not answer in time"));
                 }
@@ -226,44 +234,30 @@ impl Connector {
         self.advance(key, Handshake::advance);
     }
 
-    fn accept(&mut self, key: u64) {
-        let Some(listener) = self.listeners.get_mut(&key) else { return };
-        let (role, is_local) = (Role::Acceptor { listener: listener.listener }, listener.is_local);
-        let socket = match rustix::net::accept_with(&listener.socket, SOCKET_FLAGS) {
-            Ok(socket) => socket,
-            Err(Errno::AGAIN | Errno::CONNABORTED) => return,
-            Err(Errno::INVAL) => {
-                self.poller.remove(&listener.socket);
-                return drop(self.listeners.remove(&key));
+    /// Ends all that names these peers, and frees their places.
+    fn release(&mut self, peers: &FxHashSet<PeerId>) {
+        self.local.bonds.retain(|_, upkeep| !peers.contains(&upkeep.peer));
+        self.dials.retain(
+            |_, dial| !matches!(dial.goal, Goal::Link { peer, .. } if peers.contains(&peer)),
+        );
+        let theirs = self.handshakes.iter().filter(|(_, (handshake, _))| {
+            handshake.counterpart().is_some_and(|peer| peers.contains(&peer))
+        });
+        for key in Vec::from_iter(theirs.map(|(key, _)| *key)) {
+            if let Some(mut handshake) = self.remove_handshake(key) {
+                self.local.drive(|driver| handshake.discard(driver));
             }
-            Err(cause) => {
-                tracing::warn!("{}", Error::system("accept a connection", cause));
-                self.poller.remove(&listener.socket);
-                listener.paused_until = Some(Instant::now() + RETRY_TIME);
-                return self.drop_strangers_beyond(STRANGERS_MAX / 8);
-            }
-        };
-        self.drop_strangers_beyond(STRANGERS_MAX);
-        let key = self.fresh_key();
-        if let Ok(handshake) = Handshake::new(socket, is_local, role, None)
-            && self.poller.add(&handshake.socket, key).is_ok()
-        {
-            self.handshakes.insert(key, (handshake, Instant::now() + PROOF_TIME));
         }
+        self.local.drive(|driver| driver.protocol.vacate(&driver.rails, peers));
     }
 
-    /// A real peer that is dropped here is told to dial again.
-    fn drop_strangers_beyond(&mut self, allowed: usize) {
-        let is_stranger = |handshake: &Handshake| {
-            handshake.peer.is_none() && matches!(handshake.role, Role::Acceptor { .. })
-        };
-        let strangers =
-            self.handshakes.iter().rev().filter(|(_, (handshake, _))| is_stranger(handshake));
-        for key in strangers.map(|(key, _)| *key).skip(allowed).collect::<Vec<_>>() {
-            if let Some(handshake) = self.remove_handshake(key) {
-                handshake.turn_away(&self.local, None);
+    /// A handshake that a peer began has failed. Unless something wants that peer, it is forgotten.
+    fn handle_failed_entry(&mut self, peer: PeerId) {
+        self.local.drive(|driver| {
+            if driver.protocol.is_unwanted(peer) && !self.is_accepting_from(peer) {
+                driver.protocol.to_fail.push((peer, broken("it left during the handshake")));
             }
-        }
+        });
     }
 
     fn is_accepting_from(&self, peer: PeerId) -> bool {
@@ -356,6 +350,7 @@ impl Connector {
         if let Some(peer) = handshake.peer {
             self.local.drive(|driver| handshake.discard(driver));
             self.expect(peer, handshake.purpose.path, false);
+            self.handle_failed_entry(peer);
         }
         match (handshake.role, cause) {
             (Role::Mender { route, .. }, cause) => {
@@ -364,7 +359,10 @@ impl Connector {
             (_, None) => self.put_off(key),
             (Role::Acceptor { .. }, Some(cause)) => {
                 if cause.kind() != ErrorKind::Unreachable && handshake.theirs.bond == 0 {
-                    tracing::warn!("turned {:?} away: {cause}", handshake.theirs.text());
+                    self.complain(format_args!(
+                        "turned {} away: {cause}",
+                        handshake.describe_caller()
+                    ));
                 }
             }
             (_, Some(cause)) => self.handle_dial_failure(key, cause),

@@ -126,11 +126,10 @@ impl Protocol {
             self.queue_urgent(id, Urgent::Frame(verdict));
             return Some(());
         };
-        let replies = &mut self.accesses.replies;
         if peer.accesses.unsent_replies.capacity() == 0 {
-            peer.accesses.unsent_replies.reserve(PARTS_MAX);
-            replies.reserve(replies.capacity() + REPLIES_RESERVED);
+            self.reserve_replies(id);
         }
+        let (peer, replies) = (&mut self.peers[id.0 as usize], &mut self.accesses.replies);
         let index = replies.vacant_key() as u32;
         let token = Token(REPLY | index);
         replies.insert(Reply {
@@ -145,6 +144,13 @@ impl Protocol {
         peer.accesses.unsent_replies.push_back(index);
         self.mark_busy(id);
         Some(())
+    }
+
+    #[cold]
+    fn reserve_replies(&mut self, peer: PeerId) {
+        self.peer(peer).accesses.unsent_replies.reserve(PARTS_MAX);
+        let served = self.peers.iter().filter(|peer| peer.accesses.unsent_replies.capacity() > 0);
+        self.accesses.replies.reserve(REPLIES_RESERVED * served.count());
     }
 
     pub(super) fn transmit_replies(&mut self, rails: &mut Rails, id: PeerId) -> bool {

@@ -3,6 +3,7 @@
 //! A context is a space of tags at the receiver. Each channel into it has a source number there: the
 //! sender's rank in a group, or a number that a listener handed out.
 
+mod backlog;
 mod connect;
 
 use std::collections::VecDeque;
@@ -18,6 +19,9 @@ use super::{Protocol, RequestId};
 use crate::rail::PeerId;
 use crate::wire::{Header, Kind, Port};
 use crate::{Error, ErrorKind};
+
+/// No group has more ranks that can leave.
+const EARLY_FAREWELLS_MAX: usize = 1 << 16;
 
 /// Names a channel until it is released.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +61,8 @@ pub(super) struct Channel {
     is_closed_here: bool,
     /// The connect that waits for `remote`.
     opening: Option<RequestId>,
+    /// What that connect has dialled.
+    address: Option<Box<str>>,
 }
 
 impl Channel {
@@ -71,6 +77,8 @@ struct Context {
     is_group: bool,
     /// Channels that a listener has yet to accept.
     backlog: VecDeque<ChannelId>,
+    /// How many were left when those that had ended were last dropped.
+    trimmed_backlog: usize,
     /// The farewells of ranks that left before we had opened channels to them.
     early_farewells: FxHashMap<u32, u64>,
     /// Why a receive from any rank might wait for ever.
@@ -84,6 +92,8 @@ pub(super) struct Channels {
     by_port: FxHashMap<Port, ChannelId>,
     contexts: FxHashMap<u32, Context>,
     last_number: u32,
+    /// They stand in for those of the process that we were forked from.
+    pub are_inherited: bool,
 }
 
 impl Index<ChannelId> for Channels {
@@ -116,6 +126,7 @@ impl Channels {
             farewell: None,
             is_closed_here: false,
             opening: None,
+            address: None,
         };
         let id = ChannelId(self.list.insert(channel) as u32);
         self.by_port.insert(local, id);
@@ -132,7 +143,9 @@ impl Channels {
     /// Whether somebody may yet receive a message from `peer` at `port`.
     pub fn admits(&self, peer: PeerId, port: Port) -> bool {
         self.of_peer_at(peer, port).is_some()
-            || (self.is_group(port.context) && !self.by_port.contains_key(&port))
+            || (self.is_group(port.context)
+                && port.source != Key::ANY_SOURCE
+                && !self.by_port.contains_key(&port))
     }
 
     pub fn has_context(&self, context: u32) -> bool {
@@ -143,10 +156,19 @@ impl Channels {
         self.contexts.get(&context).is_some_and(|context| context.is_group)
     }
 
+    pub fn is_listener(&self, context: ContextId) -> bool {
+        self.contexts.get(&context.0).is_some_and(|context| !context.is_group)
+    }
+
+    /// Why a context is not there.
+    fn absence(&self) -> Error {
+        if self.are_inherited { crate::fork::inherited() } else { closed_here() }
+    }
+
     pub fn context_error(&self, context: ContextId) -> Option<Error> {
         self.contexts
             .get(&context.0)
-            .map_or_else(|| Some(closed_here()), |context| context.error.clone())
+            .map_or_else(|| Some(self.absence()), |context| context.error.clone())
     }
 }
 
@@ -161,6 +183,23 @@ fn close_frame(port: Port, farewell: u64) -> Urgent {
 impl Protocol {
     fn channel(&mut self, id: ChannelId) -> &mut Channel {
         &mut self.channels.list[id.0 as usize]
+    }
+
+    fn add_channel(&mut self, peer: PeerId, local: Port, remote: Port, is_rank: bool) -> ChannelId {
+        if let Some(peer) = self.peers.get_mut(peer.0 as usize) {
+            peer.channels += 1;
+        }
+        self.channels.add(peer, local, remote, is_rank)
+    }
+
+    /// Makes a failed channel to `peer` for every id that `parent` can have given out.
+    pub(super) fn inherit_channels(&mut self, parent: &Channels, peer: PeerId) {
+        self.channels.are_inherited = true;
+        for _ in 0..parent.list.capacity() {
+            let id = self.add_channel(peer, Port::default(), Port::default(), false);
+            let channel = self.channel(id);
+            (channel.error, channel.is_closed_here) = (Some(crate::fork::inherited()), true);
+        }
     }
 
     #[inline(always)]
@@ -192,11 +231,18 @@ impl Protocol {
     }
 
     fn name(&self, peer: PeerId, port: Port) -> String {
-        let name = self.peers.get(peer.0 as usize).map_or("any peer", |peer| &peer.name);
+        let peer = self.peers.get(peer.0 as usize);
+        let name = peer.map_or("any peer", |peer| &peer.name);
+        let channel = self.channels.by_port.get(&port).map(|id| &self.channels[*id]);
+        let dialled = channel.and_then(|channel| channel.address.as_deref());
         match (self.channels.is_group(port.context), port.source) {
             (true, Key::ANY_SOURCE) => "any rank".to_owned(),
             (true, rank) => format!("rank {rank} ({name})"),
-            (false, _) => name.to_owned(),
+            (false, _) => match dialled.or(peer.and_then(|peer| peer.address.as_deref())) {
+                Some(address) if peer.is_none() => format!("the process at {address}"),
+                Some(address) if !name.ends_with(address) => format!("{name} at {address}"),
+                _ => name.to_owned(),
+            },
         }
     }
 
@@ -237,7 +283,7 @@ impl Protocol {
     pub fn open_channel(&mut self, peer: PeerId, route: Route) -> ChannelId {
         let local = Port { context: route.our_context.0, source: route.their_rank };
         let remote = Port { context: route.their_context.0, source: route.our_rank };
-        let id = self.channels.add(peer, local, remote, true);
+        let id = self.add_channel(peer, local, remote, true);
         let context = self.channels.contexts.get_mut(&local.context);
         if let Some(farewell) =
             context.and_then(|context| context.early_farewells.remove(&local.source))
@@ -285,7 +331,7 @@ impl Protocol {
                 && is_closed(&self.channels, slot.key.port)
             {
                 slot.channel = ChannelId::NONE;
-                self.stop(self.requests.id(index), closed_here());
+                self.stop_soon(index, closed_here());
             }
         }
         for arrival in self.arrivals.at(|port| is_closed(&self.channels, port)) {
@@ -307,12 +353,16 @@ impl Protocol {
         self.close_channel(id, 0);
         let channel = self.channels.list.remove(id.0 as usize);
         self.channels.by_port.remove(&channel.local);
+        if let Some(peer) = self.peers.get_mut(channel.peer.0 as usize) {
+            peer.channels -= 1;
+        }
     }
 
     pub(super) fn handle_close(&mut self, peer: PeerId, port: Port, farewell: u64) {
         let Some(id) = self.channels.of_peer_at(peer, port) else {
             if let Some(context) =
                 self.channels.contexts.get_mut(&port.context).filter(|context| context.is_group)
+                && context.early_farewells.len() < EARLY_FAREWELLS_MAX
             {
                 context.early_farewells.insert(port.source, farewell);
             }

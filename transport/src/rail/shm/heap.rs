@@ -18,6 +18,8 @@ use crate::{Error, ErrorKind, Result, Span};
 
 /// The start of the file stays unused, so that no buffer has offset 0.
 const FIRST_OFFSET: usize = 2 << 20;
+/// A file that doubles each time cannot grow more often than this.
+const WINDOWS_MAX: usize = 32;
 
 pub(crate) struct Heap {
     /// How we reach our own file in the way that peers do.
@@ -75,6 +77,7 @@ impl Heap {
         bytes: usize,
         vouch: impl FnOnce(Span) -> Option<Box<dyn Send>>,
     ) -> Result<Span> {
+        self.view.maker.check()?;
         let mut state = self.state();
         let (offset, len) = self.reserve(&mut state, bytes)?;
         let mapping =
@@ -97,6 +100,7 @@ impl Heap {
 
     /// Memory for `users` processes of this host, us included, that lasts until all have dropped it.
     pub fn alloc_joint(&self, bytes: usize, users: u32) -> Result<JointMemory> {
+        self.view.maker.check()?;
         let (offset, _) = self.reserve(&mut self.state(), JointMemory::footprint(bytes))?;
         let joint = JointMemory::new(self.view.clone(), offset as u64, bytes)?;
         joint.users().store(users, Ordering::Release);
@@ -263,7 +267,7 @@ impl HeapView {
     pub(super) fn new(file: OwnedFd) -> Arc<Self> {
         Arc::new(Self {
             file,
-            windows: Mutex::new(Vec::with_capacity(32)),
+            windows: Mutex::new(Vec::with_capacity(WINDOWS_MAX)),
             maker: Maker::this_process(),
         })
     }
@@ -274,7 +278,7 @@ impl HeapView {
         let mut windows = self.windows.lock().unwrap_or_else(PoisonError::into_inner);
         if windows.last().is_none_or(|window| window.len() < end) {
             let file_bytes = memory::sealed_bytes(&self.file);
-            if file_bytes < end.max(1) {
+            if file_bytes < end.max(1) || windows.len() == WINDOWS_MAX {
                 return Err(Error::new(
                     ErrorKind::PeerFailed,
                     "it named shared memory that it does not have",

@@ -19,6 +19,7 @@ use rustix::net::{RecvFlags, SendFlags};
 use slab::Slab;
 
 use super::{Backlog, Exposure, Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
+use crate::fork::Descriptor;
 use crate::poller::{Poller, rail_key};
 use crate::wire::{Header, RemoteKey};
 use crate::{Error, ErrorKind, Result, Span, fence};
@@ -44,13 +45,13 @@ struct Link {
     /// A frame found the ring full.
     blocked: bool,
     /// A domain's link to itself has neither.
-    socket: Option<OwnedFd>,
+    socket: Option<Descriptor>,
     heap: Option<Window>,
 }
 
 /// What a peer passed in the handshake.
 pub(crate) struct Counterpart {
-    pub socket: OwnedFd,
+    pub socket: Descriptor,
     pub ring: OwnedFd,
     pub heap: OwnedFd,
     pub has_membarrier: bool,
@@ -120,7 +121,7 @@ impl Shm {
         Ok(LinkId(id))
     }
 
-    pub fn heap(&self) -> &Heap {
+    pub fn heap(&self) -> &Arc<Heap> {
         &self.heap
     }
 

@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use fastrand::Rng;
-use link::{Bytes, Ending, Link, News, Piece};
-pub(crate) use link::{Cargo, Device, Nature, State};
+use link::{Bytes, Link, News, Piece};
+pub(crate) use link::{Cargo, Device, Ending, Nature, State};
 
 use super::{Backlog, Errand, Exposure, LinkId, PathId, Rail, Sink, Taken, Token};
 use crate::simulation::Counters;

@@ -10,11 +10,12 @@ use std::sync::Arc;
 use batch::{Batch, Direction};
 use rustix::net::sockopt;
 use slab::Slab;
-pub(crate) use stream::COPY_BYTES_MAX;
-use stream::{Inbound, Outbound};
+use stream::Outbound;
+pub(crate) use stream::{COPY_BYTES_MAX, Inbound};
 
 use super::{Backlog, Limits, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
 use crate::error::During;
+use crate::fork::Descriptor;
 use crate::poller::{Poller, rail_key};
 use crate::wire::Header;
 use crate::{Error, ErrorKind, Result, Span};
@@ -50,7 +51,7 @@ pub(crate) struct Tcp {
 }
 
 struct Link {
-    socket: OwnedFd,
+    socket: Descriptor,
     path: PathId,
     outbound: Outbound,
     inbound: Inbound,
@@ -79,7 +80,7 @@ impl Tcp {
     pub fn attach(
         &mut self,
         path: PathId,
-        socket: OwnedFd,
+        socket: Descriptor,
         same_host: bool,
         is_end_to_end: bool,
     ) -> Result<LinkId> {

@@ -147,7 +147,7 @@ impl Outbound {
 }
 
 /// Bytes on their way from the socket.
-pub(super) struct Inbound {
+pub(crate) struct Inbound {
     staging: Box<[u8]>,
     /// The start of a frame that is too short to be reported yet.
     held: usize,

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use rdma_mummy_sys::{
@@ -19,6 +18,7 @@ use super::request_id::RequestId;
 use super::sys::{CompletionQueue, QueuePair, describe_status};
 use super::{Device, Offer, VerbsCounters};
 use crate::error::During;
+use crate::fork::Descriptor;
 use crate::rail::{Errand, Limits, LinkId, PathId, Sink, Taken, Token};
 use crate::wire::{HEADER_BYTES, Header, Kind, RemoteKey};
 use crate::{Error, ErrorKind, Result, Span};
@@ -47,7 +47,7 @@ pub(super) struct Link {
     /// Whether the link is in the rail's list of those to flush.
     pub listed: bool,
     /// Ends when the peer's process does, which an idle queue pair would never notice.
-    pub socket: Option<OwnedFd>,
+    pub socket: Option<Descriptor>,
     /// The first cause. From then on nothing is sent.
     pub failure: Option<Error>,
     /// Whether what still arrives must be dropped.

@@ -20,7 +20,6 @@ mod sys;
 mod table;
 
 use std::fmt::Display;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -38,6 +37,7 @@ use super::{
     Backlog, Errand, Exposure, Limits, LinkId, PathId, Rail, RailKind, Sink, Taken, Token,
 };
 use crate::error::During;
+use crate::fork::Descriptor;
 use crate::poller::{Poller, rail_key};
 use crate::topology::prefer_node;
 use crate::wire::{Header, RemoteKey};
@@ -141,7 +141,7 @@ impl Verbs {
 
     /// Puts the link into service. Only from now on are its arrivals reported, earlier ones first,
     /// and so are its failure and the end of `socket`.
-    pub fn attach(&mut self, id: LinkId, path: PathId, socket: OwnedFd) -> Result<Limits> {
+    pub fn attach(&mut self, id: LinkId, path: PathId, socket: Descriptor) -> Result<Limits> {
         let link = self.table.get_mut(id).ok_or_else(closed)?;
         if let Some(failure) = &link.failure {
             return Err(failure.clone());

@@ -11,6 +11,7 @@ use rdma_mummy_sys::*;
 
 use super::{created, set_nonblocking, succeeded};
 use crate::Span;
+use crate::fork::{self, Maker};
 
 /// The devices of this host.
 pub(crate) struct DeviceList {
@@ -62,7 +63,9 @@ impl ListedDevice<'_> {
             }
             created(ibv_open_device(std::ptr::from_ref(self.0).cast_mut()))?
         };
-        let mut context = Context { raw, domain: std::ptr::null_mut(), owner: std::process::id() };
+        let mut context =
+            Context { raw, domain: std::ptr::null_mut(), maker: Maker::this_process() };
+        context.bar_children(true);
         // SAFETY: the context is open.
         context.domain = created(unsafe { ibv_alloc_pd(raw.as_ptr()) })?.as_ptr();
         set_nonblocking(context.as_fd())?;
@@ -75,7 +78,7 @@ impl ListedDevice<'_> {
 pub(crate) struct Context {
     pub(super) raw: NonNull<ibv_context>,
     pub(super) domain: *mut ibv_pd,
-    owner: u32,
+    maker: Maker,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -103,7 +106,13 @@ pub(crate) enum Event {
 impl Context {
     /// A forked child shares the kernel's objects with its parent, so it must not destroy them.
     pub(super) fn is_inherited(&self) -> bool {
-        self.owner != std::process::id()
+        self.maker.has_forked()
+    }
+
+    fn bar_children(&self, are_barred: bool) {
+        // SAFETY: the context is open.
+        let raw = unsafe { self.raw.as_ref() };
+        fork::set_barred(&[raw.cmd_fd, raw.async_fd], are_barred);
     }
 
     pub fn attributes(&self) -> io::Result<ibv_device_attr> {
@@ -192,6 +201,7 @@ impl Drop for Context {
         if self.is_inherited() {
             return;
         }
+        self.bar_children(false);
         // SAFETY: every child object held a reference to this one, and so is gone.
         unsafe {
             if !self.domain.is_null() {

@@ -3,13 +3,14 @@
 use std::ffi::CStr;
 use std::io;
 use std::mem::{MaybeUninit, zeroed};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 use rdma_mummy_sys::*;
 
 use super::{Context, created, set_nonblocking, succeeded};
+use crate::fork;
 
 /// A descriptor that becomes readable when an armed completion queue gets an entry.
 pub(crate) struct Channel {
@@ -27,6 +28,7 @@ impl Channel {
         // SAFETY: the context is open.
         let raw = created(unsafe { ibv_create_comp_channel(context.raw.as_ptr()) })?;
         let channel = Self { raw, context: Arc::clone(context) };
+        fork::set_barred(&[channel.as_fd().as_raw_fd()], true);
         set_nonblocking(channel.as_fd())?;
         Ok(channel)
     }
@@ -54,6 +56,7 @@ impl AsFd for Channel {
 impl Drop for Channel {
     fn drop(&mut self) {
         if !self.context.is_inherited() {
+            fork::set_barred(&[self.as_fd().as_raw_fd()], false);
             // SAFETY: every queue held a reference to the channel, and so is gone.
             unsafe { ibv_destroy_comp_channel(self.raw.as_ptr()) };
         }
