@@ -46,6 +46,7 @@ pub mod simulation;
 mod span;
 mod topology;
 mod trust;
+mod warning;
 mod wire;
 
 use address::Address;
@@ -82,4 +83,5 @@ pub mod raw {
     pub use crate::settings::variable;
     pub use crate::span::Span;
     pub use crate::trust::Credential;
+    pub use crate::warning::{STALL_WARNING_TIME, warn_of_stall};
 }
