@@ -3,7 +3,7 @@
 use super::agenda::{Event, Time, nanoseconds};
 use super::{Simulation, address_of, name_of};
 use crate::bond::{PathSpec, Sizes};
-use crate::rail::simulated::Nature;
+use crate::rail::simulated::{Nature, State};
 use crate::rail::{LinkId, NetworkLink, PeerId, RailKind};
 use crate::{Error, ErrorKind};
 
@@ -88,7 +88,12 @@ impl Simulation {
         if self.hold_back((rank, link.0), rank, Event::Landing { rank, link: link.0 }) {
             return;
         }
-        let Some((cargo, bytes)) = self.rank(rank).rail().land(link) else { return };
+        let is_acknowledged = rail.is_some_and(|rail| !self.rails[rail].is_silent())
+            && self.rank(to).rail().link(their_link).state == State::Open
+            && self.random.bool();
+        let Some((cargo, bytes)) = self.rank(rank).rail().land(link, is_acknowledged) else {
+            return;
+        };
         if self.rank(rank).rail().has_news() {
             self.wake(rank);
         }

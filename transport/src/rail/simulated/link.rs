@@ -104,6 +104,8 @@ pub(super) struct Piece {
 pub(super) enum News {
     Arrival(Cargo, Vec<u8>),
     Sent(Token),
+    /// As well, the other end's kernel has all of it.
+    Delivered(Token),
     Room,
 }
 

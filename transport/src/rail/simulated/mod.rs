@@ -73,13 +73,14 @@ impl Simulated {
     }
 
     /// Takes a link's oldest piece out of flight, for the other end. A borrowed payload is read only now, so
-    /// a sender that touches it too early is found out.
-    pub fn land(&mut self, id: LinkId) -> Option<(Cargo, Vec<u8>)> {
+    /// a sender that touches it too early is found out. `is_acknowledged` says that the other end is heard to take it.
+    pub fn land(&mut self, id: LinkId, is_acknowledged: bool) -> Option<(Cargo, Vec<u8>)> {
         let link = &mut self.links[id.0 as usize];
         let Piece { cargo, bytes, token } = link.in_flight.pop_front()?;
         let bytes = bytes.into_vec();
         link.bytes_in_flight -= cargo.wire_bytes(bytes.len());
-        self.inbox.extend(token.map(|token| (id, News::Sent(token))));
+        let news = if is_acknowledged { News::Delivered } else { News::Sent };
+        self.inbox.extend(token.map(|token| (id, news(token))));
         self.inbox.extend(std::mem::take(&mut link.is_blocked).then_some((id, News::Room)));
         Some((cargo, bytes))
     }
@@ -197,8 +198,8 @@ impl Simulated {
             let ending = if is_last { ending } else { Ending::More };
             let (cargo, bytes) = match is_read {
                 true => (Cargo::Read(remote, part, ending), Bytes::Copied(vec![0; part.len])),
-                // SAFETY: it is read before its token goes back or the link is closed.
                 false => {
+                    // SAFETY: it is read before its token goes back or the link is closed.
                     (Cargo::Write(remote, ending), unsafe { Bytes::new(part, true, Kind::DATA) })
                 }
             };
@@ -234,6 +235,7 @@ impl Simulated {
                 }
                 News::Arrival(Cargo::Hangup, _) => sink
                     .handle_failure(path, Error::new(ErrorKind::PeerFailed, "its link has broken")),
+                News::Delivered(token) => sink.handle_delivered(token, 0),
                 News::Sent(token) => sink.handle_sent(token),
                 News::Arrival(Cargo::Write(..) | Cargo::Read(..), _) | News::Room => {}
             }
@@ -349,9 +351,7 @@ impl Rail for Simulated {
         let in_flight = self.link(id).in_flight.len();
         let kept = self.random.get_mut().usize(..=in_flight);
         self.hang_up(id, kept, State::Severed);
-        if self.link(id).nature.device.is_some() {
-            self.report(usize::MAX, sink);
-        }
+        self.report(usize::MAX, sink);
     }
 
     fn close(&mut self, id: LinkId) {
