@@ -140,8 +140,10 @@ fn a_striped_message_is_an_announcement_an_advertisement_and_a_write_for_each_st
         }
     });
     assert!(sender.writes <= MESSAGES * (MIB as u64 >> 14), "{sender:?}");
-    assert_eq!(sender.work_requests, MESSAGES + sender.writes, "{sender:?}");
-    // Writes use up receives, whose credit goes back in batches.
+    assert_eq!(sender.inline, MESSAGES, "{sender:?}");
+    // Where no frame goes that could carry them, credits go back in batches of their own.
+    let credits_max = (receiver.work_requests + receiver.probes) / 4;
+    assert!(sender.work_requests <= MESSAGES + sender.writes + credits_max, "{sender:?}");
     assert!(receiver.work_requests <= MESSAGES + sender.writes / 8, "{receiver:?}");
     for cost in [sender, receiver] {
         assert_eq!([cost.copied_bytes, cost.registrations], [0, pair.devices()], "{cost:?}");
