@@ -208,7 +208,9 @@ fn ports_with_different_mtus_use_the_smaller() {
             if site.rank == sender {
                 let before = packets_sent();
                 group.send(&pattern(MIB, sender.into()), site.peer(), 0).unwrap();
-                assert!(packets_sent() - before >= MIB / 1024);
+                // The driver counts the last ones late. The next larger MTU would need 512 packets.
+                let packets = packets_sent() - before;
+                assert!(packets > 700, "{packets} packets");
             } else {
                 group.recv(&mut buffer, sender, 0).unwrap();
                 assert_pattern(&buffer, sender.into());
