@@ -136,14 +136,15 @@ impl Runner {
             self.chooser.choose(call).map_or(Way::OnBoard, Way::ByPlan)
         });
         let mark = Mark { summary: call.signature.summary, digest: self.history.digest() };
+        let mut told = None;
         if self.farewells_seen != driver.farewells() {
             match driver.least_farewell(self.roster.context) {
-                Some(farewell) => {
-                    Fault::of_farewell(farewell, self.sequence).map_or(Ok(()), Err)?
-                }
+                Some(farewell) => told = Fault::of_farewell(farewell, self.sequence),
                 None => self.farewells_seen = driver.farewells(),
             }
         }
+        // A mismatch that we see ourselves can show both calls.
+        told.take_if(|fault| fault.error.kind() != ErrorKind::Mismatch).map_or(Ok(()), Err)?;
         let progress = match (way, self.on_host.as_mut()) {
             (Way::OnBoard, None) => unreachable!("the board is chosen only where there is one"),
             (Way::OnBoard, Some(on_host)) if begins => on_host.begin_anew(driver, call, mark, 1)?,
@@ -172,6 +173,7 @@ impl Runner {
         if progress == Progress::Blocked {
             self.check_others(driver, call)?;
         }
+        told.map_or(Ok(()), Err)?;
         Ok(if begins { progress.after_a_move() } else { progress })
     }
 

@@ -13,7 +13,7 @@ struct Built {
 /// Cargo builds neither a `cdylib` nor another package's program for a test, so ask it for both.
 static BUILT: LazyLock<Built> = LazyLock::new(|| {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "-p", "fishplate-c", "-p", "fishplate-tools", "--message-format=json"]);
+    cargo.args(["build", "--workspace", "--message-format=json"]);
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
     cargo.args((!cfg!(feature = "verbs")).then_some("--no-default-features"));
     // Cargo sets these for this test, and build scripts that watch them would all run again.

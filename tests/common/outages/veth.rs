@@ -102,7 +102,7 @@ impl TwoHosts {
                 );
             }
         }
-        script + "\n" + &self.changes
+        format!("{script}\n{}", self.changes).trim_end().to_owned()
     }
 }
 
