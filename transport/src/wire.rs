@@ -63,7 +63,7 @@ impl Kind {
     pub const ADVERTISE_PART: Self = Self(4);
     /// Bytes for the receive `note`, at offset `tag`.
     pub const DATA: Self = Self(5);
-    /// The receiver needs the buffer of the send `note` no more.
+    /// The receiver needs the buffer of the send `note` no more. Unless `tag` is 0, it has not read all of it.
     pub const RECEIPT: Self = Self(6);
     /// Takes back the announcement of the send `note`, unless it has been matched.
     pub const REVOKE: Self = Self(7);
@@ -93,6 +93,8 @@ impl Kind {
     pub const FETCH: Self = Self(21);
     /// Answers the `FETCH` `note`, if that was refused or asked for no bytes. `tag` is the reason, or 0.
     pub const VERDICT: Self = Self(22);
+    /// `tag` of the bytes that the receive `note` has asked for will not come.
+    pub const CUT: Self = Self(23);
 
     // A bond keeps these to itself, and `DATA` too.
 

@@ -1,7 +1,7 @@
 //! Lending `alloc` buffers to the other ranks, which then work on them with no copy through the board.
 
-use fishplate_transport::ErrorKind;
 use fishplate_transport::raw::{Driver, Span};
+use fishplate_transport::{Error, ErrorKind};
 
 use super::board::{Board, NOTE_BYTES, Place};
 use super::lent_exchange;
@@ -60,7 +60,7 @@ pub(super) fn has_offered(board: &Board, rank: usize) -> bool {
 }
 
 /// Maps the other ranks' buffers, once all have offered theirs.
-pub(super) fn take_all(board: &Board, loans: &mut [Loan]) -> Result<(), Fault> {
+pub(super) fn take_all(board: &Board, call: &Call<'_>, loans: &mut [Loan]) -> Result<(), Fault> {
     for (position, member) in board.members.iter().enumerate() {
         let Some(heap) = &member.heap else { continue };
         let [input, output] = offer_of(board, position).buffers.map(|[offset, len]| {
@@ -77,6 +77,17 @@ pub(super) fn take_all(board: &Board, loans: &mut [Loan]) -> Result<(), Fault> {
             })
         });
         loans[position] = Loan { input: input?, output: output? };
+        // A reduction reads as much of each input as of our own.
+        if call.operation.reduces() && loans[position].input.len != call.input.len {
+            let message = format_args!(
+                "rank {} lent a buffer of another length than its call has",
+                member.rank
+            );
+            return Err(Fault {
+                error: Error::new(ErrorKind::PeerFailed, message),
+                culprit: member.rank,
+            });
+        }
     }
     Ok(())
 }

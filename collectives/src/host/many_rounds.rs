@@ -75,7 +75,7 @@ impl OnHost {
                 self.begin_copying(driver, call);
                 return Ok(Progress::Moved);
             }
-            loan::take_all(&self.board, &mut self.loans)?;
+            loan::take_all(&self.board, call, &mut self.loans)?;
             self.state = match call.operation {
                 Operation::Allreduce | Operation::Reduce => State::LentReduction(0),
                 _ => State::LentExchange(lent_exchange::first_column(call)),

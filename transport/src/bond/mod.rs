@@ -279,6 +279,11 @@ impl Bonds {
         self.mark_busy(id.0 as usize);
     }
 
+    /// See `Stripes::withhold`.
+    pub fn withhold(&mut self, id: LinkId, token: Token) -> (usize, bool) {
+        self.all[id.0 as usize].stripes.withhold(token)
+    }
+
     /// Lets the peer write `target` in place, through each device that a path uses.
     pub fn expose(&mut self, network: &Network, id: LinkId, target: Span) -> Option<Exposure> {
         let (Bond { paths, tallies, .. }, mut exposure) =

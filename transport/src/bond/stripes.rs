@@ -100,6 +100,21 @@ impl Stripes {
         }
     }
 
+    /// Drops the unsent pieces of the bulk with `token`. Returns their bytes, and whether none is left under way,
+    /// so that the token will not come back.
+    pub fn withhold(&mut self, token: Token) -> (usize, bool) {
+        let found = self.bulks.iter_mut().find(|(_, (bulk, _))| bulk.token == token);
+        let Some((index, (_, left))) = found else { return (0, false) };
+        let bytes = self.unsent.iter().filter(|it| it.bulk == index).map(|it| it.len).sum();
+        self.unsent.retain(|piece| piece.bulk != index);
+        (self.unsent_bytes, *left) = (self.unsent_bytes - bytes, *left - bytes);
+        let is_over = *left == 0;
+        if is_over {
+            self.bulks.remove(index);
+        }
+        (bytes, is_over)
+    }
+
     /// Has the pieces of a retired path sent again, before all others.
     pub fn take_back(&mut self, pieces: &mut VecDeque<Piece>) {
         while let Some(piece) = pieces.pop_back() {

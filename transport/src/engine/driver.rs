@@ -379,7 +379,9 @@ impl Driver {
     /// Returns whether a request was stopped. A poll must follow, for what it has left to send.
     pub(crate) fn handle_time(&mut self, now: Instant) -> bool {
         self.rails.bonds.handle_time(&self.rails.network, now, &mut self.protocol);
-        self.protocol.handle_time(now)
+        let has_stopped = self.protocol.handle_time(now);
+        self.protocol.to_warn.drain(..).for_each(crate::warning::warn_of_stall);
+        has_stopped
     }
 
     /// The `alloc` memory of the other end, if shared memory joins us.

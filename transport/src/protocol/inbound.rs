@@ -142,7 +142,10 @@ impl Protocol {
                     body(payload)?
             }
             Kind::ADVERTISE | Kind::ADVERTISE_PART => {
-                self.handle_advert(peer, header, body(payload)?)?
+                self.handle_advert(peer, header, body(payload)?)?;
+                if self.requests[header.note].flags.is_closing {
+                    self.cut_short(header.note);
+                }
             }
             Kind::HEAD => self.handle_head(peer, header, payload),
             Kind::DATA => self.handle_data(peer, header, payload)?,
@@ -152,7 +155,8 @@ impl Protocol {
             }
             Kind::FETCH => self.handle_fetch(peer, header, body(payload)?)?,
             Kind::VERDICT => self.handle_verdict(peer, header)?,
-            Kind::RECEIPT => self.handle_receipt(peer, header.note)?,
+            Kind::RECEIPT => self.handle_receipt(peer, header)?,
+            Kind::CUT => self.handle_cut(peer, header.note, header.tag as usize)?,
             Kind::REVOKE => {
                 if let Some(arrival) = self.arrivals.announced(peer, header.note) {
                     self.drop_arrival(arrival);
@@ -195,7 +199,7 @@ impl Protocol {
     }
 
     /// The receive `index`, if `bytes` may come for it now besides those of a frame that is arriving.
-    fn expecting(&self, peer: PeerId, index: u32, bytes: usize) -> Option<&Slot> {
+    pub(super) fn expecting(&self, peer: PeerId, index: u32, bytes: usize) -> Option<&Slot> {
         let arriving = match self.peers[peer.0 as usize].inflow {
             Inflow::Request { index: other, left, .. } if other == index => left,
             _ => 0,
@@ -204,7 +208,7 @@ impl Protocol {
         (1..=slot.transfer.expected.saturating_sub(arriving)).contains(&bytes).then_some(slot)
     }
 
-    fn count_landed(&mut self, id: PeerId, index: u32, bytes: usize) {
+    pub(super) fn count_landed(&mut self, id: PeerId, index: u32, bytes: usize) {
         self.handle_activity(id);
         let transfer = &mut self.requests[index].transfer;
         transfer.expected -= bytes;

@@ -14,6 +14,7 @@ mod access;
 mod answer;
 mod arrivals;
 mod channels;
+mod cut;
 mod departed;
 mod inbound;
 mod peer;
@@ -71,6 +72,8 @@ pub(crate) struct Protocol {
     pub to_dial: Vec<PeerId>,
     /// Peers whose links the engine must close, before it calls `fail_peer`.
     pub to_fail: Vec<(PeerId, Error)>,
+    /// What is stuck, for the engine to warn of.
+    pub to_warn: Vec<String>,
 }
 
 impl Protocol {
@@ -96,6 +99,7 @@ impl Protocol {
             farewells: 0,
             to_dial: Vec::new(),
             to_fail: Vec::new(),
+            to_warn: Vec::new(),
         }
     }
 
@@ -251,7 +255,7 @@ impl Protocol {
             slot.error = None;
         }
         slot.transfer.exposure = None;
-        if slot.stage == Stage::Sending {
+        if slot.stage == Stage::Sending || slot.transfer.is_declined {
             self.requests.finish(index)
         } else {
             self.finish_receive(index)

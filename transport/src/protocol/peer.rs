@@ -27,6 +27,8 @@ pub(super) enum Urgent {
     /// The answer to the announcement that this receive has matched.
     Answer(RequestId),
     Revoke(RequestId),
+    /// Ends a matched transfer whose channel has been closed.
+    Cut(RequestId),
 }
 
 /// Where the rest of the arriving frame goes.

@@ -6,11 +6,11 @@ use super::peer::Peer;
 use super::queues::Key;
 use super::requests::{NO_PEER, Stage, Transfer};
 use super::{ChannelId, Protocol, RequestId};
+use crate::Span;
 use crate::bond::Bulk;
 use crate::links::Rails;
 use crate::rail::{PeerId, Rail, Taken, Token, shm};
 use crate::wire::{Advert, Announcement, Header, Kind, Port, RemoteKey};
-use crate::{Error, ErrorKind, Span};
 
 /// From here on, letting the receiver read `alloc` memory in place beats two copies through the ring.
 const SHARE_BYTES_MIN: usize = 16 << 10;
@@ -252,7 +252,8 @@ impl Protocol {
         Some(())
     }
 
-    pub(super) fn handle_receipt(&mut self, peer: PeerId, index: u32) -> Option<()> {
+    pub(super) fn handle_receipt(&mut self, peer: PeerId, header: &Header) -> Option<()> {
+        let index = header.note;
         if let Some(slot) = self.requests.named_by(peer, index, Stage::Announced) {
             slot.stage = Stage::Sending;
             self.handle_announcement_answered(peer);
@@ -260,25 +261,17 @@ impl Protocol {
             let slot = self.requests.named_by(peer, index, Stage::Sending)?;
             std::mem::take(&mut slot.transfer.awaits_receipt).then_some(())?;
         }
+        if header.tag != 0 {
+            self.mark_unfinished(index);
+        }
         self.release(index);
         Some(())
     }
 
     /// The send was revoked, or else its channel has been closed at the receiver.
     pub(super) fn handle_decline(&mut self, peer: PeerId, index: u32) -> Option<()> {
-        let channel = self.requests.named_by(peer, index, Stage::Announced)?.channel;
-        let error =
-            self.channels.get(channel).and_then(|channel| channel.error.clone()).unwrap_or_else(
-                || {
-                    Error::new(
-                        ErrorKind::Closed,
-                        format_args!("{} closed its end", self.name_in(index)),
-                    )
-                },
-            );
-        let slot = &mut self.requests[index];
-        slot.error.get_or_insert(error);
-        (slot.stage, slot.transfer.is_declined) = (Stage::Sending, true);
+        self.requests.named_by(peer, index, Stage::Announced)?.stage = Stage::Sending;
+        self.mark_unfinished(index);
         self.release(index);
         self.handle_announcement_answered(peer);
         Some(())

@@ -8,10 +8,11 @@ use rustc_hash::FxHashSet;
 
 use super::peer::{Inflow, Urgent};
 use super::queues::Key;
-use super::requests::{REQUESTS_RESERVED, Stage};
+use super::requests::{NO_PEER, REQUESTS_RESERVED, Stage};
 use super::{ContextId, Protocol, RequestId};
 use crate::links::Rails;
 use crate::rail::{PeerId, Sink};
+use crate::warning::STALL_WARNING_TIME;
 use crate::{Error, ErrorKind};
 
 /// A stopped request that the peer knows of needs the peer to let go, which even a busy one does within
@@ -76,6 +77,7 @@ impl Protocol {
         let slot = &mut self.requests[index];
         if slot.is_pending() && !std::mem::replace(&mut slot.flags.is_closing, true) {
             (slot.quiet, self.timers.next_sweep) = (None, None);
+            self.cut_short(index);
         }
     }
 
@@ -176,12 +178,21 @@ impl Protocol {
             return true;
         }
         let timeout = self.timers.timeout;
-        !slot.flags.stopping
-            && now - since >= timeout
-            && self.time_out(
-                index,
-                format_args!("made no progress for {timeout:?} (FISHPLATE_TIMEOUT)"),
-            )
+        if slot.flags.stopping {
+            return false;
+        }
+        if now - since >= timeout {
+            let how = format_args!("made no progress for {timeout:?} (FISHPLATE_TIMEOUT)");
+            return self.time_out(index, how);
+        }
+        // A task knows better what its operation waits for.
+        if now - since >= STALL_WARNING_TIME
+            && !slot.flags.was_warned_of
+            && slot.stage != Stage::Operation
+        {
+            self.warn_of(index);
+        }
+        false
     }
 
     fn check_closing(&mut self, index: u32, now: Instant) -> bool {
@@ -201,19 +212,38 @@ impl Protocol {
         true
     }
 
-    fn time_out(&mut self, index: u32, how: std::fmt::Arguments<'_>) -> bool {
+    /// Of the requests that are stuck on one peer, only the first is warned of.
+    fn warn_of(&mut self, index: u32) {
+        let peer = self.requests[index].peer;
+        let mut slots = self.requests.indices().map(|index| &self.requests[index]);
+        let is_known = peer != NO_PEER
+            && slots.any(|slot| slot.is_pending() && slot.flags.was_warned_of && slot.peer == peer);
+        self.requests[index].flags.was_warned_of = true;
+        if !is_known {
+            let (what, timeout) = (self.describe(index), self.timers.timeout);
+            self.to_warn.push(format!(
+                "{what} has made no progress for {STALL_WARNING_TIME:?}, and fails after {timeout:?} (FISHPLATE_TIMEOUT)"
+            ));
+        }
+    }
+
+    fn describe(&self, index: u32) -> String {
         let (slot, name) = (&self.requests[index], self.name_in(index));
         let tag = slot.key.tag;
-        let message = match slot.stage {
-            Stage::Operation => format!("it {how}"),
-            Stage::Opening => format!("connecting to {name} {how}"),
+        match slot.stage {
+            Stage::Operation => "it".to_owned(),
+            Stage::Opening => format!("connecting to {name}"),
             Stage::Queued | Stage::Announced | Stage::Sending => {
-                format!("a send to {name} with tag {tag} {how}")
+                format!("a send to {name} with tag {tag}")
             }
-            Stage::Accessing => format!("a read or write of a region of {name} {how}"),
-            _ => format!("a receive from {name} with tag {tag} {how}"),
-        };
-        self.stop(self.requests.id(index), Error::new(ErrorKind::TimedOut, message))
+            Stage::Accessing => format!("a read or write of a region of {name}"),
+            _ => format!("a receive from {name} with tag {tag}"),
+        }
+    }
+
+    fn time_out(&mut self, index: u32, how: std::fmt::Arguments<'_>) -> bool {
+        let error = Error::new(ErrorKind::TimedOut, format_args!("{} {how}", self.describe(index)));
+        self.stop(self.requests.id(index), error)
     }
 
     /// Breaks the link to a peer for good, and fails all that depends on it.

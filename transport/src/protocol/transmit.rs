@@ -73,6 +73,10 @@ impl Protocol {
             let is_over = match urgent {
                 Urgent::Frame(header) => self.peer(peer).transmit_control(rails, header, &[]),
                 Urgent::Answer(receive) => self.transmit_answer(rails, receive),
+                Urgent::Cut(id) => {
+                    self.transmit_cut(rails, id);
+                    true
+                }
                 Urgent::Revoke(send) => {
                     let header = Header { note: send.index(), ..Header::new(Kind::REVOKE) };
                     self.requests.get(send).is_none_or(|slot| slot.stage != Stage::Announced)

@@ -4,6 +4,8 @@
 //! gets a turn only when something has happened to it. The same seed and calls give the same run.
 
 mod agenda;
+#[cfg(test)]
+mod comm_tests;
 pub mod fuzzing;
 mod links;
 mod mending;

@@ -390,13 +390,15 @@ impl Protocol {
             context.least_farewell = Some(farewell.min(context.least_farewell.unwrap_or(farewell)));
         }
         let any = Port { source: Key::ANY_SOURCE, ..port };
-        // The peer declines what we have announced, and transfers under way run to their end.
+        // The peer declines what we have announced, and transfers under way are cut short.
         for index in self.requests.indices() {
             let slot = &self.requests[index];
             if (slot.channel == id || (fails_any && slot.key.port == any))
                 && matches!(slot.stage, Stage::Opening | Stage::Queued | Stage::Posted)
             {
                 self.stop(self.requests.id(index), error.clone());
+            } else if slot.peer == peer && slot.key.port == port {
+                self.cut_short(index);
             }
         }
     }
