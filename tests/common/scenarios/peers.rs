@@ -241,7 +241,8 @@ pub fn what_was_sent_reaches_a_peer_that_goes_on_later(rail: Rail) {
                 let mut send = sender.start_send(pattern(4 * KIB, seed), 0);
                 sleep_until(|| send.test() || Instant::now() > deadline);
                 if !send.test() {
-                    break sender.close();
+                    sender.close();
+                    break;
                 }
                 rank.board.raise(0);
             }

@@ -117,7 +117,7 @@ impl Victim {
         match action {
             ..7 => self.start(action, choice, script),
             7 if !self.pending.is_empty() => {
-                drop(driver.cancel(self.pending[choice % self.pending.len()].0))
+                _ = driver.cancel(self.pending[choice % self.pending.len()].0)
             }
             8 => self.channels.extend(driver.protocol.accept(self.listener).ok().flatten()),
             9 if !self.channels.is_empty() => {
