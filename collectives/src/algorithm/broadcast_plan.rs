@@ -17,7 +17,8 @@ use crate::topology::{Fabric, Topology};
 /// let [leaders, _, second_host] = plan.subdivisions() else { unreachable!() };
 /// assert_eq!(leaders.ranks(), [0, 3]);
 /// assert_eq!(second_host.ranks(), [1, 3, 4]);
-/// assert!(second_host.children(second_host.source()).eq([0, 2]));
+/// assert!(second_host.children(second_host.source()).eq([0]));
+/// assert!(second_host.children(0).eq([2]));
 /// # Ok::<(), fishplate_transport::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]

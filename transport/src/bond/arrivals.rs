@@ -150,6 +150,10 @@ impl Bond {
     #[cold]
     fn is_premature(&mut self, slot: usize, position: u64) -> bool {
         const TRIES: u8 = 3;
+        // No socket holds so much.
+        if position.saturating_sub(self.instream.position) > u32::MAX.into() {
+            return false;
+        }
         // The rest of a replay that has been put off.
         if self.paths[slot].failure.is_some() && !self.can_replay_from(position) {
             return true;
