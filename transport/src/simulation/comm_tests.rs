@@ -72,6 +72,7 @@ impl Pair {
     /// What a rank warns of, if nothing happens for `duration` from now on.
     fn warnings_within(&mut self, rank: u32, duration: Duration) -> Vec<String> {
         let now = self.simulation.now();
+        self.simulation.wake(rank);
         let protocol = &mut self.simulation.rank(rank).driver.protocol;
         (0..=duration.as_secs() as u32)
             .for_each(|seconds| _ = protocol.handle_time(now + SECOND * seconds));

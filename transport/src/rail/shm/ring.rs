@@ -18,7 +18,7 @@ use super::layout::{DATA_BYTES, End, PARCEL_BYTES, SLOTS, Slot};
 use crate::cache_lines::{LINE, PREFETCH_BYTES_MAX};
 use crate::rail::{PeerId, Sink};
 use crate::wire::{BODY_BYTES_MAX, Header, Kind};
-use crate::{Result, Span};
+use crate::{Error, ErrorKind, Result, Span};
 
 /// Each fragment costs a trip between the cores, but the reader cannot start before the first is whole.
 /// So they get longer as a transfer does.
@@ -279,6 +279,10 @@ impl Rings {
                 _ => false,
             };
             if follows_mail {
+                // The mail was published before this slot. Without any, the ring would have input for ever.
+                if !self.has_mail() {
+                    sink.handle_failure(peer, out_of_turn());
+                }
                 break;
             }
             if header.rail & WRITTEN == 0 && header.len as usize <= BODY_BYTES_MAX {
@@ -359,6 +363,11 @@ impl Rings {
     pub fn close(&self) {
         self.inbound.flags().closed.store(1, SeqCst);
     }
+}
+
+#[cold]
+fn out_of_turn() -> Error {
+    Error::new(ErrorKind::PeerFailed, "it broke the protocol with a frame out of turn")
 }
 
 #[inline(always)]
