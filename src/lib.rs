@@ -25,6 +25,8 @@ pub use fishplate_collectives::{
 };
 #[cfg(feature = "verbs")]
 pub use fishplate_transport::VerbsCounters;
+#[cfg(feature = "cuda")]
+pub use fishplate_transport::cuda;
 pub use fishplate_transport::{
     BatchEntry, Block, Buffer, Canceller, Connecting, Counters, Domain, Engine, Error, ErrorKind,
     Exposed, Handle, ListenComm, LocalMemory, LocalMemoryMut, Notice, Outcome, PciAddress, Pool,

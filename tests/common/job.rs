@@ -65,6 +65,18 @@ impl Job {
         self
     }
 
+    /// Gives every rank a CUDA driver: the stand-in, or with `FISHPLATE_TEST_GPU=real` the host's.
+    pub fn with_gpu(mut self) -> Self {
+        self.variables.extend(super::cuda::variables());
+        self
+    }
+
+    /// For tests that only the stand-in can run. Their names contain `stand_in`, so that a real run can skip them.
+    pub fn with_stand_in(self) -> Self {
+        assert!(!super::cuda::is_real(), "pass `--skip stand_in` on a real GPU");
+        self.with_gpu()
+    }
+
     /// Runs `part` in every rank. Fails, showing the ranks' output, unless all reach its end in time.
     pub fn run(self, part: impl FnOnce(&Rank)) {
         if let Some(ranks) = self.start(part) {

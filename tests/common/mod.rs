@@ -13,6 +13,8 @@
 
 pub mod allocations;
 pub mod calls;
+#[path = "../cuda/mod.rs"]
+pub mod cuda;
 pub mod data;
 pub mod errors;
 pub mod hosts;

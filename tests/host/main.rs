@@ -9,6 +9,8 @@ mod confinement;
 mod descriptors;
 mod extremes;
 mod fork;
+#[cfg(feature = "cuda")]
+mod gpu_driver;
 mod harness;
 mod mismatch;
 mod objects;

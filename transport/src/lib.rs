@@ -30,6 +30,8 @@ mod cards;
 mod comm;
 mod control;
 mod counters;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod domain;
 mod engine;
 mod error;

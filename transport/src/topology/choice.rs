@@ -51,7 +51,10 @@ impl Seat {
         // With no cores, all cards are equally far.
         let allowed = sched_getaffinity(None).unwrap_or_default();
         let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
-        Ok(Self { cores, gpu: settings.gpu, local_rank: settings.local_rank })
+        let gpu = settings.gpu;
+        #[cfg(feature = "cuda")]
+        let gpu = gpu.or_else(crate::cuda::gpu_in_use);
+        Ok(Self { cores, gpu, local_rank: settings.local_rank })
     }
 
     /// The cards of `names` in order of preference, so the near ones first.

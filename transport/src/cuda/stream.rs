@@ -1,0 +1,66 @@
+//! The caller's streams.
+
+use std::ffi::{c_int, c_void};
+
+use cudarc::driver::sys::{CUcontext, CUstream};
+
+use super::queue::{cuStreamSynchronize, is_ready};
+use super::{Context, Entered, Event};
+use crate::{Error, Result};
+
+driver_calls! {
+    cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
+    cuStreamIsCapturing(stream: CUstream, status: *mut c_int);
+    cuStreamQuery(stream: CUstream);
+}
+
+/// A stream of the caller's, for the length of one call. The default streams are those of the calling thread.
+#[derive(Clone, Copy, Debug)]
+pub struct Stream(CUstream);
+
+impl Stream {
+    /// A `CUstream` or a `cudaStream_t`. Null is the default stream.
+    ///
+    /// # Safety
+    /// It must be live whenever the result is used.
+    pub unsafe fn from_raw(raw: *mut c_void) -> Self {
+        Self(raw.cast())
+    }
+
+    /// A default stream on a thread with no context is taken to be `fallback`'s.
+    fn enter(self, fallback: Context) -> Result<(Context, Entered)> {
+        let (mut raw, mut is_capturing) = (std::ptr::null_mut(), 0);
+        // SAFETY: the stream is live, and so is its context. The pointers are to locals.
+        unsafe {
+            let found = cuStreamGetCtx(self.0, &mut raw);
+            let context = found.map_or(Ok(fallback), |()| Context::from_raw(raw))?;
+            let entered = context.enter()?;
+            cuStreamIsCapturing(self.0, &mut is_capturing)?;
+            match is_capturing {
+                0 => Ok((context, entered)),
+                _ => Err(Error::invalid(
+                    "the CUDA stream is capturing a graph, which communication cannot be part of",
+                )),
+            }
+        }
+    }
+
+    /// An event for all its work so far, unless that is done.
+    pub fn mark(self, fallback: Context) -> Result<Option<Event>> {
+        let (context, _entered) = self.enter(fallback)?;
+        // SAFETY: the stream is live.
+        if is_ready(unsafe { cuStreamQuery(self.0) })? {
+            return Ok(None);
+        }
+        let event = Event::new(context)?;
+        // SAFETY: as above.
+        unsafe { event.record(self.0) }.map(|()| Some(event))
+    }
+
+    /// Waits for all its work so far.
+    pub fn synchronize(self, fallback: Context) -> Result<()> {
+        let _entered = self.enter(fallback)?;
+        // SAFETY: the stream is live.
+        Ok(unsafe { cuStreamSynchronize(self.0) }?)
+    }
+}
