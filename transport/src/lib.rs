@@ -48,6 +48,7 @@ pub mod simulation;
 mod span;
 mod topology;
 mod trust;
+mod warning;
 mod wire;
 
 use address::Address;
@@ -84,4 +85,5 @@ pub mod raw {
     pub use crate::settings::variable;
     pub use crate::span::Span;
     pub use crate::trust::Credential;
+    pub use crate::warning::{STALL_WARNING_TIME, warn_of_stall};
 }
