@@ -60,7 +60,13 @@ impl Fault {
     #[cold]
     pub fn of_channel(driver: &Driver, channel: ChannelId, rank: u32, error: Error) -> Self {
         let passed_on = driver.farewell(channel).and_then(|said| Self::of_farewell(said, u64::MAX));
-        passed_on.unwrap_or(Self { error, culprit: rank })
+        match passed_on {
+            Some(Self { error, culprit }) if error.kind() == ErrorKind::Mismatch => {
+                let message = format_args!("{error}, as rank {rank} reports");
+                Self { error: Error::new(ErrorKind::Mismatch, message), culprit }
+            }
+            _ => passed_on.unwrap_or(Self { error, culprit: rank }),
+        }
     }
 
     /// A user's reducer on `rank` has given `error`.

@@ -173,7 +173,7 @@ impl Runner {
         if progress == Progress::Blocked {
             self.check_others(driver, call)?;
         }
-        told.map_or(Ok(()), Err)?;
+        told.filter(|_| progress != Progress::Moved).map_or(Ok(()), Err)?;
         Ok(if begins { progress.after_a_move() } else { progress })
     }
 
