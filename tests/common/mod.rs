@@ -14,6 +14,8 @@
 pub mod allocations;
 pub mod calls;
 pub mod children;
+#[path = "../cuda/mod.rs"]
+pub mod cuda;
 pub mod data;
 pub mod errors;
 pub mod hosts;
