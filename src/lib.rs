@@ -20,8 +20,8 @@
 
 pub use fishplate_collectives::{
     Algorithm, BroadcastPlan, Clique, CliqueCache, DataType, Element, Group, Joining, Mergeable,
-    Op, Operation, RANKS_MAX, Reduce, Reducer, Rendezvous, Shares, Strategy, Subdivision, UniqueId,
-    bf16, f16,
+    Op, Operation, RANKS_MAX, Reduce, Reducer, Rendezvous, Shares, ShrinkOptions, Strategy,
+    Subdivision, UniqueId, bf16, f16,
 };
 #[cfg(feature = "verbs")]
 pub use fishplate_transport::VerbsCounters;

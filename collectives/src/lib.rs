@@ -41,7 +41,7 @@ mod topology;
 pub use algorithm::{Algorithm, BroadcastPlan, Strategy, Subdivision};
 pub use call::{Operation, Shares};
 pub use clique::{Clique, CliqueCache};
-pub use group::Group;
+pub use group::{Group, ShrinkOptions};
 pub use half::{bf16, f16};
 pub use join::{Joining, RANKS_MAX, Rendezvous, UniqueId};
 pub use objects::Mergeable;

@@ -75,7 +75,8 @@ pub mod raw {
     pub use crate::control::{Doorway, without_signals};
     pub use crate::engine::{Driver, Task, TaskHandle};
     pub use crate::protocol::{
-        Batch, ChannelId, Completion, ContextId, Direction, Label, RequestId, Route, Source,
+        Absence, Batch, ChannelId, Completion, ContextId, Direction, Label, RequestId, Route,
+        Source,
     };
     pub use crate::rail::shm::{HeapView, JointMemory, whole_pages};
     pub use crate::region::Grant;

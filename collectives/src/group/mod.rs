@@ -1,18 +1,20 @@
-//! A group of ranks: what it tells about itself, how it runs a collective, and its end.
+//! A group of ranks: what it tells about itself, and how it runs a collective.
 
 mod collectives;
+mod ending;
 mod messages;
+mod shrink;
 mod slices;
 mod split;
 
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use fishplate_transport::raw::{ChannelId, ContextId, RequestId, Task, TaskHandle};
-use fishplate_transport::{Counters, Domain, Engine, Error, ErrorKind, Result, SharedBuffer};
+use fishplate_transport::raw::{ChannelId, ContextId, RequestId, TaskHandle};
+use fishplate_transport::{Counters, Domain, Engine, Error, Result, SharedBuffer};
 
+pub use self::shrink::ShrinkOptions;
 use crate::call::{Arguments, Lengths, PermuteRoute, mix};
-use crate::fault::Fault;
 use crate::join::Membership;
 use crate::runner::Runner;
 use crate::topology::Topology;
@@ -22,7 +24,7 @@ use crate::{BroadcastPlan, Operation, Strategy};
 ///
 /// Any thread may use it. All ranks must start the same collectives in the same order, and they run in that
 /// order. Bad arguments and truncation leave the group usable. After a collective has failed or was
-/// cancelled, every later one fails too.
+/// cancelled, every later one fails too, and the way on is to [`shrink`](Self::shrink).
 pub struct Group {
     pub(crate) runner: TaskHandle<Runner>,
     pub(crate) domain: Domain,
@@ -32,6 +34,8 @@ pub struct Group {
     pub(crate) channels: Box<[ChannelId]>,
     pub(crate) topology: Arc<Topology>,
     pub(crate) membership: Membership,
+    pub(crate) parent_ranks: Box<[u32]>,
+    pub(crate) ending: ending::Ending,
 }
 
 impl Group {
@@ -123,23 +127,6 @@ impl Group {
         self.runner.with(|runner, driver| runner.failure(driver))
     }
 
-    /// Cancels all that is under way and all that follows, from any thread. Ranks that depend on this one
-    /// get an error that names it.
-    pub fn abort(&self) {
-        self.runner.with(|runner, driver| {
-            let fault = Fault {
-                error: Error::new(ErrorKind::Cancelled, "the group was aborted"),
-                culprit: self.rank,
-            };
-            driver.close_context(self.context, runner.farewell(&fault));
-            runner.fail(driver, fault);
-        });
-    }
-
-    /// Leaves in good order, as dropping does. It does not wait for the other ranks to leave, and what was sent
-    /// to them still arrives.
-    pub fn leave(self) {}
-
     /// # Safety
     /// As for `run_raw`, where the buffers have `lengths`.
     #[inline(always)]
@@ -196,24 +183,5 @@ impl Group {
     pub unsafe fn start_raw(&self, arguments: &Arguments<'_>) -> Result<RequestId> {
         // SAFETY: passed on from the caller. The copy keeps a blocking caller's arguments out of memory.
         unsafe { self.start(&{ *arguments }, None) }
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if self.engine().is_inherited() {
-            return;
-        }
-        if !self.runner.with(|runner, _| runner.is_idle()) {
-            self.abort();
-            // It fails once all before it have let go of their buffers.
-            let _ = self.barrier();
-        }
-        self.runner.with(|runner, driver| {
-            runner.leave(driver);
-            driver.close_context(self.context, 0);
-            self.channels.iter().for_each(|channel| driver.release_channel(*channel));
-        });
-        self.engine().wait_until(|driver| (!driver.has_pending_in(self.context)).then_some(()));
     }
 }

@@ -5,7 +5,7 @@ use fishplate_transport::{Error, ErrorKind, Result};
 
 use super::Group;
 use crate::call::mix;
-use crate::join::{Contexts, Patience, assemble};
+use crate::join::{Contexts, assemble};
 
 /// What each rank tells the others.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -66,7 +66,7 @@ impl Group {
         key: i64,
         choose: impl FnOnce(&[Wish]) -> Result<Vec<u32>>,
     ) -> Result<Option<Self>> {
-        let contexts = Contexts::open(&self.domain);
+        let (contexts, patience) = (Contexts::open(&self.domain), self.ending.patience());
         let mut wishes =
             vec![Wish { group, key, contexts: contexts.numbers() }; self.size() as usize];
         self.allgather::<u64>(bytemuck::cast_slice_mut(&mut wishes))?;
@@ -79,7 +79,9 @@ impl Group {
             .membership
             .subset(ranks.iter().map(|rank| (*rank, wishes[*rank as usize].contexts)));
         let overrides = self.runner.with(|runner, _| runner.chooser.overrides());
-        assemble(&self.domain, own as u32, membership, contexts, overrides, &Patience::default())
-            .map(Some)
+        let mut group =
+            assemble(&self.domain, own as u32, membership, contexts, overrides, &patience)?;
+        group.parent_ranks = ranks.into();
+        Ok(Some(group))
     }
 }

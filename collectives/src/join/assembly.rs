@@ -21,9 +21,17 @@ pub(crate) struct Contexts {
     ids: [ContextId; 2],
 }
 
+/// A group has a third context, in which its ranks agree on a shrink. It is opened just before the others, so
+/// its number need not travel.
+pub(crate) fn shrink_context(for_messages: ContextId) -> ContextId {
+    ContextId(for_messages.0.wrapping_sub(1))
+}
+
 impl Contexts {
     pub fn open(domain: &Domain) -> Self {
-        let ids = domain.engine().drive(|driver| [driver.open_context(), driver.open_context()]);
+        let [for_shrinking, ids @ ..]: [_; 3] =
+            domain.engine().drive(|driver| std::array::from_fn(|_| driver.open_context()));
+        debug_assert_eq!(for_shrinking, shrink_context(ids[0]));
         Self { engine: Some(domain.engine().clone()), ids }
     }
 
@@ -35,7 +43,8 @@ impl Contexts {
 impl Drop for Contexts {
     fn drop(&mut self) {
         if let Some(engine) = &self.engine {
-            engine.drive(|driver| self.ids.into_iter().for_each(|id| driver.close_context(id, 0)));
+            let ids = self.ids.into_iter().chain([shrink_context(self.ids[0])]);
+            engine.drive(|driver| ids.for_each(|id| driver.close_context(id, 0)));
         }
     }
 }
@@ -44,11 +53,24 @@ impl Drop for Contexts {
 pub(crate) fn assemble(
     domain: &Domain,
     rank: u32,
-    mut membership: Membership,
-    mut contexts: Contexts,
+    membership: Membership,
+    contexts: Contexts,
     overrides: Overrides,
     patience: &Patience,
 ) -> Result<Group> {
+    let group = build(domain, rank, membership, contexts, overrides);
+    add_board(&group, patience)?;
+    Ok(group)
+}
+
+/// The part of `assemble` that needs no other rank.
+pub(crate) fn build(
+    domain: &Domain,
+    rank: u32,
+    mut membership: Membership,
+    mut contexts: Contexts,
+    overrides: Overrides,
+) -> Group {
     let (engine, size) = (domain.engine(), membership.seats.len() as u32);
     let opener = |which: usize| {
         let (seats, credential, our_context) =
@@ -78,13 +100,21 @@ pub(crate) fn assemble(
     let runner = Runner::new(rank, Chooser::new(topology.clone(), overrides), roster, executor);
     let (runner, domain, context) =
         (TaskHandle::new(engine, runner), domain.clone(), contexts.ids[0]);
-    let group = Group { runner, domain, rank, context, channels, topology, membership };
-    add_board(&group, patience)?;
-    Ok(group)
+    Group {
+        runner,
+        domain,
+        rank,
+        context,
+        channels,
+        topology,
+        membership,
+        parent_ranks: (0..size).collect(),
+        ending: Default::default(),
+    }
 }
 
-/// Gives the group its host's board, if that has one.
-fn add_board(group: &Group, patience: &Patience) -> Result<()> {
+/// Gives the group its host's board, if that has one. An error has also failed the group.
+pub(crate) fn add_board(group: &Group, patience: &Patience) -> Result<()> {
     let Group { runner, domain, rank, topology, membership, .. } = group;
     let ranks = topology.ranks_on(topology.host_of(*rank));
     if !membership.have_board(ranks) {

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fishplate_transport::RailKind;
-use fishplate_transport::raw::{Address, Credential, Doorway};
+use fishplate_transport::raw::{Address, ChannelId, ContextId, Credential, Doorway, Driver, Route};
 
+use super::shrink_context;
 use crate::topology::{Fabric, Topology};
 
 /// Every rank of a host reads every other's board, and needs a link to it. Beyond this, messages scale better.
@@ -37,6 +38,19 @@ impl Membership {
         let seats =
             ranks.map(|(rank, contexts)| Seat { contexts, ..self.seats[rank as usize] }).collect();
         Self { seats, ..self.clone() }
+    }
+
+    /// Opens the channel over which two ranks agree on a shrink.
+    pub fn open_for_shrinking(
+        &self,
+        driver: &mut Driver,
+        our_rank: u32,
+        their_rank: u32,
+    ) -> ChannelId {
+        let [our_context, their_context] = [our_rank, their_rank]
+            .map(|rank| shrink_context(ContextId(self.seats[rank as usize].contexts[0])));
+        let route = Route { our_context, their_context, our_rank, their_rank };
+        driver.open_channel(&self.seats[their_rank as usize].address, &self.credential, route)
     }
 
     /// Whether shared memory joins all ranks.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-pub(crate) use assembly::{Contexts, assemble};
+pub(crate) use assembly::{Contexts, add_board, assemble, build, shrink_context};
 use card::{Card, crowding};
 use fishplate_transport::raw::{resolve, variable, without_signals};
 use fishplate_transport::{Domain, Engine, Error, ErrorKind, Handle, Result, SendComm, Settings};

@@ -1,6 +1,7 @@
 //! Lets another thread end a join, whatever it is waiting for.
 
 use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
 use fishplate_transport::{Canceller, Outcome, Request, Result};
 
@@ -11,6 +12,7 @@ pub(crate) struct Patience(Mutex<State>);
 struct State {
     is_cancelled: bool,
     awaited: Option<Canceller>,
+    deadline: Option<Instant>,
 }
 
 impl Patience {
@@ -26,13 +28,26 @@ impl Patience {
         self.update(|state| state.is_cancelled = true);
     }
 
+    pub fn is_cancelled(&self) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_cancelled
+    }
+
+    /// Limits every later `wait`.
+    pub fn end_at(&self, deadline: Instant) {
+        self.update(|state| state.deadline = Some(deadline));
+    }
+
     /// The join is about to wait for this.
     pub fn allow(&self, awaited: Canceller) {
         self.update(|state| state.awaited = Some(awaited));
     }
 
-    pub fn wait<B, T: Outcome>(&self, request: Request<'_, B, T>) -> Result<(T, B)> {
+    pub fn wait<B, T: Outcome>(&self, mut request: Request<'_, B, T>) -> Result<(T, B)> {
         self.allow(request.canceller());
+        let deadline = self.0.lock().unwrap_or_else(PoisonError::into_inner).deadline;
+        if let Some(deadline) = deadline {
+            request = request.with_deadline(deadline);
+        }
         let (result, buffer) = request.wait();
         Ok((result?, buffer))
     }

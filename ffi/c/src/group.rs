@@ -71,8 +71,8 @@ pub(crate) fn group_of(g: Option<&fishplate_group>) -> Result<&Group> {
     Ok(&live(g)?.group)
 }
 
-/// Leaves the group and ends the handle, which no other thread may be using. It does not wait for the other
-/// ranks. Pending requests are cancelled and give their buffers back, and their callbacks run, which must not use
+/// Leaves the group and ends the handle, which no other thread may be using. It returns within a second, whatever
+/// the other ranks do. Pending requests are cancelled and give their buffers back, and their callbacks run, which must not use
 /// `g`. Then the `fishplate_alloc` buffers are freed, so no request from outside the group may be using them.
 /// Its subgroups, and the group that it was split from, go on. A clique's group cannot be left.
 #[unsafe(no_mangle)]
@@ -88,7 +88,8 @@ pub unsafe extern "C" fn fishplate_leave(g: *mut fishplate_group) -> fishplate_s
 }
 
 /// Cancels all that the group has under way and all that follows. Ranks that depend on this one get an error
-/// that names it. The caller must still leave. Any thread may call it, even while another is blocked in the group.
+/// that names it. Any thread may call it. It does not wait, and calls that are blocked in the group return within a
+/// second. The caller may then shrink, and must still leave.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_abort(g: Option<&fishplate_group>) -> fishplate_status {
     boundary(|| live(g).map(|g| g.group.abort()))

@@ -10,7 +10,7 @@ use crate::control::{Command, Mailbox};
 use crate::links::{Link, Rails};
 use crate::poller::Bell;
 use crate::protocol::{
-    Batch, ChannelId, Completion, ContextId, Label, Protocol, RequestId, Route, Source,
+    Absence, Batch, ChannelId, Completion, ContextId, Label, Protocol, RequestId, Route, Source,
 };
 use crate::rail::shm::{self, HeapView};
 use crate::rail::{LinkId, PeerId};
@@ -313,6 +313,11 @@ impl Driver {
         self.protocol.channel_error(id)
     }
 
+    /// What dialling the other end has found, if that failed.
+    pub fn absence(&self, id: ChannelId) -> Option<Absence> {
+        self.protocol.absence(self.protocol.peer_of(id))
+    }
+
     /// What the other end said when it closed the channel.
     pub fn farewell(&self, id: ChannelId) -> Option<u64> {
         self.protocol.farewell(id)
@@ -493,12 +498,13 @@ impl Driver {
         }
     }
 
-    /// Fails a peer that could not be dialled, unless we have heard of another address of it since.
+    /// Fails a peer that could not be dialled, unless we have heard of another address of it since. The `cause` is
+    /// `PeerFailed` only if the way was open and the peer was not there.
     pub(crate) fn handle_dial_failure(&mut self, peer: PeerId, cause: Error) {
         if self.directory.contains_key(&peer.0) {
             self.protocol.to_dial.push(peer);
         } else if !self.protocol.is_settled(peer) {
-            self.protocol.to_fail.push((peer, cause));
+            self.protocol.handle_absence(peer, cause);
         }
     }
 

@@ -10,6 +10,7 @@
 //! The `unsafe` blocks rest on one promise, made by whoever starts a request: its span stays valid until
 //! the request is done.
 
+mod absence;
 mod access;
 mod answer;
 mod arrivals;
@@ -25,6 +26,7 @@ mod transmit;
 
 use std::time::Duration;
 
+pub use absence::Absence;
 use access::Accesses;
 pub use access::{Batch, Direction};
 use arrivals::Arrivals;

@@ -52,6 +52,7 @@ pub(super) struct Peer {
     pub failure: Option<Error>,
     pub name: String,
     pub is_dialled: bool,
+    pub absence: Option<super::Absence>,
 
     pub next_sequence: u16,
     pub expected_sequence: u16,

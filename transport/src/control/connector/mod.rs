@@ -458,7 +458,9 @@ impl Connector {
                 driver.protocol.stop(request, Error::new(kind, message));
             }
             (Goal::Link { peer, .. }, kind) => {
-                let kind = if is_absent { ErrorKind::PeerFailed } else { kind };
+                let absence =
+                    if dial.is_gone { ErrorKind::PeerFailed } else { ErrorKind::Unreachable };
+                let kind = if is_absent { absence } else { kind };
                 driver.handle_dial_failure(peer, Error::new(kind, message));
             }
         });

@@ -1,0 +1,117 @@
+//! Aborting and leaving.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use fishplate_transport::raw::{ChannelId, Driver, Task};
+use fishplate_transport::{Error, ErrorKind};
+
+use super::Group;
+use crate::fault::Fault;
+use crate::join::{Patience, shrink_context};
+
+#[derive(Default)]
+pub(crate) struct Ending(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// Of the calls that are making another group. Closing this one's contexts does not reach them.
+    patiences: Vec<Weak<Patience>>,
+    has_shrunk: bool,
+}
+
+impl Ending {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// One that the next abort cancels.
+    pub fn patience(&self) -> Arc<Patience> {
+        let (patience, mut state) = (Arc::default(), self.state());
+        state.patiences.retain(|other| other.strong_count() > 0);
+        state.patiences.push(Arc::downgrade(&patience));
+        patience
+    }
+
+    /// Returns false if an earlier call has used the group's one shrink.
+    pub fn claim_shrink(&self) -> bool {
+        !std::mem::replace(&mut self.state().has_shrunk, true)
+    }
+}
+
+impl Group {
+    /// Cancels all that is under way and all that follows, from any thread. It does not wait, and the calls that
+    /// are blocked on the group return within a second. Ranks that depend on this one get an error that names it.
+    ///
+    /// The group can still be [shrunk](Self::shrink), but a shrink that is under way ends too.
+    pub fn abort(&self) {
+        self.give_up("the group was aborted");
+        let patiences = std::mem::take(&mut self.ending.state().patiences);
+        patiences.iter().filter_map(Weak::upgrade).for_each(|patience| patience.cancel());
+    }
+
+    /// Leaves in good order, as dropping does, within a second. It does not wait for the other ranks to leave, and
+    /// what was sent to them still arrives.
+    pub fn leave(self) {}
+
+    /// Ends the group's collectives and messages, and tells the other ranks.
+    pub(super) fn give_up(&self, reason: &str) {
+        self.runner.with(|runner, driver| {
+            let fault =
+                Fault { error: Error::new(ErrorKind::Cancelled, reason), culprit: self.rank };
+            driver.close_context(self.context, runner.farewell(&fault));
+            runner.fail(driver, fault);
+        });
+    }
+
+    /// After `give_up`.
+    pub(super) fn await_buffers(&self) {
+        // It fails once all before it have let go.
+        let _ = self.barrier();
+        self.await_messages();
+    }
+
+    fn await_messages(&self) {
+        self.engine().wait_until(|driver| (!driver.has_pending_in(self.context)).then_some(()));
+    }
+
+    /// A channel to each rank. None is connected for this.
+    pub(super) fn open_for_shrinking(&self, driver: &mut Driver) -> Vec<ChannelId> {
+        (0..self.size())
+            .map(|rank| self.membership.open_for_shrinking(driver, self.rank, rank))
+            .collect()
+    }
+
+    pub(super) fn close_for_shrinking(
+        &self,
+        driver: &mut Driver,
+        channels: &[ChannelId],
+        farewell: u64,
+    ) {
+        driver.close_context(shrink_context(self.context), farewell);
+        channels.iter().for_each(|channel| driver.release_channel(*channel));
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if self.engine().is_inherited() {
+            return;
+        }
+        if !self.runner.with(|runner, _| runner.is_idle()) {
+            self.abort();
+            self.await_buffers();
+        }
+        let may_be_awaited = self.ending.claim_shrink();
+        self.runner.with(|runner, driver| {
+            runner.leave(driver);
+            driver.close_context(self.context, 0);
+            // Ranks that shrink, now or later, must not wait for this one.
+            if may_be_awaited {
+                let channels = self.open_for_shrinking(driver);
+                self.close_for_shrinking(driver, &channels, 0);
+            }
+            self.channels.iter().for_each(|channel| driver.release_channel(*channel));
+        });
+        self.await_messages();
+    }
+}
