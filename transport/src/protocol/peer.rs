@@ -61,6 +61,7 @@ pub(super) struct Peer {
     pub is_dialled: bool,
     /// How many channels lead to it.
     pub channels: u32,
+    pub absence: Option<super::Absence>,
 
     pub next_sequence: u16,
     pub expected_sequence: u16,
