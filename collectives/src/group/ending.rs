@@ -44,6 +44,9 @@ impl Group {
     ///
     /// The group can still be [shrunk](Self::shrink), but a shrink that is under way ends too.
     pub fn abort(&self) {
+        if self.engine().check_process().is_err() {
+            return;
+        }
         self.give_up("the group was aborted");
         let patiences = std::mem::take(&mut self.ending.state().patiences);
         patiences.iter().filter_map(Weak::upgrade).for_each(|patience| patience.cancel());
