@@ -25,7 +25,7 @@ test:
 
 # The tests that depend on timing, again and again with other traffic. Then the longest simulations.
 soak:
-	@scripts/install-packages build test
+	@scripts/install-packages build test soak
 	for seed in $$(seq $(SEEDS)); do \
 		echo "FISHPLATE_TEST_SEED=$$seed"; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q --test host -- \
@@ -38,6 +38,8 @@ soak:
 		--features simulation --lib every_byte_arrives_once
 	scripts/test_mutations.py
 	$(CARGO) test -q --test host -- --ignored soak_
+	$(CARGO) test -q -p fishplate-tools --test benchmarks -- --ignored --test-threads 1 soak_
+	scripts/test_launchers.py
 	scripts/test-verbs soak_
 
 install: build
@@ -53,6 +55,7 @@ compare: build
 	python3 benches/compare $(ARGS)
 	$(if $(filter -h --help,$(ARGS)),,mr-cache/benches/compare)
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/rails.py)
+	$(if $(filter -h --help,$(ARGS)),,python3 benches/start_up.py)
 
 header:
 	FISHPLATE_WRITE_HEADER=1 $(CARGO) test -p fishplate-c --test header

@@ -29,8 +29,9 @@ pub use fishplate_transport::{
     BatchEntry, Block, Buffer, Canceller, Connecting, Counters, Domain, Engine, Error, ErrorKind,
     Exposed, Handle, ListenComm, LocalMemory, LocalMemoryMut, Notice, Outcome, PciAddress, Pool,
     Private, RailChoice, RailKind, Received, RecvComm, Region, RegionKey, Registered, RemoteRegion,
-    Request, Result, SendComm, Settings, SharedBuffer, VerbsChoice, share_cores,
+    Request, Result, SendComm, Settings, SharedBuffer, UnknownSetting, VerbsChoice, share_cores,
 };
+pub use fishplate_transport::{FastPath, Gid, Gpu, Hindrance, NetworkInterface, RdmaPort, Survey};
 
 /// What language bindings are built from. Programs do not need it, and it changes freely.
 pub mod raw {

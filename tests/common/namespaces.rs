@@ -51,7 +51,7 @@ impl Namespaces {
     }
 
     /// The command that runs its arguments inside.
-    pub(super) fn entrance(&self) -> Vec<String> {
+    pub fn entrance(&self) -> Vec<String> {
         let target = format!("--target={}", self.holder.as_ref().map_or(0, Child::id));
         ["nsenter", "--preserve-credentials", &target]
             .into_iter()

@@ -15,6 +15,7 @@ mod objects;
 mod rails_failover;
 mod rails_striping;
 mod short_cuts;
+mod starting;
 mod strategies;
 
 mod shm {

@@ -1,6 +1,7 @@
 //! The `fishplate` command.
 
 mod bench;
+mod doctor;
 mod launch;
 mod pair;
 mod sweep;
@@ -24,6 +25,14 @@ enum Command {
     /// if CMD was not found, 126 if it could not be started. Whatever the ranks started ends with
     /// the job.
     Run(launch::Job),
+
+    /// Show what this host offers, and try each rail
+    ///
+    /// It lists the rails, interfaces, RDMA ports, GIDs and GPUs, and says of each fast path that is
+    /// off why, and how to turn it on. Run it as the job would run: in its container, with its
+    /// limits and its FISHPLATE_* settings. The exit status is 1 if a setting is wrong or a rail
+    /// fails its test. Nothing is sent to another host.
+    Doctor(doctor::Options),
 
     /// Measure the latency of messages between two processes
     ///
@@ -77,6 +86,7 @@ enum Command {
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Run(job) => launch::run(&job),
+        Command::Doctor(options) => doctor::run(&options),
         Command::SendLat(options) => pair::run::<pair::SendLatency>(&options, 1),
         Command::SendBw(options) => pair::run::<pair::SendBandwidth>(&options.pair, options.depth),
         Command::WriteLat(options) => pair::run::<pair::WriteLatency>(&options, 1),

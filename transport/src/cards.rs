@@ -12,7 +12,7 @@ use crate::error::During;
 use crate::rail::verbs::Device;
 use crate::topology::{CardKind, Seat};
 use crate::wire::CARDS_MAX;
-use crate::{Error, RailChoice, Result, Settings};
+use crate::{Error, RailChoice, RailKind, Result, Settings};
 
 /// One TCP stream seldom carries more than this many megabits a second.
 const STREAM_MEGABITS: u32 = 25_000;
@@ -125,6 +125,20 @@ impl Cards {
         })
     }
 
+    pub fn usable_rails(&self, settings: &Settings) -> impl Iterator<Item = RailKind> {
+        let is_there = |rail: RailKind| rail != RailKind::Verbs || self.near_devices > 0;
+        RailKind::ALL.into_iter().filter(move |rail| settings.allows(*rail) && is_there(*rail))
+    }
+
+    /// How an RDMA port carries data, if it does.
+    #[cfg_attr(not(feature = "verbs"), expect(unused_variables))]
+    pub fn usage_of(&self, device: &str, port: u8) -> Option<String> {
+        #[cfg(feature = "verbs")]
+        return self.devices.iter().find(|it| it.is_port(device, port)).map(|it| it.describe());
+        #[cfg(not(feature = "verbs"))]
+        None
+    }
+
     pub fn are_interfaces_named(&self) -> bool {
         !self.named.is_empty()
     }
@@ -150,6 +164,24 @@ impl Cards {
         chosen.sort_by_key(|interface| self.named.iter().position(|name| *name == interface.name));
         chosen.truncate(CARDS_MAX);
         Ok(chosen)
+    }
+
+    /// The addresses to listen on, best first. `preferred` is the one by which some peer is known to be reached.
+    pub fn own_ips(&self, preferred: Option<IpAddr>) -> Result<Vec<IpAddr>> {
+        let all = all_interfaces()?;
+        let ip = |interface: &Interface| interface.attachment.ip();
+        if self.are_interfaces_named() {
+            let preferred = all.iter().find(|it| Some(ip(it)) == preferred);
+            let best = |named: &Interface| {
+                ip(preferred.filter(|it| it.name == named.name).unwrap_or(named))
+            };
+            return Ok(self.interfaces()?.iter().map(best).collect());
+        }
+        if let Some(loopback) = preferred.filter(IpAddr::is_loopback) {
+            return Ok(vec![loopback]);
+        }
+        let others = all.iter().map(ip).filter(|ip| !ip.is_loopback() && Some(*ip) != preferred);
+        Ok(preferred.into_iter().chain(others).collect())
     }
 
     /// As peers are told them. Unlike `interfaces`, this may load the topology.

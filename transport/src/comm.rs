@@ -51,6 +51,11 @@ impl Handle {
         self.credential
     }
 
+    /// Where the listener is.
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
     pub(crate) fn listener(&self) -> ContextId {
         ContextId(self.listener)
     }
@@ -214,6 +219,14 @@ impl Connecting {
                 .map(|completion| completion.result.map(drop));
         }
         self.result.is_some()
+    }
+
+    /// As [`Request::test_until`].
+    pub fn test_until(&mut self, time: std::time::Instant) -> bool {
+        if self.result.is_none() {
+            self.channel.engine.await_end_or(self.request, time);
+        }
+        self.test()
     }
 
     /// Makes it end as [`TimedOut`](crate::ErrorKind::TimedOut) at `deadline`, unless it is done first.

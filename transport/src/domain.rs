@@ -57,10 +57,11 @@ impl Domain {
         // Reading this allocates, which the data path must not.
         std::sync::LazyLock::force(&crate::cache_lines::LAST_LEVEL_BYTES);
         let cards = Arc::new(Cards::open(&settings)?);
-        let is_usable = |rail: &RailKind| {
-            settings.allows(*rail) && (*rail != RailKind::Verbs || cards.near_devices > 0)
-        };
-        let address = Address::new(RailKind::ALL.into_iter().filter(is_usable))?;
+        #[cfg(feature = "verbs")]
+        if cards.near_devices > 0 {
+            crate::survey::hindrances::verbs::log();
+        }
+        let address = Address::new(cards.usable_rails(&settings))?;
         let (heap, poller) = (Arc::new(Heap::new()?), Arc::new(Poller::new()?));
         let network = Network {
             tcp: Tcp::new(poller.clone()),
@@ -110,11 +111,7 @@ impl Domain {
     /// Listens at `host:port`, for peers that know this domain's secret and job, or are given the handle.
     /// Port 0 takes a free one.
     pub fn listen_at(&self, host_and_port: &str) -> Result<ListenComm> {
-        let socket = resolve(host_and_port)?[0];
-        self.admit(self.job_credential()?);
-        ListenComm::new(self, |listener| {
-            Doorway::open(&self.parts.control, self.parts.address, socket, &[], listener)
-        })
+        self.listen_for(resolve(host_and_port)?[0], self.job_credential()?)
     }
 
     /// Starts connecting to the listener that `handle` came from.
@@ -127,10 +124,7 @@ impl Domain {
 
     /// Starts connecting to the listener at `host:port`. Only looking a host's name up can block.
     pub fn connect_to(&self, host_and_port: &str) -> Result<Connecting> {
-        let (sockets, credential) = (resolve(host_and_port)?, self.job_credential()?);
-        Ok(Connecting::new(self, |_, request| {
-            self.parts.control.send(Command::Introduce { request, sockets, credential })
-        }))
+        Ok(self.look_for(resolve(host_and_port)?, self.job_credential()?, false))
     }
 
     /// `len` zeroed elements that peers on this host use in place, which saves a copy. Any part of the buffer
@@ -216,20 +210,11 @@ impl Domain {
         if !address.has(RailKind::Tcp) && !address.has(RailKind::Verbs) {
             return Ok(Doorway::local_only(*address));
         }
-        let mut ips: Vec<_> = cards.interfaces()?.iter().map(|it| it.attachment.ip()).collect();
-        match ip {
-            _ if cards.are_interfaces_named() => {}
-            Some(ip) if ip.is_loopback() => ips = vec![ip],
-            // The other addresses are for when the way to that one is down.
-            Some(ip) => {
-                ips = [ip].into_iter().chain(ips.into_iter().filter(|other| *other != ip)).collect()
-            }
-            None => ips.clear(),
-        }
+        let ips = cards.own_ips(ip)?;
         let open =
             |ip: IpAddr| Doorway::open(control, *address, SocketAddr::new(ip, 0), &ips, listener);
         match ips[..] {
-            [only] => open(only),
+            [only] if ip.is_some() || cards.are_interfaces_named() => open(only),
             _ => open(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| open(Ipv4Addr::UNSPECIFIED.into())),
         }
     }
@@ -242,10 +227,35 @@ impl Domain {
         if let Some(credential) = self.parts.job_credential.get() {
             return Ok(*credential);
         }
-        let Settings { secret, job, .. } = &self.parts.settings;
         let credential =
-            Credential::for_job(secret.as_deref(), job.as_deref().unwrap_or_default())?;
+            self.credential_for(self.parts.settings.job.as_deref().unwrap_or_default())?;
         Ok(*self.parts.job_credential.get_or_init(|| credential))
+    }
+
+    /// What the settings' secret comes to for another `job`.
+    pub fn credential_for(&self, job: &str) -> Result<Credential> {
+        Credential::for_job(self.parts.settings.secret.as_deref(), job)
+    }
+
+    /// As [`listen_at`](Self::listen_at), for the holders of `credential`.
+    pub fn listen_for(&self, at: SocketAddr, credential: Credential) -> Result<ListenComm> {
+        self.admit(credential);
+        ListenComm::new(self, |listener| {
+            Doorway::open(&self.parts.control, self.parts.address, at, &[], listener)
+        })
+    }
+
+    /// As [`connect_to`](Self::connect_to) the first of `sockets` that answers. With `is_guess`, those of other
+    /// programs and other jobs are passed over.
+    pub fn look_for(
+        &self,
+        sockets: Vec<SocketAddr>,
+        credential: Credential,
+        is_guess: bool,
+    ) -> Connecting {
+        Connecting::new(self, |_, request| {
+            self.parts.control.send(Command::Introduce { request, sockets, credential, is_guess })
+        })
     }
 
     /// Lets in the holders of `credential` from now on.

@@ -8,18 +8,25 @@ use std::sync::OnceLock;
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
+use crate::Hindrance;
+use crate::survey::hindrances::to_membarrier;
+
 /// Whether the heavy fences work and reach this process. The first call is much quicker while the process
 /// has only one thread.
 pub(crate) fn is_available() -> bool {
-    static REGISTERED: OnceLock<bool> = OnceLock::new();
-    *REGISTERED.get_or_init(|| {
-        membarrier(MembarrierCommand::RegisterPrivateExpedited)
-            .and_then(|()| membarrier(MembarrierCommand::RegisterGlobalExpedited))
-            .inspect_err(|cause| {
-                tracing::info!("no membarrier ({cause}): each call pays for a fence")
-            })
-            .is_ok()
-    })
+    hindrance().is_none()
+}
+
+pub(crate) fn hindrance() -> Option<&'static Hindrance> {
+    static HINDRANCE: OnceLock<Option<Hindrance>> = OnceLock::new();
+    let register = || {
+        let registered = membarrier(MembarrierCommand::RegisterPrivateExpedited)
+            .and_then(|()| membarrier(MembarrierCommand::RegisterGlobalExpedited));
+        let why = to_membarrier(registered.err()?);
+        tracing::warn!("no membarrier, so each call pays for a fence: {why}");
+        Some(why)
+    };
+    HINDRANCE.get_or_init(register).as_ref()
 }
 
 /// Runs a fence on every thread of this process.

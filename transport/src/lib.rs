@@ -44,6 +44,7 @@ mod settings;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod span;
+mod survey;
 mod topology;
 mod trust;
 mod warning;
@@ -64,8 +65,9 @@ pub use region::{
     BatchEntry, Block, Exposed, LocalMemory, LocalMemoryMut, Notice, Pool, Private, Region,
     RegionKey, RemoteRegion,
 };
-pub use settings::{RailChoice, Settings, VerbsChoice};
+pub use settings::{RailChoice, Settings, UnknownSetting, VerbsChoice};
 use span::Span;
+pub use survey::{FastPath, Gid, Gpu, Hindrance, NetworkInterface, RdmaPort, Survey};
 pub use topology::{PciAddress, share_cores};
 use trust::Credential;
 
@@ -80,8 +82,8 @@ pub mod raw {
     };
     pub use crate::rail::shm::{HeapView, JointMemory, whole_pages};
     pub use crate::region::Grant;
-    pub use crate::settings::variable;
+    pub use crate::settings::{check_names, variable};
     pub use crate::span::Span;
-    pub use crate::trust::Credential;
+    pub use crate::trust::{Credential, config_folder};
     pub use crate::warning::{STALL_WARNING_TIME, warn_of_stall};
 }

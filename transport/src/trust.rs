@@ -57,14 +57,19 @@ impl Credential {
     }
 }
 
-fn read_secret_file() -> Result<String> {
+/// Where the user's secret is kept. A cluster's shared home spreads it to all hosts.
+pub fn config_folder() -> Option<PathBuf> {
     let config =
         std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let config = config.or_else(|| std::env::home_dir().map(|home| home.join(".config")));
-    let folder = config.ok_or_else(|| {
+    config.map(|config| config.join("fishplate"))
+}
+
+fn read_secret_file() -> Result<String> {
+    let folder = config_folder().ok_or_else(|| {
         Error::invalid("set FISHPLATE_SECRET: there is no home folder to keep a secret in")
     })?;
-    let path = folder.join("fishplate/secret");
+    let path = folder.join("secret");
     let action =
         format!("use the secret in {} (FISHPLATE_SECRET would replace it)", path.display());
     if !path.exists() {

@@ -1,11 +1,11 @@
 //! Gives the ranks of a host their board.
 
-use fishplate_transport::raw::{ChannelId, JointMemory, Label, Source, Span};
-use fishplate_transport::{Domain, Engine, Error, ErrorKind, Received, Request, Result};
+use fishplate_transport::raw::{ChannelId, JointMemory};
+use fishplate_transport::{Domain, Engine, Error, ErrorKind, Result};
 
 use super::OnHost;
 use super::board::{BOARD_BYTES, Member};
-use crate::join::Patience;
+use crate::join::{Patience, start_recv, start_send};
 
 /// Collectives count their tags up from 1.
 const SET_UP_TAG: u64 = 0;
@@ -63,24 +63,17 @@ fn tell_all(
     patience: &Patience,
 ) -> Result<Vec<u64>> {
     let others = || channels.iter().enumerate().filter(|(index, _)| *index != position);
-    let send = |(_, channel): (usize, &ChannelId)| {
-        let buffer = vec![value];
-        // SAFETY: the request keeps the buffer.
-        let id = engine.drive(|driver| unsafe {
-            driver.send(*channel, Label::tag(SET_UP_TAG), Span::of(&buffer))
-        });
-        Request::<_, ()>::from_raw(engine, id, buffer)
+    let send = |(_, &channel): (usize, &ChannelId)| {
+        (channel, start_send(engine, channel, SET_UP_TAG, vec![value]))
     };
     let sends: Vec<_> = others().map(send).collect();
     let mut values = vec![value; channels.len()];
-    for (index, channel) in others() {
-        let mut buffer = vec![0];
-        // SAFETY: the request keeps the buffer.
-        let id = engine.drive(|driver| unsafe {
-            driver.recv(Source::Channel(*channel), SET_UP_TAG, Span::of_mut(&mut buffer))
-        });
-        values[index] = patience.wait(Request::<_, Received>::from_raw(engine, id, buffer))?.1[0];
+    for (index, &channel) in others() {
+        let request = start_recv(engine, channel, SET_UP_TAG, 1);
+        values[index] = patience.wait_on(engine, channel, request)?.1[0];
     }
-    sends.into_iter().try_for_each(|send| patience.wait(send).map(drop))?;
+    for (channel, send) in sends {
+        patience.wait_on(engine, channel, send)?;
+    }
     Ok(values)
 }

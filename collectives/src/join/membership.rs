@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use bytemuck::{Pod, Zeroable};
 use fishplate_transport::RailKind;
 use fishplate_transport::raw::{Address, Credential, Doorway};
 
@@ -13,7 +14,9 @@ const BOARD_RANKS_MAX: usize = 256;
 /// The same where ranks take turns on the cores, and so make those links one after another.
 const CROWDED_BOARD_RANKS_MAX: usize = 64;
 
-#[derive(Clone, Copy)]
+/// What all ranks know of each.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub(super) struct Seat {
     pub address: Address,
     /// For messages, and for collectives.

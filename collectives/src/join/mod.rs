@@ -1,27 +1,39 @@
 //! Forming a group.
 //!
-//! Every rank hands a card to a registry, and gets all ranks' cards back. The registry is a thread of
-//! rank 0, or of whoever made the unique id, and ends with the join.
+//! Every rank hands a card to a registry, and gets the table of all ranks' seats back. The registry is run by
+//! rank 0, or by a thread of whoever made the unique id, and ends with the join.
 
+mod answer;
 mod assembly;
 mod card;
+mod enrolment;
+mod launcher;
 mod membership;
+mod notice;
 mod patience;
 mod registry;
+mod root;
+mod transfer;
+mod vigil;
 
-use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::str::FromStr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
+use answer::Load;
 pub(crate) use assembly::{Contexts, assemble};
-use card::{Card, crowding};
-use fishplate_transport::raw::{resolve, variable, without_signals};
-use fishplate_transport::{Domain, Engine, Error, ErrorKind, Handle, Result, SendComm, Settings};
+use card::Card;
+use enrolment::{Enrolment, Relay};
+use fishplate_transport::raw::{Credential, check_names, without_signals};
+use fishplate_transport::{Domain, Engine, Error, Handle, Result, Settings};
+use launcher::Launch;
 pub(crate) use membership::Membership;
 use membership::Seat;
 pub(crate) use patience::Patience;
+use registry::Registry;
+use root::{Job, Root};
+pub(crate) use transfer::{start_recv, start_send};
+use vigil::Vigil;
 
 use crate::Group;
 use crate::algorithm::Overrides;
@@ -49,7 +61,13 @@ impl UniqueId {
         let domain = Domain::new(settings)?;
         let listener = domain.listen()?;
         let id = Self(listener.handle());
-        spawn(move || registry::serve(&domain, &listener, None, &Patience::default()))?;
+        spawn(move || {
+            Registry::new(&domain, &Patience::default(), String::new()).serve(
+                &listener,
+                None,
+                || (),
+            )
+        })?;
         Ok(id)
     }
 
@@ -74,33 +92,42 @@ pub struct Rendezvous {
 
 #[derive(Clone)]
 enum Place {
-    Root(String),
+    /// With the name that the launcher has for the job. A lone rank needs no root, so a bad one fails late.
+    Root(Result<Root>, String),
     Id(UniqueId),
 }
 
 impl Rendezvous {
-    /// From `FISHPLATE_RANK`, `FISHPLATE_SIZE` and `FISHPLATE_ROOT`.
+    /// From `FISHPLATE_RANK`, `FISHPLATE_SIZE` and `FISHPLATE_ROOT`, or else from the variables of torchrun,
+    /// Open MPI's `mpirun`, MPICH's `mpiexec` or Slurm's `srun`.
     pub fn from_env() -> Result<Self> {
-        fn required<T: FromStr<Err: std::fmt::Display>>(name: &str) -> Result<T> {
-            variable(name, T::from_str)?.ok_or_else(|| {
-                Error::invalid(format_args!(
-                    "{name} is not set: start the program with `fishplate run -n N --`, or set FISHPLATE_RANK, \
-                     FISHPLATE_SIZE and FISHPLATE_ROOT (host:port of rank 0)"
-                ))
-            })
+        let launch = Launch::detect().map_err(explain)?;
+        let (Launch { rank, size, names: [rank_name, size_name], .. }, root) =
+            (launch.clone(), launch.root());
+        if size > 1 {
+            root.clone().map_err(explain)?;
         }
-        let (rank, size) = (required("FISHPLATE_RANK")?, required("FISHPLATE_SIZE")?);
-        let root = if size > 1 { required("FISHPLATE_ROOT")? } else { String::new() };
-        let rendezvous = Self::at_root(root, rank, size);
+        let rendezvous = Self { rank, size, place: Place::Root(root, launch.job) };
         rendezvous.check().map_err(|error| {
-            Error::invalid(format_args!("FISHPLATE_RANK and FISHPLATE_SIZE: {error}"))
+            Error::invalid(format_args!("{rank_name} and {size_name}: {error}"))
         })?;
         Ok(rendezvous)
     }
 
-    /// Rank 0 listens at `host:port`, and the others try there until it does. All need the same secret and job.
-    pub fn at_root(host_and_port: impl Into<String>, rank: u32, size: u32) -> Self {
-        Self { rank, size, place: Place::Root(host_and_port.into()) }
+    /// Rank 0 listens at `host:port`, and the others try there until it does. Or `root` is the path of a folder
+    /// that all hosts share, in which rank 0 leaves its address. All need the same secret and job.
+    pub fn at_root(root: impl Into<String>, rank: u32, size: u32) -> Self {
+        Self { rank, size, place: Place::Root(root.into().parse(), String::new()) }
+    }
+
+    /// The rank to join as.
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> u32 {
+        self.size
     }
 
     /// The ranks meet where `id` was made.
@@ -119,6 +146,11 @@ impl Rendezvous {
             _ => Ok(()),
         }
     }
+}
+
+/// A variable that is missing may only be misspelt.
+fn explain(error: Error) -> Error {
+    check_names().err().unwrap_or(error)
 }
 
 impl Group {
@@ -159,7 +191,7 @@ impl Joining {
         self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
-    /// Makes the join end as [`ErrorKind::Cancelled`], unless it is done first.
+    /// Makes the join end as [`Cancelled`](fishplate_transport::ErrorKind::Cancelled), unless it is done first.
     pub fn cancel(&self) {
         self.patience.cancel();
     }
@@ -192,109 +224,81 @@ pub(crate) fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience
     rendezvous.check()?;
     let Rendezvous { rank, size, ref place } = *rendezvous;
     let overrides = Overrides::from_env()?;
-    let (credential, ip) = match place {
-        Place::Root(_) if size == 1 => {
-            (fishplate_transport::raw::Credential::random()?, Some([127, 0, 0, 1].into()))
+    let applicant = Applicant { domain, rank, size, overrides, patience };
+    let mut vigil = Vigil::new(Some(rank), domain.settings());
+    match place {
+        Place::Root(..) if size == 1 => {
+            let loopback = Some(Ipv4Addr::LOCALHOST.into());
+            applicant.join(Credential::random()?, loopback, |card, _| {
+                Ok((Load { running: 1, is_crowded: 0 }, [card.seat].into()))
+            })
         }
-        Place::Root(root) => (domain.job_credential()?, own_ip_toward(resolve(root)?[0])),
-        Place::Id(id) => (id.0.credential(), None),
-    };
-    domain.admit(credential);
-    let (doorway, contexts) = (domain.open_to_network(ip)?, Contexts::open(domain));
-    let card = Card::new(rank, size, &contexts, overrides, doorway.address());
-    let deadline = domain.settings().deadline();
-    let cards = match place {
-        Place::Root(_) if size == 1 => vec![card],
-        Place::Root(root) => meet_at_root(domain, root, card, deadline, patience)?,
+        Place::Root(root, launchers_job) => {
+            let root = root.as_ref().map_err(Error::clone)?;
+            let name =
+                [domain.settings().job.as_deref().unwrap_or_default(), launchers_job].concat();
+            let job = Job { credential: domain.credential_for(&name)?, name };
+            root.check(&job)?;
+            if rank == 0 {
+                // A domain of its own, so that the connections to the root's address end with the join.
+                let registry_domain = Domain::new(domain.settings().clone())?;
+                let (listener, notice) = root.listen(&registry_domain, &job)?;
+                return applicant.join(job.credential, root.own_ip(&job), move |card, _| {
+                    let registry = Registry::new(&registry_domain, patience, root.advice());
+                    registry.serve(&listener, Some(card), || drop(notice))
+                });
+            }
+            let comm = root.reach(domain, &job, &mut vigil, patience)?;
+            applicant.join(job.credential, root.own_ip(&job), move |card, relay| {
+                Enrolment { card, credential: job.credential, relay, vigil, patience }
+                    .run(&comm, "rank 0")
+            })
+        }
         Place::Id(id) => {
-            let connecting = domain.connect(&id.0).with_deadline(deadline);
-            patience.allow(connecting.canceller());
-            let comm = connecting.wait().map_err(|error| {
-                Error::new(
-                    error.kind(),
-                    format_args!(
-                        "cannot reach the maker of the unique id, which serves one group: {error}"
-                    ),
-                )
-            })?;
-            registry::exchange(&comm, card, deadline, patience)?
+            const MAKER: &str = "the maker of the unique id";
+            let silence = || {
+                format!("{MAKER} does not answer at {:?}", Vec::from_iter(id.0.address().sockets()))
+            };
+            let comm =
+                vigil.connect(domain.connect(&id.0), patience, silence)?.map_err(|error| {
+                    let message = format!("cannot reach {MAKER}, which serves one group: {error}");
+                    Error::new(error.kind(), message)
+                })?;
+            let credential = id.0.credential();
+            applicant.join(credential, None, move |card, relay| {
+                Enrolment { card, credential, relay, vigil, patience }.run(&comm, MAKER)
+            })
         }
-    };
-    if let Some(other) = cards.iter().find(|card| card.overrides != cards[0].overrides) {
-        let (name, first, theirs) = (Overrides::VARIABLE, cards[0].overrides, other.overrides);
-        let message = format!("{name} is {first} on rank 0, and {theirs} on rank {}", other.rank);
-        return Err(Error::new(ErrorKind::Mismatch, message));
     }
-    let (is_crowded_here, cores) = crowding(&cards, &card);
-    if is_crowded_here {
-        domain.engine().set_crowded();
-    }
-    let seats =
-        cards.iter().map(|card| Seat { address: card.address, contexts: card.contexts }).collect();
-    let membership = Membership { seats, credential, doorway: Some(Arc::new(doorway)), cores };
-    assemble(domain, rank, membership, contexts, overrides, patience)
 }
 
-/// The address by which the root sees us. For a job on one host, that is no outside address.
-fn own_ip_toward(root: SocketAddr) -> Option<IpAddr> {
-    if root.ip().is_unspecified() {
-        return None;
-    }
-    let socket = UdpSocket::bind(if root.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
-    // This sends nothing. It only picks a route.
-    socket.connect(root).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
+struct Applicant<'a> {
+    domain: &'a Domain,
+    rank: u32,
+    size: u32,
+    overrides: Overrides,
+    patience: &'a Patience,
 }
 
-fn meet_at_root(
-    domain: &Domain,
-    root: &str,
-    card: Card,
-    deadline: Instant,
-    patience: &Patience,
-) -> Result<Vec<Card>> {
-    if card.rank != 0 {
-        return registry::exchange(
-            &reach_root(domain, root, deadline, patience)?,
-            card,
-            deadline,
-            patience,
-        );
-    }
-    // A domain of its own, so that the connections to the root's address end with the join.
-    let registry_domain = Domain::new(domain.settings().clone())?;
-    let listener = registry_domain.listen_at(root)?;
-    registry::serve(&registry_domain, &listener, Some(card), patience)
-}
-
-fn reach_root(
-    domain: &Domain,
-    root: &str,
-    deadline: Instant,
-    patience: &Patience,
-) -> Result<SendComm> {
-    let mut pause = Duration::from_millis(1);
-    loop {
-        let connecting = domain.connect_to(root)?.with_deadline(deadline);
-        patience.allow(connecting.canceller());
-        match connecting.wait() {
-            Ok(comm) => return Ok(comm),
-            Err(error)
-                if error.kind() == ErrorKind::Unreachable && Instant::now() + pause < deadline =>
-            {
-                std::thread::sleep(pause);
-                pause = (pause * 3 / 2).min(Duration::from_millis(250));
-            }
-            Err(error) => {
-                let kind = if error.kind() == ErrorKind::Unreachable {
-                    ErrorKind::TimedOut
-                } else {
-                    error.kind()
-                };
-                return Err(Error::new(
-                    kind,
-                    format_args!("cannot join rank 0 at {root}: {error}"),
-                ));
-            }
+impl<'a> Applicant<'a> {
+    /// Opens the domain to the holders of `credential`, best at `ip`. `meet` trades its card for the table.
+    fn join(
+        self,
+        credential: Credential,
+        ip: Option<IpAddr>,
+        meet: impl FnOnce(Card, Relay<'a>) -> Result<(Load, Arc<[Seat]>)>,
+    ) -> Result<Group> {
+        let Self { domain, rank, size, overrides, patience } = self;
+        domain.admit(credential);
+        let (doorway, contexts) = (domain.open_to_network(ip)?, Contexts::open(domain));
+        let seat = Seat { address: doorway.address(), contexts: contexts.numbers() };
+        let relay = Relay::open(domain);
+        let (load, seats) = meet(Card::new(rank, size, overrides, relay.context.0, seat), relay)?;
+        if load.is_crowded != 0 {
+            domain.engine().set_crowded();
         }
+        let cores = Some(load.running.max(1)).filter(|running| *running < size);
+        let membership = Membership { seats, credential, doorway: Some(Arc::new(doorway)), cores };
+        assemble(domain, rank, membership, contexts, overrides, patience)
     }
 }

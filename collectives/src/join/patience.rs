@@ -1,8 +1,10 @@
 //! Lets another thread end a join, whatever it is waiting for.
 
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-use fishplate_transport::{Canceller, Outcome, Request, Result};
+use fishplate_transport::raw::{ChannelId, STALL_WARNING_TIME, warn_of_stall};
+use fishplate_transport::{Canceller, Engine, Error, ErrorKind, Outcome, Request, Result};
 
 #[derive(Default)]
 pub(crate) struct Patience(Mutex<State>);
@@ -10,6 +12,7 @@ pub(crate) struct Patience(Mutex<State>);
 #[derive(Default)]
 struct State {
     is_cancelled: bool,
+    has_warned: bool,
     awaited: Option<Canceller>,
 }
 
@@ -26,6 +29,10 @@ impl Patience {
         self.update(|state| state.is_cancelled = true);
     }
 
+    pub fn is_cancelled(&self) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_cancelled
+    }
+
     /// The join is about to wait for this.
     pub fn allow(&self, awaited: Canceller) {
         self.update(|state| state.awaited = Some(awaited));
@@ -35,5 +42,42 @@ impl Patience {
         self.allow(request.canceller());
         let (result, buffer) = request.wait();
         Ok((result?, buffer))
+    }
+
+    /// As `wait`, for a request with the other end of `channel`, which is named if it stalls.
+    pub fn wait_on<B, T: Outcome>(
+        &self,
+        engine: &Engine,
+        channel: ChannelId,
+        request: Request<'_, B, T>,
+    ) -> Result<(T, B)> {
+        let mut request = self.limit(request);
+        if !request.test_until(Instant::now() + STALL_WARNING_TIME) {
+            let mut has_warned = false;
+            self.update(|state| has_warned = std::mem::replace(&mut state.has_warned, true));
+            if !has_warned {
+                let name = engine.drive(|driver| driver.name_of(channel));
+                warn_of_stall(format_args!(
+                    "a group is forming, and {name} has not answered for {STALL_WARNING_TIME:?}"
+                ));
+            }
+        }
+        self.wait(request)
+    }
+
+    pub fn sleep_until(&self, time: Instant) -> Result<()> {
+        const SLICE: Duration = Duration::from_millis(50);
+        while !self.is_cancelled() {
+            match time.checked_duration_since(Instant::now()) {
+                Some(left) => std::thread::sleep(left.min(SLICE)),
+                None => return Ok(()),
+            }
+        }
+        Err(Error::new(ErrorKind::Cancelled, "the join was cancelled"))
+    }
+
+    fn limit<'a, B, T: Outcome>(&self, request: Request<'a, B, T>) -> Request<'a, B, T> {
+        self.allow(request.canceller());
+        request
     }
 }

@@ -1,151 +1,229 @@
-//! Collects the ranks' cards and hands them all out, and the ranks' side of that.
+//! Collects the ranks' cards, and hands out the table of their seats. Its work grows with their number.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
 use fishplate_transport::{Domain, Error, ErrorKind, ListenComm, Result, SendComm};
 
-use super::card::Card;
+use super::RANKS_MAX;
+use super::answer::{
+    ANSWER_TAG, Answer, Briefing, CARD_TAG, Load, Relative, TABLE_TAG, children_of, encode,
+    parent_of,
+};
+use super::card::{Card, crowding};
+use super::membership::Seat;
 use super::patience::Patience;
+use super::vigil::Vigil;
+use crate::algorithm::Overrides;
 
-const CARD_TAG: u64 = 0;
-/// Empty if the table follows. Otherwise the position of an error's kind in `REFUSALS`, then its text.
-const VERDICT_TAG: u64 = 1;
-const TABLE_TAG: u64 = 2;
-const REFUSALS: [ErrorKind; 3] = [ErrorKind::PeerFailed, ErrorKind::TimedOut, ErrorKind::Mismatch];
-/// The registry knows who is missing, so a rank gives it a little longer than its own timeout to say so.
-const VERDICT_GRACE: Duration = Duration::from_secs(1);
+/// How often the ranks that have come are checked for deaths.
+const ROLL_CALL_PERIOD: Duration = Duration::from_millis(200);
+const NAMES_MAX: usize = 16;
 
-/// Hands in a rank's card, and returns all of them in order.
-pub(super) fn exchange(
-    comm: &SendComm,
-    card: Card,
-    deadline: Instant,
-    patience: &Patience,
-) -> Result<Vec<Card>> {
-    let (replies, deadline) = (comm.replies(), deadline + VERDICT_GRACE);
-    let lost = |error: Error| match error.kind() {
-        ErrorKind::Cancelled => error,
-        kind => Error::new(
-            kind,
-            format_args!("cannot join through rank 0 or the maker of the unique id: {error}"),
-        ),
-    };
-    patience.wait(comm.start_send(vec![card], CARD_TAG)).map_err(lost)?;
-    let (received, verdict) = patience
-        .wait(replies.start_recv(vec![0u8; 1024], VERDICT_TAG).with_deadline(deadline))
-        .map_err(lost)?;
-    if let [kind, text @ ..] = &verdict[..received.bytes] {
-        return Err(Error::new(
-            REFUSALS[usize::from(*kind) % REFUSALS.len()],
-            String::from_utf8_lossy(text),
-        ));
+pub(super) struct Registry<'a> {
+    domain: &'a Domain,
+    patience: &'a Patience,
+    /// Follows the list of missing ranks.
+    advice: String,
+    /// 0 until the first card has come.
+    size: u32,
+    /// With the number of each one's connection. A rank that serves as the registry has none.
+    members: BTreeMap<u32, (Card, Option<u32>)>,
+    connections: BTreeMap<u32, SendComm>,
+    absent: BTreeSet<u32>,
+    /// Absent again, since they gave up. They are not to blame while others have never come.
+    withdrawn: BTreeSet<u32>,
+}
+
+impl<'a> Registry<'a> {
+    pub fn new(domain: &'a Domain, patience: &'a Patience, advice: String) -> Self {
+        let (members, connections, absent, withdrawn) = Default::default();
+        Self { domain, patience, advice, size: 0, members, connections, absent, withdrawn }
     }
-    let table = replies
-        .start_recv(vec![Card::zeroed(); card.size as usize], TABLE_TAG)
-        .with_deadline(deadline);
-    Ok(patience.wait(table).map_err(lost)?.1)
-}
 
-fn refuse(comm: &SendComm, error: &Error) {
-    let kind = REFUSALS.iter().position(|kind| *kind == error.kind()).unwrap_or(0);
-    let _ = comm.send(&[&[kind as u8], error.to_string().as_bytes()].concat(), VERDICT_TAG);
-}
-
-/// Runs the registry until the group has formed. `own` is the card of a rank that does so itself.
-pub(super) fn serve(
-    domain: &Domain,
-    listener: &ListenComm,
-    own: Option<Card>,
-    patience: &Patience,
-) -> Result<Vec<Card>> {
-    let mut members = BTreeMap::from_iter(own.map(|card| (card.rank, (card, None))));
-    let collected = collect(domain, listener, &mut members, patience);
-    listener.close();
-    let cards: Vec<Card> = members.values().map(|(card, _)| *card).collect();
-    let mut members: Vec<_> =
-        members.into_values().filter_map(|(card, comm)| Some((card, comm?))).collect();
-    if let Err(error) = collected {
-        members.iter().for_each(|(_, comm)| refuse(comm, &error));
-        return Err(error);
+    /// Runs until the group has formed. `own` is the card of rank 0, if that does so itself. `close` stops
+    /// whatever else leads ranks to the listener, before any of them can start its next join.
+    pub fn serve(
+        mut self,
+        listener: &ListenComm,
+        own: Option<Card>,
+        close: impl FnOnce(),
+    ) -> Result<(Load, Arc<[Seat]>)> {
+        own.map_or(Ok(()), |card| self.enrol(card, None))?;
+        let collected = self.collect(listener, own.map(|card| card.rank));
+        listener.close();
+        close();
+        let cards: Vec<Card> = self.members.values().map(|(card, _)| *card).collect();
+        if let Err(error) = collected.and_then(|()| check_overrides(&cards)) {
+            self.connections.values().for_each(|comm| tell(comm, Err(&error)));
+            return Err(error);
+        }
+        Ok(self.hand_out(&cards))
     }
-    // A rank of this process comes last: once it has joined, the process may exit.
-    members.sort_by_key(|(card, _)| card.process == u64::from(std::process::id()));
-    for (_, comm) in &members {
-        // If a rank has died meanwhile, the others find out when they need it.
-        let _ = comm.send::<u8>(&[], VERDICT_TAG).and_then(|()| comm.send(&cards, TABLE_TAG));
-    }
-    Ok(cards)
-}
 
-type Members = BTreeMap<u32, (Card, Option<SendComm>)>;
-
-/// A rank that has died or given up leaves its number to the next that asks.
-fn is_alive((_, comm): &(Card, Option<SendComm>)) -> bool {
-    comm.as_ref().is_none_or(|comm| {
-        comm.engine().drive(|driver| driver.channel_error(comm.channel()).is_none())
-    })
-}
-
-fn collect(
-    domain: &Domain,
-    listener: &ListenComm,
-    members: &mut Members,
-    patience: &Patience,
-) -> Result<()> {
-    let mut accepted = BTreeMap::new();
-    let mut deadline = domain.settings().deadline();
-    loop {
-        let size = members.values().next().map(|(card, _)| card.size);
-        if size == Some(members.len() as u32) {
-            members.retain(|_, member| is_alive(member));
-            if size == Some(members.len() as u32) {
+    fn collect(&mut self, listener: &ListenComm, own_rank: Option<u32>) -> Result<()> {
+        let mut vigil = Vigil::new(own_rank, self.domain.settings());
+        let mut next_roll_call = Instant::now() + ROLL_CALL_PERIOD;
+        let mut request = listener.start_recv(vec![Card::zeroed()], CARD_TAG);
+        loop {
+            if self.is_complete() || Instant::now() >= next_roll_call {
+                self.call_roll()?;
+                next_roll_call = Instant::now() + ROLL_CALL_PERIOD;
+            }
+            if self.is_complete() {
                 return Ok(());
             }
-        }
-        let request = listener.start_recv(vec![Card::zeroed()], CARD_TAG).with_deadline(deadline);
-        let (from, card) = match patience.wait(request) {
-            Ok((received, cards)) => (received.from, cards[0]),
-            Err(error) if error.kind() == ErrorKind::TimedOut => {
-                return Err(missing(domain, members, size.unwrap_or(0)));
-            }
-            Err(error) if error.kind() == ErrorKind::Cancelled => {
-                return Err(Error::new(error.kind(), "rank 0 cancelled the join"));
-            }
-            Err(_) => continue,
-        };
-        while let Some(comm) = listener.try_accept()? {
-            accepted.insert(comm.id(), comm);
-        }
-        let Some(comm) = accepted.remove(&from).map(|comm| comm.replies()) else { continue };
-        let Card { rank, size: theirs, .. } = card;
-        let complaint = match size.unwrap_or(theirs) {
-            size if size != theirs || rank >= size => {
-                format!("rank {rank} expects {theirs} ranks, but the group has {size}")
-            }
-            _ if members.get(&rank).is_some_and(is_alive) => {
-                format!("rank {rank} has joined already, from another process")
-            }
-            _ => {
-                if members.is_empty() {
-                    deadline = domain.settings().deadline();
-                }
-                members.insert(rank, (card, Some(comm)));
+            vigil.look(|| self.facts())?;
+            self.patience.allow(request.canceller());
+            let next_look = vigil.next_look();
+            let until =
+                if self.connections.is_empty() { next_look } else { next_look.min(next_roll_call) };
+            if !request.test_until(until) {
                 continue;
             }
+            let (result, cards) = request.wait();
+            let card = cards[0];
+            request = listener.start_recv(cards, CARD_TAG);
+            let received = match result {
+                Ok(received) => received,
+                Err(error) if error.kind() == ErrorKind::Cancelled => {
+                    return Err(Error::new(error.kind(), "rank 0 cancelled the join"));
+                }
+                Err(_) => continue,
+            };
+            while let Some(comm) = listener.try_accept()? {
+                self.connections.insert(comm.id(), comm.replies());
+            }
+            let Some(comm) = self.connections.get(&received.from) else { continue };
+            if received.bytes != size_of::<Card>() {
+                tell(comm, Ok(&Answer::Waiting(self.facts())));
+                continue;
+            }
+            // A unique id may be made long before it is used.
+            if self.size == 0 {
+                vigil = Vigil::new(own_rank, self.domain.settings());
+            }
+            if let Err(error) = self.enrol(card, Some(received.from)) {
+                self.connections.remove(&received.from).inspect(|comm| tell(comm, Err(&error)));
+            }
+        }
+    }
+
+    fn is_complete(&self) -> bool {
+        self.size > 0 && self.members.len() == self.size as usize
+    }
+
+    fn enrol(&mut self, card: Card, connection: Option<u32>) -> Result<()> {
+        let Card { rank, size: theirs, .. } = card;
+        let size = if self.size == 0 { theirs.min(RANKS_MAX) } else { self.size };
+        let mismatch = |message: String| Err(Error::new(ErrorKind::Mismatch, message));
+        if size != theirs || rank >= size {
+            return mismatch(format!(
+                "rank {rank} expects {theirs} ranks, but the group has {size}"
+            ));
+        }
+        if let Some((holder, line)) = self.members.get(&rank)
+            && self.end_of(*line).is_none()
+        {
+            let process = holder.process;
+            return mismatch(format!(
+                "rank {rank} has joined already, from another process ({process})"
+            ));
+        }
+        if std::mem::replace(&mut self.size, size) == 0 {
+            self.absent = (0..size).collect();
+        }
+        self.absent.remove(&rank);
+        self.withdrawn.remove(&rank);
+        if let Some((_, Some(earlier))) = self.members.insert(rank, (card, connection)) {
+            self.connections.remove(&earlier);
+        }
+        Ok(())
+    }
+
+    /// Why a member's connection has ended, if it has.
+    fn end_of(&self, connection: Option<u32>) -> Option<Error> {
+        let comm = self.connections.get(&connection?)?;
+        comm.engine().drive(|driver| driver.channel_error(comm.channel()).cloned())
+    }
+
+    /// A rank that has given up leaves its number to the next that asks. One that has died ends the join.
+    fn call_roll(&mut self) -> Result<()> {
+        let end = |(rank, (_, line)): (&u32, &(_, Option<u32>))| {
+            Some((*rank, *line, self.end_of(*line)?))
         };
-        refuse(&comm, &Error::new(ErrorKind::Mismatch, complaint));
+        for (rank, line, cause) in Vec::from_iter(self.members.iter().filter_map(end)) {
+            if cause.kind() != ErrorKind::Closed {
+                let message = format!("rank {rank} was lost while the group formed: {cause}");
+                return Err(Error::new(ErrorKind::PeerFailed, message));
+            }
+            self.members.remove(&rank);
+            self.withdrawn.insert(rank);
+            line.and_then(|line| self.connections.remove(&line));
+        }
+        Ok(())
+    }
+
+    fn facts(&self) -> String {
+        let (ranks, what) = match self.absent.is_empty() {
+            true => (&self.withdrawn, "came and gave up"),
+            false => (&self.absent, "did not join"),
+        };
+        let names = Vec::from_iter(ranks.iter().take(NAMES_MAX).map(|rank| format!("rank {rank}")));
+        let (count, size, advice) = (ranks.len(), self.size, &self.advice);
+        let more = if count > NAMES_MAX { ", ..." } else { "" };
+        format!("{count} of {size} ranks {what}: {}{more}{advice}", names.join(", "))
+    }
+
+    fn hand_out(&self, cards: &[Card]) -> (Load, Arc<[Seat]>) {
+        let seats: Arc<[Seat]> = cards.iter().map(|card| card.seat).collect();
+        let (crowded, running) = crowding(cards);
+        let load_of = |card: &Card| Load {
+            running,
+            is_crowded: crowded.contains(&card.seat.address.machine()).into(),
+        };
+        let relative = |rank: u32| {
+            let Card { seat, relay_context, .. } = &cards[rank as usize];
+            Relative { address: seat.address, rank, context: *relay_context }
+        };
+        let deadline = self.domain.settings().deadline();
+        // A rank of this process comes last: once it has joined, the process may exit.
+        for is_ours in [false, true] {
+            let mut tables = Vec::new();
+            for (card, line) in self.members.values() {
+                let comm = line.and_then(|line| self.connections.get(&line));
+                let Some(comm) = comm.filter(|_| (card.process == std::process::id()) == is_ours)
+                else {
+                    continue;
+                };
+                let ranks =
+                    parent_of(card.rank).into_iter().chain(children_of(card.rank, self.size));
+                let briefing =
+                    Briefing { load: load_of(card), relatives: ranks.map(relative).collect() };
+                tell(comm, Ok(&Answer::Formed(briefing)));
+                if parent_of(card.rank).is_none() {
+                    tables.push(comm.start_send(seats.clone(), TABLE_TAG).with_deadline(deadline));
+                }
+            }
+            // If a rank has died meanwhile, the others find out when they need it.
+            tables.into_iter().for_each(|table| drop(self.patience.wait(table)));
+        }
+        (load_of(&cards[0]), seats)
     }
 }
 
-fn missing(domain: &Domain, members: &Members, size: u32) -> Error {
-    let absent = (0..size).filter(|rank| !members.contains_key(rank));
-    let names: Vec<_> = absent.take(16).map(|rank| format!("rank {rank}")).collect();
-    let (count, timeout) = (size as usize - members.len(), domain.settings().timeout);
-    let message = format!(
-        "{count} of {size} ranks did not join within {timeout:?} (FISHPLATE_TIMEOUT): {}",
-        names.join(", ")
-    );
-    Error::new(ErrorKind::TimedOut, message)
+/// An answer is short, and so does not wait for its receive.
+fn tell(comm: &SendComm, answer: Result<&Answer, &Error>) {
+    let _ = comm.send(&encode(answer), ANSWER_TAG);
+}
+
+fn check_overrides(cards: &[Card]) -> Result<()> {
+    let Some(other) = cards.iter().find(|card| card.overrides != cards[0].overrides) else {
+        return Ok(());
+    };
+    let (name, first, theirs) = (Overrides::VARIABLE, cards[0].overrides, other.overrides);
+    let message = format!("{name} is {first} on rank 0, and {theirs} on rank {}", other.rank);
+    Err(Error::new(ErrorKind::Mismatch, message))
 }

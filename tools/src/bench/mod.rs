@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use fishplate::{RailChoice, Settings};
+use fishplate::{RailChoice, Rendezvous, Settings};
 pub use memory::{BufferKind, Memory, check_fits_in_memory};
 pub use report::Report;
 
@@ -78,7 +78,7 @@ pub fn launcher_variable(name: &str) -> Option<String> {
 
 /// Whether a launcher has started this process as a rank other than 0, which prints no report.
 pub fn is_follower() -> bool {
-    launcher_variable("FISHPLATE_RANK").is_some_and(|rank| rank.parse().is_ok_and(|n: u32| n > 0))
+    Rendezvous::from_env().is_ok_and(|rendezvous| rendezvous.rank() > 0)
 }
 
 pub fn host_name() -> String {

@@ -13,7 +13,7 @@ mod values;
 
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use call::{Call, Library, Performer};
 use collective::Collective;
 pub use command::Sweep;
@@ -25,7 +25,7 @@ use shape::Shape;
 use table::{Member, Row, Setup, Summary};
 use values::{Number, Values};
 
-use crate::bench::{Report, host_name, is_follower, launcher_variable};
+use crate::bench::{Report, host_name, is_follower};
 
 /// The report, and what it has said so far.
 struct Output<'a> {
@@ -62,14 +62,10 @@ pub fn run(sweep: &Sweep) -> ExitCode {
 }
 
 fn join(sweep: &Sweep) -> Result<Group> {
-    ensure!(
-        launcher_variable("FISHPLATE_RANK").is_some(),
-        "no launcher has set FISHPLATE_RANK; add `--local N` for N ranks on this host, or start \
-         this under `fishplate run -n N --`"
-    );
+    let rendezvous = Rendezvous::from_env()
+        .context("cannot join a job (`--local N` starts N ranks on this host)")?;
     // The size of the group is not known yet, so any root passes.
     Plan::new(sweep, u32::MAX)?.fits(1)?;
-    let rendezvous = Rendezvous::from_env()?;
     Ok(Group::join_on(&Domain::new(sweep.options.common.settings()?)?, rendezvous)?)
 }
 

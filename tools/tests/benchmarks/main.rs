@@ -2,6 +2,8 @@
 
 mod allreduce;
 mod collectives;
+mod doctor;
+mod many_ranks;
 mod pair;
 mod support;
 

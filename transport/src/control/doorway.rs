@@ -1,7 +1,7 @@
 //! Listening sockets, and dialling them.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
@@ -84,10 +84,15 @@ pub(super) fn listen_locally(id: u64) -> rustix::io::Result<OwnedFd> {
 }
 
 pub(super) fn bind(at: SocketAddr) -> io::Result<(SocketAddr, OwnedFd)> {
-    let socket = TcpListener::bind(at)?;
-    socket.set_nonblocking(true)?;
+    let socket = socket_for(at)?;
+    net::sockopt::set_socket_reuseaddr(&socket, true)?;
+    if at.is_ipv6() {
+        // All interfaces means both families, whatever the host's default is.
+        net::sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    net::bind(&socket, &at)?;
     net::listen(&socket, BACKLOG)?;
-    Ok((socket.local_addr()?, socket.into()))
+    Ok((net::getsockname(&socket)?.try_into()?, socket))
 }
 
 fn socket_for(address: SocketAddr) -> rustix::io::Result<OwnedFd> {

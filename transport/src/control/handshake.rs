@@ -163,6 +163,11 @@ impl Handshake {
         self.expected == CHALLENGE
     }
 
+    /// Whether we have dialled, and the domain that we wanted has answered.
+    pub fn has_answer(&self) -> bool {
+        self.expected > CHALLENGE && !matches!(self.role, Role::Acceptor { .. })
+    }
+
     pub fn rail(&self) -> Option<RailKind> {
         self.half.as_ref().map(Half::rail)
     }
@@ -211,7 +216,10 @@ impl Handshake {
         }
         match self.role {
             Role::Acceptor { listener } => {
-                (greeting.listener, greeting.nonce) = (listener, self.nonces[1])
+                (greeting.listener, greeting.nonce) = (listener, self.nonces[1]);
+                // One who looks for its job at several ports learns whether this is it.
+                let is_known = local.keyring.iter().any(|known| known.job == self.theirs.job);
+                greeting.job = if is_known { self.theirs.job } else { 0 };
             }
             _ => {
                 (greeting.job, greeting.nonce) =

@@ -50,6 +50,7 @@ pub(crate) enum Command {
         request: RequestId,
         sockets: Vec<SocketAddr>,
         credential: Credential,
+        is_guess: bool,
     },
     /// A bond has lost a path.
     Mend(Loss),

@@ -55,6 +55,14 @@ impl<'a, B, T: Outcome> Request<'a, B, T> {
         self.result.is_some()
     }
 
+    /// As [`test`](Self::test), after waiting until `time` at most. Unlike a deadline, that stops nothing.
+    pub fn test_until(&mut self, time: Instant) -> bool {
+        self.test() || {
+            self.engine.await_end_or(self.id, time);
+            self.test()
+        }
+    }
+
     /// Blocks until the request ends.
     #[inline(always)]
     pub fn wait(mut self) -> (Result<T>, B) {

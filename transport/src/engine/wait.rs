@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::shared::Core;
 use super::{Driver, Engine};
 use crate::poller::{Bell, any_readable};
+use crate::protocol::RequestId;
 
 /// Polls between two looks at the clock, and two chances for other threads to take the lock.
 const BURST: u32 = 64;
@@ -44,6 +45,23 @@ impl Engine {
     pub fn wait_until<T>(&self, mut check: impl FnMut(&mut Driver) -> Option<T>) -> T {
         let found = check(&mut self.shared().enter().driver);
         found.unwrap_or_else(|| self.keep_waiting(check))
+    }
+
+    /// Waits until a request has ended or `time` has come, and leaves the request as it is.
+    #[cold]
+    pub(crate) fn await_end_or(&self, id: RequestId, time: Instant) {
+        let alarm = self.drive(|driver| {
+            let alarm = driver.begin_operation();
+            driver.set_deadline(alarm, time);
+            alarm
+        });
+        self.wait_until(|driver| {
+            (!driver.protocol.is_pending(id) || driver.interruption(alarm).is_some()).then_some(())
+        });
+        self.drive(|driver| {
+            driver.protocol.finish_operation(alarm, None);
+            driver.take(alarm)
+        });
     }
 
     #[inline(always)]

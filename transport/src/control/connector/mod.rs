@@ -1,8 +1,9 @@
 //! Accepts and dials, and sees to it that two domains end up with exactly one first connection.
 
+mod dialling;
 mod mending;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::iter::repeat;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -12,25 +13,22 @@ use rustix::io::Errno;
 
 use super::Command;
 use super::doorway::{self, SOCKET_FLAGS};
-use super::greeting::{broken, gone};
+use super::greeting::broken;
 use super::handshake::{Handshake, Local, Next, Role};
 use crate::address::Endpoint;
-use crate::bond::OUTAGE_TIME;
 use crate::cards::Cards;
 use crate::engine::shared::Shared;
 use crate::error::During;
 use crate::poller::Poller;
-use crate::protocol::{ContextId, RequestId};
 use crate::rail::PeerId;
 use crate::settings::deadline_after;
-use crate::{Address, Credential, Error, ErrorKind, RailKind, Result};
+use crate::{Address, Error, ErrorKind, RailKind, Result};
+use dialling::{Dial, Goal};
 use mending::{Home, MENDING_TIME};
 
 /// How long a stranger may take to prove itself, and how many may be trying.
 const PROOF_TIME: Duration = Duration::from_secs(60);
 const STRANGERS_MAX: usize = 512;
-/// How long a connect may take, before the next address has its turn. The kernel tries twice in this time.
-const CONNECT_TIME: Duration = Duration::from_millis(1500);
 /// Stands for the listener behind a `Home`.
 const HOME: u32 = u32::MAX;
 /// The pause after two connections have crossed, or the process has run out of descriptors.
@@ -42,29 +40,6 @@ struct Listener {
     listener: u32,
     is_local: bool,
     paused_until: Option<Instant>,
-}
-
-#[derive(Clone, Copy)]
-enum Goal {
-    Link { peer: PeerId, id: u64 },
-    Introduction(RequestId),
-}
-
-/// Something that we want to connect to.
-struct Dial {
-    goal: Goal,
-    /// What is left to try. The first is being tried.
-    endpoints: VecDeque<(Endpoint, Credential)>,
-    /// Those that were out of reach. They are tried again until `give_up_at`, since a rail may be flapping.
-    unreached: Vec<(Endpoint, Credential)>,
-    give_up_at: Instant,
-    /// Somewhere the way was open and the peer was not there.
-    is_gone: bool,
-    /// The RDMA device to try.
-    card: u8,
-    failures: Vec<String>,
-    /// `None` while a handshake with the dial's key is under way.
-    start_at: Option<Instant>,
 }
 
 /// All three tables share one series of keys, which the poller reports and which tell age.
@@ -132,14 +107,15 @@ impl Connector {
                 }
             }
             Command::Dial { peer, addresses } => {
+                let own = self.local.address;
                 let endpoints = addresses.iter().rev().flat_map(|(address, credential)| {
-                    address.endpoints(&self.local.address).into_iter().zip(repeat(*credential))
+                    address.endpoints(&own).into_iter().zip(repeat(*credential))
                 });
-                self.want(Goal::Link { peer, id: addresses[0].0.id }, endpoints.collect());
+                self.want(Goal::Link { peer, id: addresses[0].0.id }, endpoints);
             }
-            Command::Introduce { request, sockets, credential } => {
+            Command::Introduce { request, sockets, credential, is_guess } => {
                 let endpoints = sockets.into_iter().map(Endpoint::Tcp).zip(repeat(credential));
-                self.want(Goal::Introduction(request), endpoints.collect());
+                self.want(Goal::Introduction { request, is_guess }, endpoints);
             }
         }
         true
@@ -150,23 +126,6 @@ impl Connector {
         self.poller.add(&socket, key)?;
         self.listeners.insert(key, Listener { socket, listener, is_local, paused_until: None });
         Ok(key)
-    }
-
-    fn want(&mut self, goal: Goal, endpoints: VecDeque<(Endpoint, Credential)>) {
-        let (now, (unreached, failures)) = (Instant::now(), Default::default());
-        let give_up_at = now + OUTAGE_TIME.min(self.timeout);
-        let dial = Dial {
-            goal,
-            endpoints,
-            unreached,
-            give_up_at,
-            is_gone: false,
-            card: 0,
-            failures,
-            start_at: Some(now),
-        };
-        let key = self.fresh_key();
-        self.dials.insert(key, dial);
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -193,13 +152,7 @@ impl Connector {
                 local.drive(|driver| handshake.probe(local, driver, false))
             });
         }
-        while let Some((&key, _)) =
-            self.dials.iter().find(|(_, dial)| dial.start_at.is_some_and(|start| start <= now))
-        {
-            if let Err(cause) = self.start_dial(key) {
-                self.handle_dial_failure(key, cause);
-            }
-        }
+        self.start_dials(now);
         self.start_mending(now);
         self.close_unused_homes();
         for (key, listener) in &mut self.listeners {
@@ -213,13 +166,11 @@ impl Connector {
         if self.listeners.contains_key(&key) {
             return self.accept(key);
         }
-        let (poller, timeout) = (self.poller.clone(), self.timeout);
-        if let Some((handshake, deadline)) =
-            self.handshakes.get_mut(&key).filter(|(handshake, _)| handshake.is_connecting())
-        {
-            poller.watch_output(&handshake.socket, key, false);
-            *deadline =
-                deadline_after(if handshake.purpose.bond == 0 { timeout } else { MENDING_TIME });
+        if self.handshakes.get(&key).is_some_and(|(handshake, _)| handshake.is_connecting()) {
+            let patience = self.handle_connected(key).unwrap_or(MENDING_TIME);
+            let (handshake, deadline) = self.handshakes.get_mut(&key).expect("it was found above");
+            self.poller.watch_output(&handshake.socket, key, false);
+            *deadline = deadline_after(patience);
             return self
                 .advance(key, |handshake, local| handshake.greet(local).map(|()| Next::Wait));
         }
@@ -272,55 +223,6 @@ impl Connector {
         })
     }
 
-    fn start_dial(&mut self, key: u64) -> Result<()> {
-        let role = match self.dials[&key].goal {
-            Goal::Link { peer, .. }
-                if self.local.drive(|driver| driver.protocol.is_settled(peer)) =>
-            {
-                self.dials.remove(&key);
-                return Ok(());
-            }
-            Goal::Link { peer, .. } if self.is_accepting_from(peer) => {
-                self.put_off(key);
-                return Ok(());
-            }
-            Goal::Link { peer, id } => Role::Dialler { peer, id },
-            Goal::Introduction(_) => Role::Enquirer,
-        };
-        let dial = self.dials.get_mut(&key).expect("the caller found it");
-        let (endpoint, credential) =
-            *dial.endpoints.front().ok_or_else(|| gone("it listens on no rail that we have"))?;
-        let socket = match doorway::dial(endpoint) {
-            Ok(socket) => socket,
-            Err(Errno::AGAIN) => {
-                self.put_off(key);
-                return Ok(());
-            }
-            Err(cause) => return Err(doorway::dial_error(cause)),
-        };
-        let mut handshake =
-            Handshake::new(socket, matches!(endpoint, Endpoint::Local(_)), role, Some(credential))?;
-        let is_enquiry = matches!(role, Role::Enquirer);
-        let patience =
-            if is_enquiry && dial.endpoints.len() == 1 { self.timeout } else { CONNECT_TIME };
-        (handshake.purpose.card, handshake.purpose.ordinal, dial.start_at) =
-            (dial.card, dial.card, None);
-        if let (Endpoint::Tcp(remote), false) = (endpoint, is_enquiry) {
-            handshake.home =
-                Some(self.home(doorway::local_ip(&handshake.socket)?, Some(remote.ip()))?);
-        }
-        self.poller.add(&handshake.socket, key)?;
-        self.poller.watch_output(&handshake.socket, key, true);
-        self.handshakes.insert(key, (handshake, deadline_after(patience)));
-        Ok(())
-    }
-
-    fn put_off(&mut self, key: u64) {
-        if let Some(dial) = self.dials.get_mut(&key) {
-            dial.start_at = Some(Instant::now() + RETRY_TIME);
-        }
-    }
-
     fn remove_handshake(&mut self, key: u64) -> Option<Handshake> {
         let (handshake, _) = self.handshakes.remove(&key)?;
         self.poller.remove(&handshake.socket);
@@ -330,6 +232,7 @@ impl Connector {
     fn advance(&mut self, key: u64, step: impl FnOnce(&mut Handshake, &Local) -> Result<Next>) {
         let Some((handshake, deadline)) = self.handshakes.get_mut(&key) else { return };
         let next = match step(handshake, &self.local) {
+            Ok(Next::Wait) if handshake.has_answer() => return self.handle_answer(key),
             Ok(Next::Wait) => return,
             Ok(Next::Probing) => return *deadline = Instant::now() + PROBE_TIME,
             Ok(Next::Proven) => self.judge(key),
@@ -341,10 +244,7 @@ impl Connector {
         let Some(mut handshake) = self.remove_handshake(key) else { return };
         let cause = match next {
             Ok(Next::Agreed) => {
-                let linked = handshake.peer;
-                self.dials.retain(
-                    |_, dial| !matches!(dial.goal, Goal::Link { peer, .. } if Some(peer) == linked),
-                );
+                handshake.peer.into_iter().for_each(|peer| self.stop_dialling(peer));
                 return self.attach(handshake);
             }
             Ok(Next::Answered) => return self.handle_introduction(key, &handshake),
@@ -387,12 +287,16 @@ impl Connector {
             let peer = driver.peer_named(theirs.address.id, || theirs.text());
             (peer, driver.protocol.is_settled(peer))
         });
-        let ours = self.handshakes.values().map(|(other, _)| other).find(
-            |other| matches!(other.role, Role::Dialler { id, .. } if id == theirs.address.id),
-        );
+        let ours = self.handshakes.values().map(|(other, _)| other).find(|other| {
+            other.has_answer()
+                && matches!(other.role, Role::Dialler { id, .. } if id == theirs.address.id)
+        });
         let ours_wins = ours
             .is_some_and(|ours| ours.peer.is_some() || self.local.address.id < theirs.address.id);
         let is_crossed = is_linked || ours_wins || self.is_accepting_from(peer);
+        if !is_crossed {
+            self.give_way_to(peer);
+        }
         let (handshake, deadline) = self.handshakes.get_mut(&key).expect("it was found above");
         if is_crossed {
             handshake.turn_away(&self.local, None);
@@ -400,67 +304,5 @@ impl Connector {
         }
         (*deadline, handshake.home) = (deadline_after(self.timeout), home);
         handshake.admit(&self.local, peer).map(|()| Next::Wait)
-    }
-
-    fn handle_introduction(&mut self, key: u64, handshake: &Handshake) {
-        let Some(Dial { goal: Goal::Introduction(request), endpoints, .. }) =
-            self.dials.remove(&key)
-        else {
-            return;
-        };
-        let Some(&(Endpoint::Tcp(socket), credential)) = endpoints.front() else { return };
-        self.local.drive(|driver| match handshake.theirs.address.at(socket, &[]) {
-            Ok(address) => {
-                let peer = driver.peer_at(&address, &credential);
-                driver.protocol.open_at(request, peer, ContextId(handshake.theirs.listener));
-            }
-            Err(cause) => drop(driver.protocol.stop(request, cause)),
-        });
-    }
-
-    fn handle_dial_failure(&mut self, key: u64, cause: Error) {
-        let Some(goal) = self.dials.get(&key).map(|dial| dial.goal) else { return };
-        // The peer may have connected, sent and gone while we were dialling it.
-        if matches!(goal, Goal::Link { peer, .. } if self.is_accepting_from(peer)) {
-            return self.put_off(key);
-        }
-        let Some(mut dial) = self.dials.remove(&key) else { return };
-        let retry = |dial, pause| Dial { start_at: Some(Instant::now() + pause), ..dial };
-        // The peer may have found no way to this RDMA device.
-        if cause.kind() == ErrorKind::Refused
-            && usize::from(dial.card) + 1 < self.local.cards.near_devices
-        {
-            dial.card += 1;
-            return drop(self.dials.insert(key, retry(dial, Duration::ZERO)));
-        }
-        let tried = dial.endpoints.pop_front();
-        dial.failures
-            .push(tried.map_or(cause.to_string(), |(endpoint, _)| format!("{endpoint}: {cause}")));
-        dial.is_gone |= cause.kind() == ErrorKind::PeerFailed;
-        dial.unreached.extend(tried);
-        let is_absent = matches!(cause.kind(), ErrorKind::Unreachable | ErrorKind::PeerFailed);
-        if is_absent && !dial.endpoints.is_empty() {
-            return drop(self.dials.insert(key, retry(dial, Duration::ZERO)));
-        }
-        if is_absent
-            && !dial.is_gone
-            && matches!(goal, Goal::Link { .. })
-            && Instant::now() < dial.give_up_at
-        {
-            dial.endpoints.extend(dial.unreached.drain(..));
-            dial.failures.clear();
-            return drop(self.dials.insert(key, retry(dial, RETRY_TIME)));
-        }
-        let message = format!("cannot connect to {}", dial.failures.join("; nor to "));
-        self.local.drive(|driver| match (goal, cause.kind()) {
-            (Goal::Introduction(request), kind) => {
-                let kind = if is_absent { ErrorKind::Unreachable } else { kind };
-                driver.protocol.stop(request, Error::new(kind, message));
-            }
-            (Goal::Link { peer, .. }, kind) => {
-                let kind = if is_absent { ErrorKind::PeerFailed } else { kind };
-                driver.handle_dial_failure(peer, Error::new(kind, message));
-            }
-        });
     }
 }

@@ -10,6 +10,7 @@ use std::os::fd::RawFd;
 use io_uring::{IoUring, Probe, opcode, squeue, types};
 
 use crate::Span;
+use crate::survey::hindrances::to_io_uring;
 
 pub(super) const TRANSFERS_MAX: usize = 32;
 const SPANS_MAX: usize = 64;
@@ -39,7 +40,7 @@ pub(super) struct Batch {
 // SAFETY: the pointers in a transfer are only used by `run`, whose caller vouches for them.
 unsafe impl Send for Batch {}
 
-fn open_ring() -> io::Result<IoUring> {
+pub(crate) fn open_ring() -> io::Result<IoUring> {
     let ring = IoUring::builder().dontfork().build(TRANSFERS_MAX as u32)?;
     let mut probe = Probe::new();
     ring.submitter().register_probe(&mut probe)?;
@@ -51,8 +52,9 @@ fn open_ring() -> io::Result<IoUring> {
 
 impl Batch {
     pub fn new() -> Self {
-        let ring = open_ring()
-            .inspect_err(|cause| tracing::warn!("no io_uring ({cause}): TCP uses epoll"));
+        let ring = open_ring().inspect_err(|cause| {
+            tracing::warn!("no io_uring, so TCP uses epoll: {}", to_io_uring(cause))
+        });
         // SAFETY: a transfer is integers and raw pointers.
         Self { ring: ring.ok(), transfers: Box::new(unsafe { std::mem::zeroed() }), len: 0 }
     }

@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
+pub(crate) use batch::open_ring;
 use batch::{Batch, Direction};
 use rustix::net::sockopt;
 use slab::Slab;

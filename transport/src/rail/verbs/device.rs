@@ -61,6 +61,10 @@ impl Device {
         }
     }
 
+    pub fn is_port(&self, device: &str, number: u8) -> bool {
+        self.name == device && self.port().number == number
+    }
+
     /// Its GID, which on RoCE is an address of its network interface.
     pub fn ip(&self) -> std::net::IpAddr {
         self.port().gid.address.to_canonical()

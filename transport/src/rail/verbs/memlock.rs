@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result};
 const LIMIT_BYTES_TOO_LOW: u64 = 32 << 10;
 
 /// The bytes that this process may lock, unless nothing bounds them.
-pub(super) fn limit_bytes() -> Option<u64> {
+pub(crate) fn limit_bytes() -> Option<u64> {
     let exempt =
         capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
     getrlimit(Resource::Memlock).current.filter(|_| !exempt)

@@ -26,6 +26,7 @@ use std::time::{Duration, Instant};
 
 pub use counters::VerbsCounters;
 pub(crate) use device::{Device, Region};
+pub(crate) use memlock::limit_bytes as lockable_bytes;
 pub(crate) use offer::Offer;
 use rustix::io::Errno;
 use rustix::net::RecvFlags;

@@ -1,8 +1,11 @@
 //! Settings of a domain, and their defaults from the environment.
 
+mod names;
+
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
+pub use names::UnknownSetting;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
@@ -76,11 +79,14 @@ impl Settings {
     /// The defaults, changed by `FISHPLATE_RAILS`, `FISHPLATE_TIMEOUT`, `FISHPLATE_SECRET`,
     /// `FISHPLATE_JOB`, `FISHPLATE_GPU` and the launcher's local rank. If `FISHPLATE_LOG` is set and the
     /// program has no `tracing` subscriber, this also starts one that writes to standard error.
+    ///
+    /// A variable that is malformed, or whose name is [misspelt](UnknownSetting), is an error.
     pub fn from_env() -> Result<Self> {
         if let Some(filter) = variable("FISHPLATE_LOG", Targets::from_str)? {
             let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
             let _ = tracing_subscriber::registry().with(output).with(filter).try_init();
         }
+        check_names()?;
         let defaults = Self::default();
         let local_rank = topology::local_rank_from_env()?;
         Ok(Self {
@@ -110,6 +116,17 @@ impl Settings {
             _ => None,
         })
     }
+}
+
+/// A name that is far from all of ours may be the program's own, or a later version's.
+pub fn check_names() -> Result<()> {
+    for unknown in UnknownSetting::all() {
+        if unknown.is_misspelt {
+            return Err(Error::invalid(unknown));
+        }
+        tracing::warn!("{unknown}");
+    }
+    Ok(())
 }
 
 /// Reads an environment variable. Space around it is dropped, and an empty one counts as unset.

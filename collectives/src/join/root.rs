@@ -1,0 +1,283 @@
+//! Where rank 0 listens while the group forms, and how the others find it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use fishplate_transport::raw::{Credential, config_folder, resolve};
+use fishplate_transport::{Domain, Error, ErrorKind, ListenComm, Result, SendComm};
+
+use super::notice::{self, Notice};
+use super::patience::Patience;
+use super::vigil::Vigil;
+use crate::call::mix;
+
+/// Below the ports that the kernel hands out, and those of Kubernetes' services.
+const GUESSED_PORTS: std::ops::Range<u16> = 20_000..30_000;
+const GUESSES: u64 = 4;
+/// How long to look for rank 0 in a folder that other hosts most likely do not see.
+const UNSHARED_FOLDER_TIME: Duration = Duration::from_secs(10);
+/// The pause between two tries is this part of the time since the first, within these bounds.
+const PAUSE_SHARE: u32 = 8;
+const PAUSE_MIN: Duration = Duration::from_millis(1);
+const PAUSE_MAX: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub(super) enum Root {
+    /// Without a port, rank 0 takes the first free one of a few that follow from the job's name.
+    At { host: String, port: Option<u16>, is_loopback: bool },
+    /// Rank 0 listens anywhere, and says where in a file.
+    Posted { folder: PathBuf, may_be_unshared: bool },
+}
+
+/// The job whose ranks are to meet.
+pub(super) struct Job {
+    pub name: String,
+    pub credential: Credential,
+}
+
+impl Job {
+    fn hash(&self, seed: u64) -> u64 {
+        self.name.bytes().fold(mix(1, seed), |hash, byte| mix(hash, byte.into()))
+    }
+
+    fn file_name(&self) -> String {
+        format!("fishplate-root-{:016x}", self.hash(0))
+    }
+
+    fn ports(&self) -> impl Iterator<Item = u16> {
+        let port = |guess| (self.hash(guess) >> 32) as usize % GUESSED_PORTS.len();
+        (0..GUESSES).map(move |guess| GUESSED_PORTS.start + port(guess) as u16)
+    }
+}
+
+impl FromStr for Root {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        if text.starts_with('/') {
+            return Ok(Self::Posted { folder: text.into(), may_be_unshared: false });
+        }
+        let parts = text.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        match parts.map(|(host, port)| (without_brackets(host), port)) {
+            Some((host, port @ 1..)) if !host.is_empty() && !host.contains(char::is_whitespace) => {
+                let is_loopback = Self::means_this_host(host);
+                Ok(Self::At { host: host.to_owned(), port: Some(port), is_loopback })
+            }
+            _ => Err(Error::invalid(format_args!(
+                "cannot use {text:?} as host:port or [IPv6]:port, with a port from 1 to 65535, or as /folder"
+            ))),
+        }
+    }
+}
+
+fn without_brackets(host: &str) -> &str {
+    host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host)
+}
+
+impl Root {
+    pub const ADVICE: &str = "give every rank FISHPLATE_ROOT=HOST:PORT, with the host of rank 0 and any \
+         free port (mpirun -x FISHPLATE_ROOT=..., mpiexec -genv FISHPLATE_ROOT ...)";
+
+    /// A host's own name may resolve to loopback too, but that says nothing of where the other ranks are.
+    pub fn means_this_host(host: &str) -> bool {
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
+    }
+
+    pub fn guessed_here() -> Self {
+        Self::At { host: Ipv4Addr::LOCALHOST.to_string(), port: None, is_loopback: true }
+    }
+
+    pub fn guessed_on(host: &str) -> Self {
+        Self::At { host: without_brackets(host).to_owned(), port: None, is_loopback: false }
+    }
+
+    /// Beside the secret, which has to reach all hosts anyway. `is_here` says that rank 0 is on this one.
+    pub fn posted_at_home(is_here: bool) -> Option<Self> {
+        let folder = config_folder()?;
+        Some(Self::Posted { may_be_unshared: !is_here && notice::is_on_own_disk(&folder), folder })
+    }
+
+    pub fn check(&self, job: &Job) -> Result<()> {
+        match self {
+            Self::Posted { folder, .. } if job.name.is_empty() => {
+                Err(Error::invalid(format_args!(
+                    "to meet through the folder {}, a job needs a name of its own: set FISHPLATE_JOB",
+                    folder.display()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What to try if ranks stay away. It continues a sentence.
+    pub fn advice(&self) -> String {
+        match self {
+            Self::At { port: Some(_), .. } | Self::At { is_loopback: true, .. } => String::new(),
+            Self::At { host, .. } => {
+                format!("; if some host cannot reach {host}, {}", Self::ADVICE)
+            }
+            Self::Posted { folder, .. } => {
+                format!("; unless all hosts share {}, {}", folder.display(), Self::ADVICE)
+            }
+        }
+    }
+
+    fn sockets(&self, job: &Job) -> Result<Vec<SocketAddr>> {
+        let (host, port) = match self {
+            Self::At { host, port, .. } => (host, port),
+            Self::Posted { folder, .. } => return notice::read(folder, &job.file_name()),
+        };
+        let ports = port.map_or_else(|| job.ports().collect(), |port| vec![port]);
+        let ips = resolve(&match host.contains(':') {
+            true => format!("[{host}]:{}", ports[0]),
+            false => format!("{host}:{}", ports[0]),
+        })?;
+        let at = |port: u16| {
+            ips.iter().copied().map(move |mut socket| {
+                socket.set_port(port);
+                socket
+            })
+        };
+        Ok(ports.into_iter().flat_map(at).collect())
+    }
+
+    /// Our address towards the root, which the other ranks should try first. For a job on one host, that is no
+    /// outside address.
+    pub fn own_ip(&self, job: &Job) -> Option<IpAddr> {
+        let Self::At { is_loopback, .. } = self else { return None };
+        let sockets = self.sockets(job).ok()?;
+        let mut ips =
+            sockets.into_iter().filter(|it| !it.ip().is_unspecified()).filter_map(|root| {
+                let socket =
+                    UdpSocket::bind(if root.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+                // This sends nothing. It only picks a route.
+                Some(
+                    socket
+                        .connect(root)
+                        .and_then(|()| socket.local_addr())
+                        .ok()?
+                        .ip()
+                        .to_canonical(),
+                )
+            });
+        ips.find(|ip| ip.is_loopback() == *is_loopback)
+    }
+
+    /// For rank 0. The others find the listener for as long as the notice lives, if there is one.
+    pub fn listen(&self, domain: &Domain, job: &Job) -> Result<(ListenComm, Option<Notice>)> {
+        let everywhere = |port: u16| {
+            let at = |ip: IpAddr| domain.listen_for((ip, port).into(), job.credential);
+            at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| at(Ipv4Addr::UNSPECIFIED.into()))
+        };
+        let listener = match self {
+            Self::Posted { folder, .. } => {
+                let listener = everywhere(0)?;
+                let port = listener.local_address().map_or(0, |bound| bound.port());
+                let address = listener.handle().address();
+                let sockets = address.sockets().chain([(Ipv4Addr::LOCALHOST, port).into()]);
+                return Ok((listener, Some(Notice::post(folder, &job.file_name(), sockets)?)));
+            }
+            // A name may stand for other addresses on other hosts, and need not resolve on this one.
+            Self::At { host, port, is_loopback: false }
+                if port.is_none() || host.parse::<IpAddr>().is_err() =>
+            {
+                port.map_or_else(|| first_success(job.ports().map(everywhere)), everywhere)
+            }
+            Self::At { port, .. } => {
+                let tries = if port.is_some() { 1 } else { usize::MAX };
+                let sockets = self.sockets(job)?.into_iter().take(tries);
+                first_success(sockets.map(|at| domain.listen_for(at, job.credential)))
+            }
+        };
+        listener.map(|listener| (listener, None)).map_err(|error| {
+            Error::new(
+                error.kind(),
+                format_args!(
+                    "rank 0{} {error}; FISHPLATE_ROOT must name rank 0's host, and a port that no other \
+                     job or program has",
+                    of_job(job)
+                ),
+            )
+        })
+    }
+
+    /// For the other ranks. They try until rank 0 listens.
+    pub fn reach(
+        &self,
+        domain: &Domain,
+        job: &Job,
+        vigil: &mut Vigil,
+        patience: &Patience,
+    ) -> Result<SendComm> {
+        let (start, is_guess) = (Instant::now(), !matches!(self, Self::At { port: Some(_), .. }));
+        let facts = |cause: &dyn std::fmt::Display| {
+            format!("rank 0 cannot be reached {self}: {cause}{}", self.advice())
+        };
+        loop {
+            let cause = match self.sockets(job) {
+                // Kubernetes has no name for a pod until that runs.
+                Err(cause) => cause,
+                Ok(sockets) => {
+                    let connecting = domain.look_for(sockets.clone(), job.credential, is_guess);
+                    let silence = || facts(&format_args!("no answer from {sockets:?}"));
+                    match vigil.connect(connecting, patience, silence)? {
+                        Ok(comm) => return Ok(comm),
+                        Err(cause)
+                            if matches!(
+                                cause.kind(),
+                                ErrorKind::Unreachable | ErrorKind::Closed
+                            ) =>
+                        {
+                            cause
+                        }
+                        Err(cause) => {
+                            let message =
+                                format!("cannot join rank 0{} {self}: {cause}", of_job(job));
+                            return Err(Error::new(cause.kind(), message));
+                        }
+                    }
+                }
+            };
+            if matches!(self, Self::Posted { may_be_unshared: true, .. })
+                && start.elapsed() > UNSHARED_FOLDER_TIME
+            {
+                return Err(Error::invalid(facts(&cause)));
+            }
+            let pause = (start.elapsed() / PAUSE_SHARE).clamp(PAUSE_MIN, PAUSE_MAX);
+            patience.sleep_until(vigil.next_look().min(Instant::now() + pause))?;
+            vigil.look(|| facts(&cause))?;
+        }
+    }
+}
+
+/// Or the last error. There is at least one try.
+fn first_success<T>(mut tries: impl Iterator<Item = Result<T>>) -> Result<T> {
+    let mut outcome = tries.next().expect("there is a first try");
+    while outcome.is_err()
+        && let Some(next) = tries.next()
+    {
+        outcome = next;
+    }
+    outcome
+}
+
+fn of_job(job: &Job) -> String {
+    if job.name.is_empty() { String::new() } else { format!(" of job {:?}", job.name) }
+}
+
+impl std::fmt::Display for Root {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::At { host, port: None, .. } => write!(f, "on {host}"),
+            Self::At { host, port: Some(port), .. } if host.contains(':') => {
+                write!(f, "at [{host}]:{port}")
+            }
+            Self::At { host, port: Some(port), .. } => write!(f, "at {host}:{port}"),
+            Self::Posted { folder, .. } => write!(f, "through {}", folder.display()),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! `fishplate doctor`: what this host offers, and whether it works.
+
+mod json;
+mod self_test;
+mod text;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Args;
+use fishplate::{Settings, Survey, UnknownSetting};
+
+use crate::launch::say;
+
+#[derive(Args)]
+pub struct Options {
+    /// Print one JSON object instead of text
+    #[arg(long)]
+    json: bool,
+}
+
+struct Findings {
+    host: String,
+    kernel: String,
+    survey: Option<Survey>,
+    trials: Vec<self_test::Trial>,
+    /// Each keeps a program from starting.
+    errors: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl Findings {
+    /// With settings that cannot be used, it shows what the defaults would give.
+    fn gather() -> Self {
+        let mut errors = Vec::new();
+        let survey = |settings: Settings| Survey::new(&settings).map(|survey| (settings, survey));
+        let surveyed = Settings::from_env().and_then(survey).or_else(|error| {
+            errors.push(error.to_string());
+            survey(Settings::default())
+        });
+        let surveyed = surveyed.inspect_err(|error| errors.push(error.to_string())).ok();
+        let strays = UnknownSetting::all().into_iter().filter(|unknown| !unknown.is_misspelt);
+        Self {
+            host: crate::bench::host_name(),
+            kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
+            trials: surveyed
+                .as_ref()
+                .map_or_else(Vec::new, |(settings, survey)| self_test::run(settings, survey)),
+            survey: surveyed.map(|(_, survey)| survey),
+            errors,
+            warnings: strays.map(|unknown| unknown.to_string()).collect(),
+        }
+    }
+
+    fn is_well(&self) -> bool {
+        self.errors.is_empty() && self.trials.iter().all(|trial| trial.outcome.is_ok())
+    }
+}
+
+pub fn run(options: &Options) -> ExitCode {
+    let findings = Findings::gather();
+    let report = if options.json { json::render(&findings) } else { text::render(&findings) };
+    match writeln!(std::io::stdout(), "{report}") {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            say(&format!("cannot print results: {cause}"));
+            ExitCode::FAILURE
+        }
+        _ if findings.is_well() => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    }
+}
