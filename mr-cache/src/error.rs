@@ -31,6 +31,28 @@ pub enum Error<E> {
     Registrar(E),
 }
 
+/// Why a [`DeviceCache`](crate::DeviceCache) gave no registration. `E` is the registrar's error.
+#[derive(Debug, thiserror::Error)]
+pub enum DeviceError<E> {
+    /// The range is empty or reaches the end of the address space.
+    #[error("the range of {len} bytes at {address:#x} is empty or wraps around")]
+    InvalidRange {
+        /// The first address asked for.
+        address: usize,
+        /// The number of bytes asked for.
+        len: usize,
+    },
+    /// Part of the range lies in no allocation.
+    #[error("{address:#x} is no device memory that a card can reach")]
+    NotDeviceMemory {
+        /// The first such address.
+        address: usize,
+    },
+    /// The registrar refused, even with every unused region evicted if it lacked room.
+    #[error(transparent)]
+    Registrar(E),
+}
+
 /// Why a cache cannot watch memory, and so keeps only ranges that were vouched for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

@@ -73,6 +73,11 @@
 //! since they are its parent's. It may use this crate only if no other thread was inside it at the
 //! time of the fork.
 //!
+//! # Device memory
+//!
+//! No event tells that a GPU's memory has been freed, and its address soon comes back. A [`DeviceCache`] keeps
+//! the id of each [`Allocation`] under a region, and compares it on every hit.
+//!
 //! # Limits
 //!
 //! - The kernel reports neither `shmat` with `SHM_REMAP` nor `MADV_GUARD_INSTALL`. Call
@@ -84,6 +89,7 @@
 mod access;
 mod cache;
 mod config;
+mod device;
 mod error;
 mod fork;
 mod lease;
@@ -98,7 +104,8 @@ mod watch;
 pub use access::Access;
 pub use cache::Cache;
 pub use config::Config;
-pub use error::{Error, WatchError};
+pub use device::{Allocation, DeviceCache, DeviceRegistrar};
+pub use error::{DeviceError, Error, WatchError};
 pub use lease::Lease;
 pub use registrar::Registrar;
 pub use slot::Handle;

@@ -237,10 +237,13 @@ fn arrange_devices(
     (arranged.collect(), plan.used)
 }
 
+/// An interface's speed, if it tells.
+pub(crate) fn megabits_of(interface: &str) -> Option<u32> {
+    std::fs::read_to_string(format!("/sys/class/net/{interface}/speed")).ok()?.trim().parse().ok()
+}
+
 fn streams_for(interface: &str) -> u8 {
-    let megabits =
-        std::fs::read_to_string(format!("/sys/class/net/{interface}/speed")).unwrap_or_default();
-    (megabits.trim().parse().unwrap_or(0) / STREAM_MEGABITS).clamp(1, STREAMS_MAX) as u8
+    (megabits_of(interface).unwrap_or(0) / STREAM_MEGABITS).clamp(1, STREAMS_MAX) as u8
 }
 
 #[cfg(feature = "verbs")]

@@ -26,6 +26,7 @@ mod address;
 mod bond;
 mod buffer;
 mod cache_lines;
+mod card_sets;
 mod cards;
 mod comm;
 mod control;
@@ -72,6 +73,7 @@ use trust::Credential;
 pub mod raw {
     pub use crate::address::{Address, resolve};
     pub use crate::cache_lines::{LINE, PREFETCH_BYTES_MAX};
+    pub use crate::card_sets::CardSet;
     pub use crate::control::{Doorway, without_signals};
     pub use crate::engine::{Driver, Task, TaskHandle};
     pub use crate::protocol::{

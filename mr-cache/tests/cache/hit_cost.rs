@@ -37,7 +37,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-fn allocator_calls(during: impl FnOnce()) -> usize {
+pub fn allocator_calls(during: impl FnOnce()) -> usize {
     let before = CALLS.load(SeqCst);
     during();
     CALLS.load(SeqCst) - before

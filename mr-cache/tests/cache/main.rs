@@ -3,6 +3,7 @@
 //! They run one at a time, because they fork, count allocations and reuse addresses.
 
 mod budget;
+mod device;
 mod fork;
 mod hit_cost;
 mod leases;
@@ -28,6 +29,7 @@ use tests;
 fn main() -> std::process::ExitCode {
     let modules = [
         ("budget", budget::TESTS),
+        ("device", device::TESTS),
         ("fork", fork::TESTS),
         ("hit_cost", hit_cost::TESTS),
         ("leases", leases::TESTS),

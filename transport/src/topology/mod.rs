@@ -30,6 +30,7 @@ use machine::Machine;
 pub(crate) use memory::prefer_node;
 pub use pci::PciAddress;
 pub use shares::share_cores;
+pub(crate) use sysfs::pci_path_of;
 
 #[cfg(not(feature = "hwloc"))]
 fn this_machine() -> Option<&'static Machine> {

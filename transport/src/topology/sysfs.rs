@@ -1,7 +1,7 @@
 //! The few facts that the kernel gives in microseconds, without hwloc.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{CardKind, PciAddress};
 
@@ -12,12 +12,22 @@ pub(super) fn has_several_nodes() -> bool {
 
 /// `None` for a virtual card.
 pub(super) fn address_of(kind: CardKind, name: &str) -> Option<PciAddress> {
+    address_in(&pci_path_of(kind, name)?)
+}
+
+/// The folder of a card's PCI function, whose path names each bridge above it.
+pub(crate) fn pci_path_of(kind: CardKind, name: &str) -> Option<PathBuf> {
     let class = match kind {
         CardKind::Rdma => "infiniband",
         CardKind::Interface => "net",
     };
-    let path = fs::read_link(format!("/sys/class/{class}/{name}")).ok()?;
-    path.iter().rev().find_map(|part| PciAddress::parse(part.to_str()?))
+    let link = fs::read_link(format!("/sys/class/{class}/{name}")).ok()?;
+    let path = Path::new("/sys").join(link.strip_prefix("../..").ok()?);
+    path.ancestors().find(|folder| address_in(folder).is_some()).map(Path::to_owned)
+}
+
+fn address_in(folder: &Path) -> Option<PciAddress> {
+    PciAddress::parse(folder.file_name()?.to_str()?)
 }
 
 /// False in a sandbox that shows no PCI devices at all.

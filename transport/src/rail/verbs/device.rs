@@ -14,6 +14,14 @@ use super::sys::{Context, MemoryRegion};
 use super::{VerbsCounters, memlock};
 use crate::{Error, ErrorKind, Result, Span, VerbsChoice};
 
+/// The owner may watch its memory, or hear of a write through another device, so ordering stays strict.
+pub(super) const EXPOSED: ibv_access_flags = ibv_access_flags(
+    ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0
+        | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0
+        | ibv_access_flags::IBV_ACCESS_REMOTE_READ.0,
+);
+pub(super) const WRITABLE: Access = Access::LOCAL_WRITE.union(Access::REMOTE_WRITE);
+
 pub(crate) struct Device {
     pub name: String,
     /// The NUMA node for its queues and their buffers.
@@ -24,15 +32,43 @@ pub(crate) struct Device {
     pub(super) reads_max: u8,
     port: Mutex<Port>,
     cache: Cache<Pinner>,
+    #[cfg(feature = "cuda")]
+    pub(super) gpu_cache: mr_cache::DeviceCache<Pinner>,
+}
+
+/// What a device is, for those who choose among several.
+#[derive(Default)]
+pub(crate) struct Facts {
+    /// With its port, unless that is the first.
+    pub name: String,
+    /// Names this port and no other.
+    pub choice: VerbsChoice,
+    pub guid: u64,
+    pub megabits_per_second: u32,
+    pub is_infiniband: bool,
+    pub takes_dma_bufs: bool,
+    pub takes_device_pointers: bool,
 }
 
 /// Keeps a range of a caller's memory registered.
 #[derive(Clone)]
 pub(crate) struct Region(pub(super) Handle<Pinner>);
 
+#[derive(Clone)]
 pub(super) struct Pinner {
-    context: Arc<Context>,
-    registrations: AtomicU64,
+    pub context: Arc<Context>,
+    /// Shared by a device's caches.
+    pub registrations: Arc<AtomicU64>,
+}
+
+impl Region {
+    pub fn local_key(&self) -> u32 {
+        self.0.local_key
+    }
+
+    pub fn remote_key(&self) -> u32 {
+        self.0.remote_key
+    }
 }
 
 impl Device {
@@ -46,9 +82,19 @@ impl Device {
         }
         memlock::check()?;
         let open = |port::Selection { name, context, port, completions_max, reads_max }| {
-            let pinner = Pinner { context: Arc::clone(&context), registrations: AtomicU64::new(0) };
-            let (choice, port, cache) = (choice.clone(), Mutex::new(port), Cache::new(pinner));
-            Self { name, node: None, context, choice, completions_max, reads_max, port, cache }
+            let pinner = Pinner { context: Arc::clone(&context), registrations: Arc::default() };
+            Self {
+                name,
+                node: None,
+                context,
+                choice: choice.clone(),
+                completions_max,
+                reads_max,
+                port: Mutex::new(port),
+                #[cfg(feature = "cuda")]
+                gpu_cache: super::gpu::cache(pinner.clone()),
+                cache: Cache::new(pinner),
+            }
         };
         Ok(port::select(choice)?.into_iter().map(open).collect())
     }
@@ -58,6 +104,23 @@ impl Device {
         match self.port().number {
             1 => format!("verbs:{}", self.name),
             number => format!("verbs:{}:port={number}", self.name),
+        }
+    }
+
+    pub fn facts(&self) -> Facts {
+        let (port, device) = (self.port(), Some(self.name.clone()));
+        #[cfg(feature = "cuda")]
+        let [takes_dma_bufs, takes_device_pointers] = self.ways_to_gpus();
+        #[cfg(not(feature = "cuda"))]
+        let [takes_dma_bufs, takes_device_pointers] = [false; 2];
+        Facts {
+            name: self.rail_name().replace("verbs:", ""),
+            choice: VerbsChoice { device, port: Some(port.number), ..self.choice.clone() },
+            guid: self.context.attributes().map_or(0, |it| u64::from_be(it.node_guid)),
+            megabits_per_second: port.megabits_per_second,
+            is_infiniband: !port.ethernet,
+            takes_dma_bufs,
+            takes_device_pointers,
         }
     }
 
@@ -100,12 +163,8 @@ impl Device {
     /// Registers exactly `span`, outside the cache, for peers to read and write at `address`. Returns their key,
     /// and what ends that when it is dropped. `None` means that locked memory has run out.
     pub fn expose(&self, span: Span, address: u64) -> Result<Option<(u32, Box<dyn Send + Sync>)>> {
-        // The owner may watch its memory, or hear of a write through another device, so ordering stays strict.
-        let access = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE
-            | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE
-            | ibv_access_flags::IBV_ACCESS_REMOTE_READ;
         let action = format_args!("expose {} bytes at {:p} on {}", span.len, span.at, self.name);
-        match self.with_room(|| MemoryRegion::named(&self.context, span, address, access)) {
+        match self.with_room(|| MemoryRegion::named(&self.context, span, address, EXPOSED)) {
             Ok(region) => Ok(Some((region.remote_key, Box::new(region)))),
             Err(cause) if memlock::is_exhausted(&cause) => {
                 tracing::warn!(
@@ -131,8 +190,7 @@ impl Device {
         span: Span,
         writable: bool,
     ) -> Result<Region, mr_cache::Error<io::Error>> {
-        let access =
-            if writable { Access::LOCAL_WRITE | Access::REMOTE_WRITE } else { Access::LOCAL_READ };
+        let access = if writable { WRITABLE } else { Access::LOCAL_READ };
         self.cache.get(span.at as usize, span.len, access).map(Region)
     }
 
@@ -162,11 +220,10 @@ impl Device {
 
     /// Adds the cache's figures to those of the queues.
     pub(super) fn complete(&self, counters: VerbsCounters) -> VerbsCounters {
-        VerbsCounters {
-            registrations: self.registrations(),
-            cache_hits: self.cache.stats().hits,
-            ..counters
-        }
+        let cache_hits = self.cache.stats().hits;
+        #[cfg(feature = "cuda")]
+        let cache_hits = cache_hits + self.gpu_cache.stats().hits;
+        VerbsCounters { registrations: self.registrations(), cache_hits, ..counters }
     }
 }
 
@@ -175,13 +232,7 @@ impl Registrar for Pinner {
     type Error = io::Error;
 
     fn register(&self, pages: Range<usize>, access: Access) -> io::Result<MemoryRegion> {
-        let rights = [
-            (Access::LOCAL_WRITE, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE),
-            (Access::REMOTE_WRITE, ibv_access_flags::IBV_ACCESS_REMOTE_WRITE),
-        ];
-        let granted = rights.into_iter().filter(|&(right, _)| access.contains(right));
-        let flags = granted.fold(ibv_access_flags(0), |flags, (_, flag)| flags | flag);
-        let region = MemoryRegion::new(&self.context, pages.start, pages.len(), flags)?;
+        let region = MemoryRegion::new(&self.context, pages.start, pages.len(), flags_for(access))?;
         self.registrations.fetch_add(1, Relaxed);
         Ok(region)
     }
@@ -189,4 +240,13 @@ impl Registrar for Pinner {
     fn is_out_of_locked_memory(&self, error: &io::Error) -> bool {
         memlock::is_exhausted(error)
     }
+}
+
+pub(super) fn flags_for(access: Access) -> ibv_access_flags {
+        let rights = [
+            (Access::LOCAL_WRITE, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE),
+            (Access::REMOTE_WRITE, ibv_access_flags::IBV_ACCESS_REMOTE_WRITE),
+        ];
+        let granted = rights.into_iter().filter(|&(right, _)| access.contains(right));
+        granted.fold(ibv_access_flags(0), |flags, (_, flag)| flags | flag)
 }

@@ -9,6 +9,8 @@ mod counters;
 mod credits;
 mod device;
 mod geometry;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod inbox;
 mod link;
 mod memlock;
@@ -25,7 +27,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use counters::VerbsCounters;
-pub(crate) use device::{Device, Region};
+pub(crate) use device::{Device, Facts, Region};
 pub(crate) use offer::Offer;
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
@@ -316,7 +318,7 @@ impl Rail for Verbs {
 
     fn expose(&self, _link: LinkId, target: Span, exposure: &mut Exposure) -> bool {
         let Some(region) = self.device.try_register(target, true) else { return false };
-        exposure.keys[usize::from(self.card)] = region.0.remote_key;
+        exposure.keys[usize::from(self.card)] = region.remote_key();
         exposure.regions[usize::from(self.card)] = Some(region);
         true
     }

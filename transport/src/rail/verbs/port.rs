@@ -26,7 +26,7 @@ pub(super) struct Port {
     /// From 1 for 256 bytes to 5 for 4096.
     pub mtu: u8,
     pub message_bytes_max: u32,
-    megabits_per_second: u32,
+    pub megabits_per_second: u32,
 }
 
 impl Port {

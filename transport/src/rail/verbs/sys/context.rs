@@ -225,7 +225,14 @@ impl MemoryRegion {
         access: ibv_access_flags,
     ) -> io::Result<Self> {
         let span = Span { at: address as _, len: bytes };
-        let register = |access| Self::named(context, span, address as u64, access);
+        Self::relaxed(access, |access| Self::named(context, span, address as u64, access))
+    }
+
+    /// Has `register` try `access` with relaxed ordering, and then without.
+    pub fn relaxed(
+        access: ibv_access_flags,
+        register: impl Fn(ibv_access_flags) -> io::Result<Self>,
+    ) -> io::Result<Self> {
         match register(access | ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING) {
             Err(cause) if matches!(cause.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EINVAL)) => {
                 register(access)
@@ -242,9 +249,28 @@ impl MemoryRegion {
         access: ibv_access_flags,
     ) -> io::Result<Self> {
         // SAFETY: the domain lives, and registering neither reads nor writes the range.
-        let raw = created(unsafe {
+        Self::own(context, unsafe {
             ibv_reg_mr_iova2(context.domain, span.at.cast(), span.len, address, access.0)
-        })?;
+        })
+    }
+
+    /// As `named`, for `len` bytes from `offset` of a dma-buf, which may be closed afterwards.
+    #[cfg(feature = "cuda")]
+    pub fn of_dma_buf(
+        context: &Arc<Context>,
+        (file, offset): (std::os::fd::RawFd, u64),
+        len: usize,
+        address: u64,
+        access: ibv_access_flags,
+    ) -> io::Result<Self> {
+        // SAFETY: the domain lives, and the kernel checks the descriptor and the range.
+        Self::own(context, unsafe {
+            ibv_reg_dmabuf_mr(context.domain, offset, len, address, file, access.0 as i32)
+        })
+    }
+
+    fn own(context: &Arc<Context>, made: *mut ibv_mr) -> io::Result<Self> {
+        let raw = created(made)?;
         // SAFETY: the region was just made.
         let (local_key, remote_key) = unsafe { (raw.as_ref().lkey, raw.as_ref().rkey) };
         Ok(Self { raw, context: Arc::clone(context), local_key, remote_key })
