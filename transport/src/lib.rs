@@ -31,6 +31,8 @@ mod cards;
 mod comm;
 mod control;
 mod counters;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod domain;
 mod engine;
 mod error;
@@ -47,6 +49,7 @@ pub mod simulation;
 mod span;
 mod topology;
 mod trust;
+mod warning;
 mod wire;
 
 use address::Address;
@@ -84,4 +87,5 @@ pub mod raw {
     pub use crate::settings::variable;
     pub use crate::span::Span;
     pub use crate::trust::Credential;
+    pub use crate::warning::{STALL_WARNING_TIME, warn_of_stall};
 }
