@@ -155,7 +155,8 @@ impl<R: DeviceRegistrar> DeviceCache<R> {
         let (count, handle) = match earlier {
             Some((count, handle)) if handle.access().contains(access) => (count, handle),
             earlier => {
-                let (count, rights) = earlier.map_or((0, access), |(n, it)| (n, it.access() | access));
+                let (count, rights) =
+                    earlier.map_or((0, access), |(n, it)| (n, it.access() | access));
                 (count, state.pin(&self.0.pool, &bytes, rights, register)?)
             }
         };
@@ -216,7 +217,8 @@ impl<R: DeviceRegistrar> State<R> {
     fn find(&mut self, registrar: &R, bytes: &Range<usize>, access: Access) -> Option<Handle<R>> {
         let earliest = bytes.start.saturating_sub(self.leased_bytes_max);
         let mut leases = self.leased.range((earliest, 0)..=(bytes.start, usize::MAX)).rev();
-        let found = leases.find(|((_, end), it)| bytes.end <= *end && it.handle.access().contains(access));
+        let found =
+            leases.find(|((_, end), it)| bytes.end <= *end && it.handle.access().contains(access));
         if let Some((_, leased)) = found {
             return Some(leased.handle.clone());
         }
@@ -279,9 +281,10 @@ impl<R: DeviceRegistrar> State<R> {
             match register(bytes.clone(), access) {
                 Ok(made) => {
                     let region = Region { pages: bytes.clone(), access, basis: Basis::Watched };
- return Ok(pool.occupy(made, region));
+                    return Ok(pool.occupy(made, region));
                 }
-                Err(error) if pool.registrar.is_out_of_locked_memory(&error) && self.evict_one() => {}
+                Err(error)
+                    if pool.registrar.is_out_of_locked_memory(&error) && self.evict_one() => {}
                 Err(error) => return Err(DeviceError::Registrar(error)),
             }
         }

@@ -87,6 +87,9 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, int device) {
         [83] = 1,   /* managed memory */
         [102] = 1,  /* virtual memory management */
         [115] = 1,  /* memory pools */
+        [116] = 1,  /* GPUDirect RDMA */
+        [117] = 1,  /* the host can flush its writes, and must */
+        [124] = 1,  /* dma-buf */
     };
     CALLED();
     if (attribute <= 0 || attribute >= 256 || device >= device_count())

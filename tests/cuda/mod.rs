@@ -35,6 +35,12 @@ pub fn variables() -> Vec<(String, String)> {
     vec![("LD_LIBRARY_PATH".into(), format!("{folder}{others}")), (FOLDER.into(), folder)]
 }
 
+/// As `variables`, and Soft-RoCE can register the stand-in's memory (see `gpudirect.c`).
+pub fn gpudirect_variables() -> Vec<(String, String)> {
+    let preload = (!is_real()).then(|| folder().join("libcuda.so.1").display().to_string());
+    variables().into_iter().chain(preload.map(|path| ("LD_PRELOAD".into(), path))).collect()
+}
+
 /// Where the stand-in is. It is built if its sources have changed.
 pub fn folder() -> &'static Path {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();

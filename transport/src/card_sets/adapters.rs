@@ -35,7 +35,8 @@ fn arrange(mut ports: Vec<Port>, settings: &Settings) -> Vec<CardSet> {
         let others = adapters[index + 1..].iter().chain(&adapters[..index]).map(|ports| &ports[0]);
         let nearest = others.min_by_key(|other| Reverse(first.shared_depth(other)));
         let partner = nearest.filter(|_| own.len() == 1 && standby.is_empty());
-        let rails = own.iter().chain(partner).map(|port| RailChoice::Verbs(port.facts.choice.clone()));
+        let rails =
+            own.iter().chain(partner).map(|port| RailChoice::Verbs(port.facts.choice.clone()));
         CardSet {
             name: Vec::from_iter(own.iter().map(|port| &*port.facts.name)).join("+"),
             pci_path: first.pci_path.clone(),
@@ -45,7 +46,10 @@ fn arrange(mut ports: Vec<Port>, settings: &Settings) -> Vec<CardSet> {
             takes_dma_bufs: own.iter().all(|port| port.facts.takes_dma_bufs),
             takes_device_pointers: own.iter().all(|port| port.facts.takes_device_pointers),
             is_infiniband: first.facts.is_infiniband,
-            settings: Settings { rails: rails.chain(standby.clone()).collect(), ..settings.clone() },
+            settings: Settings {
+                rails: rails.chain(standby.clone()).collect(),
+                ..settings.clone()
+            },
         }
     };
     adapters.iter().enumerate().map(set).collect()
@@ -59,7 +63,8 @@ impl Port {
 
     /// The more, the nearer: a path names each bridge above its card.
     fn shared_depth(&self, other: &Self) -> usize {
-        let [ours, theirs] = [self, other].map(|port| port.pci_path.as_deref().unwrap_or(Path::new("")));
+        let [ours, theirs] =
+            [self, other].map(|port| port.pci_path.as_deref().unwrap_or(Path::new("")));
         ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count()
     }
 }
@@ -80,7 +85,8 @@ mod tests {
         ];
         let port = |(name, path): (&str, &str)| {
             let choice = VerbsChoice { device: Some(name.into()), ..VerbsChoice::default() };
-            let facts = Facts { name: name.into(), choice, megabits_per_second: 100, ..Facts::default() };
+            let facts =
+                Facts { name: name.into(), choice, megabits_per_second: 100, ..Facts::default() };
             Port { facts, pci_path: Some(Path::new("/sys/devices").join(path)) }
         };
         arrange(places.map(port).into(), &Settings { rails, ..Settings::default() })
@@ -103,8 +109,10 @@ mod tests {
 
     #[test]
     fn without_tcp_a_lone_port_takes_the_nearest_other() {
-        let chosen = Vec::from_iter(sets_under(rails("verbs")).into_iter().map(|set| set.settings.rails));
-        let expected = ["verbs:a,verbs:c", "verbs:c,verbs:a", "verbs:b,verbs:a", "verbs:d0,verbs:d1"];
+        let chosen =
+            Vec::from_iter(sets_under(rails("verbs")).into_iter().map(|set| set.settings.rails));
+        let expected =
+            ["verbs:a,verbs:c", "verbs:c,verbs:a", "verbs:b,verbs:a", "verbs:d0,verbs:d1"];
         assert_eq!(chosen, expected.map(rails));
     }
 }

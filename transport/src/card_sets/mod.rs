@@ -48,7 +48,8 @@ impl CardSet {
     }
 
     fn of_interfaces(cards: &Cards, settings: &Settings) -> Result<Self> {
-        let interfaces = if settings.allows(RailKind::Tcp) { cards.interfaces()? } else { Vec::new() };
+        let interfaces =
+            if settings.allows(RailKind::Tcp) { cards.interfaces()? } else { Vec::new() };
         let mut names: Vec<_> = interfaces.iter().map(|interface| &*interface.name).collect();
         let pci_path = |name: &&str| pci_path_of(CardKind::Interface, name);
         // Bridges for containers lead to no peer.
@@ -72,7 +73,8 @@ impl CardSet {
         let mut settings = self.settings_for(traffic_class);
         Domain::new(settings.clone()).or_else(|cause| {
             let is_usable = |rail: &RailChoice| {
-                Cards::open(&Settings { rails: vec![rail.clone()], ..self.settings.clone() }).is_ok()
+                Cards::open(&Settings { rails: vec![rail.clone()], ..self.settings.clone() })
+                    .is_ok()
             };
             // The rails as listed are tried, so that a bad traffic class stays an error.
             let mut verdicts = self.settings.rails.iter().map(is_usable);
@@ -88,8 +90,11 @@ impl CardSet {
         let mut settings = self.settings.clone();
         for rail in &mut settings.rails {
             let (RailChoice::Verbs(choice), Some(class)) = (rail, traffic_class) else { continue };
-            let field =
-                if self.is_infiniband { &mut choice.service_level } else { &mut choice.traffic_class };
+            let field = if self.is_infiniband {
+                &mut choice.service_level
+            } else {
+                &mut choice.traffic_class
+            };
             if *field == 0 {
                 *field = class;
             }
@@ -110,7 +115,10 @@ mod tests {
         assert_eq!(roce.settings_for(Some(3)).rails, rails("verbs:a:tc=3,verbs:b:tc=7,tcp"));
         assert_eq!(roce.settings_for(None).rails, roce.settings.rails);
         let infiniband = CardSet { is_infiniband: true, ..roce };
-        assert_eq!(infiniband.settings_for(Some(3)).rails, rails("verbs:a:sl=3,verbs:b:tc=7:sl=3,tcp"));
+        assert_eq!(
+            infiniband.settings_for(Some(3)).rails,
+            rails("verbs:a:sl=3,verbs:b:tc=7:sl=3,tcp")
+        );
     }
 
     #[test]
@@ -119,7 +127,12 @@ mod tests {
             let rails = RailChoice::parse_list(text).unwrap();
             CardSet { settings: Settings { rails, ..Settings::default() }, ..CardSet::default() }
         };
-        assert_eq!(set("tcp:gone0,tcp:lo").open(None).unwrap().settings().rails, set("tcp:lo").settings.rails);
-        assert!(set("shm,tcp:gone0").open(None).is_err_and(|error| error.to_string().contains("gone0")));
+        assert_eq!(
+            set("tcp:gone0,tcp:lo").open(None).unwrap().settings().rails,
+            set("tcp:lo").settings.rails
+        );
+        assert!(
+            set("shm,tcp:gone0").open(None).is_err_and(|error| error.to_string().contains("gone0"))
+        );
     }
 }

@@ -14,7 +14,7 @@ use crate::{Error, PciAddress, Result};
 driver_calls! {
     cuDeviceGetCount(count: *mut c_int);
     cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
-    cuDeviceGetAttribute(value: *mut c_int, attribute: c_int, device: CUdevice);
+    pub(super) cuDeviceGetAttribute(value: *mut c_int, attribute: c_int, device: CUdevice);
     cuDeviceGetPCIBusId(text: *mut c_char, len: c_int, device: CUdevice);
     cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut c_uint, is_active: *mut c_int);
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
@@ -68,7 +68,7 @@ pub fn device_count() -> Result<u32> {
     Ok(count as u32)
 }
 
-fn device_at(ordinal: u32) -> Result<CUdevice> {
+pub(super) fn device_at(ordinal: u32) -> Result<CUdevice> {
     let (count, mut device) = (device_count()?, 0);
     if ordinal >= count {
         return Err(Error::invalid(format_args!("there is no GPU {ordinal} among {count}")));

@@ -10,8 +10,11 @@
 mod library;
 
 mod context;
+#[cfg_attr(not(feature = "verbs"), allow(dead_code))]
+pub(crate) mod gpudirect;
 mod memory;
 mod queue;
+mod registration;
 mod slices;
 mod span;
 mod stream;
@@ -21,6 +24,7 @@ pub use context::{Context, Entered, device_count};
 pub use cudarc;
 pub use memory::{DeviceBuffer, Pinned};
 pub use queue::{Event, Queue};
+pub use registration::DmaBuf;
 pub use slices::{alloc, borrow, borrow_mut};
 pub use span::{Allocation, DeviceSpan, MemoryKind};
 pub use stream::Stream;

@@ -14,7 +14,7 @@ driver_calls! {
 
 /// The values of `CUpointer_attribute`.
 #[derive(Clone, Copy)]
-enum Attribute {
+pub(super) enum Attribute {
     Context = 1,
     MemoryType = 2,
     BufferId = 7,
@@ -31,7 +31,7 @@ const MEMORY_TYPE_HOST: u64 = 1;
 const MEMORY_TYPE_DEVICE: u64 = 2;
 
 /// All are 0 for an address that CUDA does not know.
-fn attributes<const N: usize>(at: u64, which: [Attribute; N]) -> Result<[u64; N]> {
+pub(super) fn attributes<const N: usize>(at: u64, which: [Attribute; N]) -> Result<[u64; N]> {
     // Narrower values fill the low bytes.
     let (mut numbers, mut values) = (which.map(|it| it as c_int), [0u64; N]);
     let mut places = values.each_mut().map(|value| std::ptr::from_mut(value).cast());

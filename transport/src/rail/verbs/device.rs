@@ -61,16 +61,6 @@ pub(super) struct Pinner {
     pub registrations: Arc<AtomicU64>,
 }
 
-impl Region {
-    pub fn local_key(&self) -> u32 {
-        self.0.local_key
-    }
-
-    pub fn remote_key(&self) -> u32 {
-        self.0.remote_key
-    }
-}
-
 impl Device {
     /// Opens the active ports of the best kind that `choice` allows, best first.
     pub fn open_all(choice: &VerbsChoice) -> Result<Vec<Self>> {
@@ -243,10 +233,10 @@ impl Registrar for Pinner {
 }
 
 pub(super) fn flags_for(access: Access) -> ibv_access_flags {
-        let rights = [
-            (Access::LOCAL_WRITE, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE),
-            (Access::REMOTE_WRITE, ibv_access_flags::IBV_ACCESS_REMOTE_WRITE),
-        ];
-        let granted = rights.into_iter().filter(|&(right, _)| access.contains(right));
-        granted.fold(ibv_access_flags(0), |flags, (_, flag)| flags | flag)
+    let rights = [
+        (Access::LOCAL_WRITE, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE),
+        (Access::REMOTE_WRITE, ibv_access_flags::IBV_ACCESS_REMOTE_WRITE),
+    ];
+    let granted = rights.into_iter().filter(|&(right, _)| access.contains(right));
+    granted.fold(ibv_access_flags(0), |flags, (_, flag)| flags | flag)
 }

@@ -31,18 +31,28 @@ impl Device {
 
     /// A registration of `span` that peers may write. `None` means that its bytes must be staged.
     pub fn try_register_device(&self, span: DeviceSpan) -> Option<Region> {
-        let report = |error: &_| tracing::debug!("{} bytes of GPU memory go in copies: {error}", span.len);
-        self.gpu_cache.get(span.at as usize, span.len, WRITABLE).inspect_err(report).ok().map(Region)
+        let report =
+            |error: &_| tracing::debug!("{} bytes of GPU memory go in copies: {error}", span.len);
+        self.gpu_cache
+            .get(span.at as usize, span.len, WRITABLE)
+            .inspect_err(report)
+            .ok()
+            .map(Region)
     }
 
     /// As `expose`. `None` means that peers must reach it in copies.
-    pub fn expose_device(&self, span: DeviceSpan, address: u64) -> Result<Option<(u32, Box<dyn Send + Sync>)>> {
+    pub fn expose_device(
+        &self,
+        span: DeviceSpan,
+        address: u64,
+    ) -> Result<Option<(u32, Box<dyn Send + Sync>)>> {
         let pinner = self.gpu_cache.registrar();
         if pinner.allocation_at(span.at as usize).is_none() {
             return Ok(None);
         }
         let bytes = span.at as usize..span.at as usize + span.len;
-        let region = pinner.pin(bytes.clone(), |source| pinner.name(source, &bytes, address, EXPOSED));
+        let region =
+            pinner.pin(bytes.clone(), |source| pinner.name(source, &bytes, address, EXPOSED));
         let report = |cause: &_| tracing::debug!("peers will reach GPU memory in copies: {cause}");
         Ok(region.inspect_err(report).ok().map(|region| (region.remote_key, Box::new(region) as _)))
     }
@@ -51,11 +61,16 @@ impl Device {
     ///
     /// # Safety
     /// `span` must stay allocated until then, and `dma_buf` must be of it.
-    pub unsafe fn vouch_device(&self, span: DeviceSpan, dma_buf: Option<DmaBuf<'_>>) -> Result<Lease> {
+    pub unsafe fn vouch_device(
+        &self,
+        span: DeviceSpan,
+        dma_buf: Option<DmaBuf<'_>>,
+    ) -> Result<Lease> {
         let (cache, at) = (&self.gpu_cache, span.at as usize);
         let register = |bytes: Range<usize>, access| match dma_buf {
             Some(DmaBuf { file, offset }) => {
-                let source = Source::DmaBuf { file: file.as_raw_fd(), start: span.at.wrapping_sub(offset) };
+                let source =
+                    Source::DmaBuf { file: file.as_raw_fd(), start: span.at.wrapping_sub(offset) };
                 cache.registrar().cached(source, &bytes, access)
             }
             None => cache.registrar().register_device(bytes, access),
@@ -76,7 +91,10 @@ impl Device {
 #[derive(Clone, Copy)]
 enum Source {
     /// Its first byte has the device address `start`.
-    DmaBuf { file: i32, start: u64 },
+    DmaBuf {
+        file: i32,
+        start: u64,
+    },
     PeerMemory,
 }
 
@@ -98,19 +116,30 @@ impl Pinner {
     ) -> io::Result<MemoryRegion> {
         let span = DeviceSpan::new(bytes.start as u64, bytes.len()).map_err(io::Error::other)?;
         let ways = Ways::of(span.context().map_err(io::Error::other)?.device());
-        let mut pinned = Err(io::Error::other("neither dma-buf nor nvidia-peermem is there for this GPU and card"));
+        let mut pinned = Err(io::Error::other(
+            "neither dma-buf nor nvidia-peermem is there for this GPU and card",
+        ));
         if ways.has_dma_buf && self.takes_dma_bufs() {
             let exported = gpudirect::export(span).map_err(io::Error::other);
-            pinned = exported.and_then(|(file, start)| register(Source::DmaBuf { file: file.as_raw_fd(), start }));
+            pinned = exported.and_then(|(file, start)| {
+                register(Source::DmaBuf { file: file.as_raw_fd(), start })
+            });
         }
         if pinned.is_err() && ways.has_peer_memory {
             pinned = register(Source::PeerMemory);
         }
-        pinned.and_then(|region| gpudirect::make_copies_synchronous(span).map(|()| region).map_err(io::Error::other))
+        pinned.and_then(|region| {
+            gpudirect::make_copies_synchronous(span).map(|()| region).map_err(io::Error::other)
+        })
     }
 
     /// A registration for the cache, which work requests name by device addresses.
-    fn cached(&self, source: Source, bytes: &Range<usize>, access: Access) -> io::Result<MemoryRegion> {
+    fn cached(
+        &self,
+        source: Source,
+        bytes: &Range<usize>,
+        access: Access,
+    ) -> io::Result<MemoryRegion> {
         let register = |flags| self.name(source, bytes, bytes.start as u64, flags);
         let region = MemoryRegion::relaxed(flags_for(access), register)?;
         self.registrations.fetch_add(1, Relaxed);

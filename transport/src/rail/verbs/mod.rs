@@ -318,7 +318,7 @@ impl Rail for Verbs {
 
     fn expose(&self, _link: LinkId, target: Span, exposure: &mut Exposure) -> bool {
         let Some(region) = self.device.try_register(target, true) else { return false };
-        exposure.keys[usize::from(self.card)] = region.remote_key();
+        exposure.keys[usize::from(self.card)] = region.0.remote_key;
         exposure.regions[usize::from(self.card)] = Some(region);
         true
     }

@@ -219,8 +219,8 @@ impl Outbox {
     ) -> &mut ibv_send_wr {
         let (lkey, flags) = match &pin {
             None => (0, INLINE),
-            Some(pin) if local.len < SIGNALLED_WRITE_BYTES_MIN => (pin.region.local_key(), 0),
-            Some(pin) => (pin.region.local_key(), SIGNALLED),
+            Some(pin) if local.len < SIGNALLED_WRITE_BYTES_MIN => (pin.region.0.local_key, 0),
+            Some(pin) => (pin.region.0.local_key, SIGNALLED),
         };
         self.loans.push_back(Loan { sequence: self.started, token, pin });
         self.list_ends_signalled = true;
