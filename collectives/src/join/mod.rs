@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use answer::Load;
-pub(crate) use assembly::{Contexts, assemble};
+pub(crate) use assembly::{Contexts, add_board, assemble, build, shrink_context};
 use card::Card;
 use enrolment::{Enrolment, Relay};
 use fishplate_transport::raw::{Credential, check_names, without_signals};

@@ -14,6 +14,7 @@ struct State {
     is_cancelled: bool,
     has_warned: bool,
     awaited: Option<Canceller>,
+    deadline: Option<Instant>,
 }
 
 impl Patience {
@@ -33,14 +34,18 @@ impl Patience {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).is_cancelled
     }
 
+    /// Limits every later `wait`.
+    pub fn end_at(&self, deadline: Instant) {
+        self.update(|state| state.deadline = Some(deadline));
+    }
+
     /// The join is about to wait for this.
     pub fn allow(&self, awaited: Canceller) {
         self.update(|state| state.awaited = Some(awaited));
     }
 
     pub fn wait<B, T: Outcome>(&self, request: Request<'_, B, T>) -> Result<(T, B)> {
-        self.allow(request.canceller());
-        let (result, buffer) = request.wait();
+        let (result, buffer) = self.limit(request).wait();
         Ok((result?, buffer))
     }
 
@@ -78,6 +83,7 @@ impl Patience {
 
     fn limit<'a, B, T: Outcome>(&self, request: Request<'a, B, T>) -> Request<'a, B, T> {
         self.allow(request.canceller());
-        request
+        let deadline = self.0.lock().unwrap_or_else(PoisonError::into_inner).deadline;
+        deadline.into_iter().fold(request, Request::with_deadline)
     }
 }

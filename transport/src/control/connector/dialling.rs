@@ -303,16 +303,17 @@ impl Connector {
             Goal::Introduction { is_guess: true, .. } => ErrorKind::Unreachable,
             _ if dial.has_failed_as(ErrorKind::Refused) => ErrorKind::Refused,
             Goal::Introduction { .. } => ErrorKind::Unreachable,
-            // Nowhere was the way open and the peer not there.
+            // Only where the way was open is the peer known to be gone. Survivors rely on that when they shrink.
             Goal::Link { .. }
-                if !dial.has_failed_as(ErrorKind::PeerFailed)
-                    && !dial.targets.is_empty()
-                    && Instant::now() < dial.give_up_at =>
+                if dial.has_failed_as(ErrorKind::PeerFailed) || dial.targets.is_empty() =>
             {
+                ErrorKind::PeerFailed
+            }
+            Goal::Link { .. } if Instant::now() < dial.give_up_at => {
                 dial.targets.iter_mut().for_each(|target| target.state = State::Untried);
                 return self.pause(key);
             }
-            Goal::Link { .. } => ErrorKind::PeerFailed,
+            Goal::Link { .. } => ErrorKind::Unreachable,
         };
         self.give_up(key, kind);
     }
