@@ -18,6 +18,7 @@ mod rails_failover;
 mod rails_striping;
 mod restarts;
 mod short_cuts;
+mod starting;
 mod strangers;
 mod strategies;
 

@@ -21,6 +21,7 @@ use bytemuck::Zeroable;
 
 use super::doorway::{self, dial_error};
 use super::greeting::{Arriving, Greeting, broken, gone};
+use super::keyring::Keyring;
 use super::negotiation::{Half, Pair};
 use super::upkeep::Upkeep;
 use crate::bond::Sizes;
@@ -49,7 +50,7 @@ pub(super) struct Local {
     pub shared: std::sync::Arc<Shared>,
     pub address: Address,
     pub name: String,
-    pub keyring: Vec<Credential>,
+    pub keyring: Keyring,
     pub cards: std::sync::Arc<Cards>,
     /// By the number that both sides know them by.
     pub bonds: BTreeMap<u64, Upkeep>,
@@ -187,6 +188,11 @@ impl Handshake {
         }
     }
 
+    /// Whether we have dialled, and the domain that we wanted has answered.
+    pub fn has_answer(&self) -> bool {
+        self.expected > CHALLENGE && !matches!(self.role, Role::Acceptor { .. })
+    }
+
     pub fn rail(&self) -> Option<RailKind> {
         self.half.as_ref().map(Half::rail)
     }
@@ -235,7 +241,10 @@ impl Handshake {
         }
         match self.role {
             Role::Acceptor { listener } => {
-                (greeting.listener, greeting.nonce) = (listener, self.nonces[1])
+                (greeting.listener, greeting.nonce) = (listener, self.nonces[1]);
+                // One who looks for its job at several ports learns whether this is it.
+                let is_known = local.keyring.iter().any(|known| known.job == self.theirs.job);
+                greeting.job = if is_known { self.theirs.job } else { 0 };
             }
             _ => {
                 (greeting.job, greeting.nonce) =

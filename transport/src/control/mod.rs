@@ -6,17 +6,19 @@ mod doorway;
 pub(crate) mod fuzzing;
 mod greeting;
 mod handshake;
+mod keyring;
 mod negotiation;
 mod stand_in;
 mod upkeep;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use connector::Connector;
 pub use doorway::Doorway;
+pub use keyring::Admission;
 use rustc_hash::FxHashSet;
 use stand_in::StandIn;
 
@@ -37,7 +39,8 @@ const ENGINE_KEY: u64 = u64::MAX - 2;
 const ALARM_KEY: u64 = u64::MAX - 3;
 
 pub(crate) enum Command {
-    Admit(Credential),
+    /// For as long as an [`Admission`] lives.
+    Admit(Credential, Weak<()>),
     /// Accept from this socket until it is shut down, and tell those who ask of `listener`.
     Listen {
         socket: Arc<Descriptor>,
@@ -53,6 +56,7 @@ pub(crate) enum Command {
         request: RequestId,
         sockets: Vec<SocketAddr>,
         credential: Credential,
+        is_guess: bool,
     },
     /// A bond has lost a path.
     Mend(Loss),
