@@ -260,7 +260,7 @@ impl Domain {
         credential: Credential,
         is_guess: bool,
     ) -> Connecting {
-        let address = sockets.first().filter(|_| !is_guess).map(SocketAddr::to_string);
+        let address = sockets.first().map(SocketAddr::to_string);
         Connecting::new(self, address, |_, request| {
             self.parts.control.send(Command::Introduce { request, sockets, credential, is_guess })
         })
