@@ -13,6 +13,7 @@
 
 pub mod allocations;
 pub mod calls;
+pub mod children;
 #[path = "../cuda/mod.rs"]
 pub mod cuda;
 pub mod data;
