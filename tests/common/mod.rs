@@ -18,6 +18,8 @@ pub mod children;
 pub mod cuda;
 pub mod data;
 pub mod errors;
+#[cfg(feature = "cuda")]
+pub mod gpu;
 pub mod hosts;
 mod job;
 pub mod namespaces;

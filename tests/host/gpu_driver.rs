@@ -6,6 +6,7 @@ use fishplate::ErrorKind;
 use fishplate::cuda::cudarc::driver::CudaContext;
 use fishplate::cuda::{self, Context, DeviceBuffer, DeviceSpan, Event, MemoryKind, Pinned, Queue};
 
+use crate::common::outages::TwoHosts;
 use crate::common::{self, Job, Rail};
 
 fn job() -> Job {
@@ -113,5 +114,21 @@ fn the_stand_in_copies_late_uses_addresses_again_and_faults() {
             libc::waitpid(child, &mut status, 0);
             assert_eq!(std::process::ExitStatus::from_raw(status).signal(), Some(libc::SIGSEGV));
         }
+    });
+}
+
+/// The log tells what a domain has chosen its cards for. A rank's output is a file.
+#[test]
+fn a_domain_prefers_the_cards_near_the_gpu_of_its_thread() {
+    TwoHosts { has_gpu: true, rails: String::new(), ..TwoHosts::with_links(2) }.run(|_| {
+        let context = Context::primary(cuda::device_count().unwrap() - 1).unwrap();
+        let has_chosen_for_it = || {
+            fishplate::Domain::from_env().unwrap();
+            let log = std::fs::read_to_string("/proc/self/fd/2").unwrap();
+            log.contains(&format!("for GPU {}", context.pci_address().unwrap()))
+        };
+        assert!(!has_chosen_for_it());
+        let _entered = context.enter().unwrap();
+        assert!(has_chosen_for_it());
     });
 }

@@ -11,6 +11,10 @@ mod extremes;
 mod fork;
 #[cfg(feature = "cuda")]
 mod gpu_driver;
+#[cfg(feature = "cuda")]
+mod gpu_messages;
+#[cfg(feature = "cuda")]
+mod gpu_one_sided;
 mod harness;
 mod mismatch;
 mod objects;

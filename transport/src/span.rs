@@ -14,6 +14,35 @@ unsafe impl Send for Span {}
 // SAFETY: as above.
 unsafe impl Sync for Span {}
 
+/// Set in the address of a span that stands for GPU memory. Such an address is the kernel's, so touching it faults.
+const DISGUISE: usize = usize::MAX << 55;
+
+/// GPU memory in disguise, which is cut and counted like any other. Whoever would touch the bytes must ask first.
+impl Span {
+    #[cfg(feature = "cuda")]
+    pub(crate) fn on_device(address: u64, len: usize) -> Self {
+        Self { at: std::ptr::without_provenance_mut(address as usize | DISGUISE), len }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_on_device(self) -> bool {
+        cfg!(feature = "cuda") && self.at.addr() >= DISGUISE && self.len > 0
+    }
+
+    /// Itself if a rail may write it, or else no bytes.
+    #[inline(always)]
+    pub(crate) fn on_host(self) -> Self {
+        if self.is_on_device() { Self::EMPTY } else { self }
+    }
+
+    /// Without the disguise, if it has one.
+    #[inline(always)]
+    pub(crate) fn address(self) -> u64 {
+        (if self.at.addr() >= DISGUISE { self.at.addr() & !DISGUISE } else { self.at.addr() })
+            as u64
+    }
+}
+
 impl Span {
     /// No bytes.
     pub const EMPTY: Self = Self { at: std::ptr::null_mut(), len: 0 };

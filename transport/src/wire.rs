@@ -95,6 +95,12 @@ impl Kind {
     pub const VERDICT: Self = Self(22);
     /// `tag` of the bytes that the receive `note` has asked for will not come.
     pub const CUT: Self = Self(23);
+    /// Part `note` of the description of a GPU allocation, which the next loans are of.
+    pub const OFFER: Self = Self(24);
+    /// As `DATA` or `PLACE`, but the bytes stay on the sender's GPU. The payload is a [`Loan`].
+    pub const LEND: Self = Self(25);
+    /// Ends the loan `note`. `tag` is 0 if its bytes have been copied, or else [`UNBORROWED`].
+    pub const RETURN: Self = Self(26);
 
     // A bond keeps these to itself, and `DATA` too.
 
@@ -154,6 +160,19 @@ pub(crate) struct Fetch {
     /// Whether the answer should be striped.
     pub is_bulk: u32,
 }
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Loan {
+    /// In the lender's process.
+    pub at: u64,
+    pub len: u64,
+    /// The lender's name for it.
+    pub order: u64,
+}
+
+/// Asks for the bytes of a loan in frames.
+pub(crate) const UNBORROWED: u64 = 1;
 
 const _: () = assert!(
     size_of::<Advert>() <= BODY_BYTES_MAX && size_of::<[u32; CARDS_MAX]>() <= BODY_BYTES_MAX

@@ -1,6 +1,8 @@
 //! A group of ranks: what it tells about itself, how it runs a collective, and its end.
 
 mod collectives;
+#[cfg(feature = "cuda")]
+mod device_messages;
 mod messages;
 mod slices;
 mod split;

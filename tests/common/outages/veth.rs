@@ -18,6 +18,7 @@ pub struct TwoHosts {
     pub time_limit: Duration,
     /// Shell commands that change the network before the ranks start.
     pub changes: String,
+    pub has_gpu: bool,
 }
 
 pub struct Running {
@@ -36,6 +37,7 @@ impl TwoHosts {
             rail: Rail::Tcp,
             time_limit: Duration::from_secs(60),
             changes: String::new(),
+            has_gpu: false,
         }
     }
 
@@ -59,6 +61,7 @@ impl TwoHosts {
             .env("FISHPLATE_ROOT", ROOT)
             .env("FISHPLATE_RAILS", &self.rails)
             .env("FISHPLATE_LOG", "info");
+        let job = if self.has_gpu { job.with_gpu() } else { job };
         let ranks = job.start(|rank| {
             let (size, rail) = (rank.size, rank.rail);
             part(

@@ -39,9 +39,10 @@ impl<C: Client> Sink<PathId> for Arrivals<'_, C> {
         let bond = &self.bonds.all[id.bond()];
         match bond.paths[id.slot()].inflow {
             Inflow::Stream => self.client.landing(bond.peer),
-            Inflow::Bulk { receive, offset, left } => {
-                self.client.bulk_landing(bond.peer, receive, offset, left).unwrap_or(Span::EMPTY)
-            }
+            Inflow::Bulk { receive, offset, left } => self
+                .client
+                .bulk_landing(bond.peer, receive, offset, left)
+                .map_or(Span::EMPTY, Span::on_host),
             _ => Span::EMPTY,
         }
     }
@@ -242,7 +243,7 @@ impl Bond {
                     return false;
                 };
                 // SAFETY: the rail lends us its bytes for this call, and a landing is part of a pending receive.
-                unsafe { landing.fill_from(bytes) };
+                unsafe { client.land(receive, landing, bytes) };
                 return self.handle_landed(slot, bytes.len, client);
             }
         }

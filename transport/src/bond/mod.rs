@@ -49,6 +49,14 @@ pub(crate) trait Client: Sink<PeerId> {
     fn bulk_target(&self, header: &Header) -> u32;
     /// Where `len` bytes at `offset` of the receive `receive` belong, if it expects them.
     fn bulk_landing(&self, peer: PeerId, receive: u32, offset: usize, len: usize) -> Option<Span>;
+    /// Fills such a place, which may be on a GPU.
+    ///
+    /// # Safety
+    /// `bulk_landing` must just have given it, and `bytes` must be readable.
+    unsafe fn land(&mut self, receive: u32, place: Span, bytes: Span);
+    /// No card can write these bytes of bulk in GPU memory, so they count as landed and are the client's to send.
+    #[cfg(feature = "cuda")]
+    fn handle_unwritten(&mut self, token: Token, offset: usize, len: usize);
     /// The peer has taken some of our bulk.
     fn handle_activity(&mut self, peer: PeerId);
     /// As `handle_sent`, for [`Direct`] bulk.

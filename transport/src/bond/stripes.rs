@@ -115,6 +115,14 @@ impl Stripes {
         (bytes, is_over)
     }
 
+    #[inline]
+    fn count_landed(&mut self, bulk: usize, len: usize, client: &mut impl Client) {
+        self.bulks[bulk].1 -= len;
+        if self.bulks[bulk].1 == 0 {
+            client.handle_sent(self.bulks.remove(bulk).0.token);
+        }
+    }
+
     /// Has the pieces of a retired path sent again, before all others.
     pub fn take_back(&mut self, pieces: &mut VecDeque<Piece>) {
         while let Some(piece) = pieces.pop_back() {
@@ -153,7 +161,7 @@ impl Bond {
         {
             refusals[slot] = !match self.stripes.bulks[next.bulk].0.direct {
                 Some(direct) => self.start_direct(network, (slot, len), next, direct, client),
-                None => self.send_piece(network, slot, next, len),
+                None => self.send_piece(network, (slot, len), next, client),
             };
             moved |= !refusals[slot];
         }
@@ -210,7 +218,14 @@ impl Bond {
     }
 
     /// Offers a path up to `len` bytes from the start of `next`. Returns whether it took any.
-    fn send_piece(&mut self, network: &mut Network, slot: usize, next: Piece, len: usize) -> bool {
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    fn send_piece(
+        &mut self,
+        network: &mut Network,
+        (slot, len): (usize, usize),
+        next: Piece,
+        client: &mut impl Client,
+    ) -> bool {
         let is_measured = self.serving_paths().count() > 1;
         let (id, path) = (PathId::new(self.index, slot), &mut self.paths[slot]);
         let (bulk, tally) = (&mut self.stripes.bulks[next.bulk].0, &mut self.tallies[path.tally]);
@@ -240,6 +255,13 @@ impl Bond {
             tally.cache_hits += u64::from(
                 written == Some(Taken::Later) && registered == network.registrations(path.link),
             );
+        }
+        #[cfg(feature = "cuda")]
+        if written.is_none() && source.is_on_device() {
+            client.handle_unwritten(bulk.token, offset, next.len);
+            self.stripes.advance(next.len);
+            self.stripes.count_landed(next.bulk, next.len, client);
+            return true;
         }
         let taken = written.unwrap_or_else(|| {
             (*key, source) = (if path.is_direct() { 0 } else { *key }, framed);
@@ -314,10 +336,7 @@ impl Bond {
             (path.confirmed, path.was_served) = (path.confirmed + len as u64, true);
             path.speed.handle_landed(len);
             client.handle_activity(self.peer);
-            self.stripes.bulks[bulk].1 -= len;
-            if self.stripes.bulks[bulk].1 == 0 {
-                client.handle_sent(self.stripes.bulks.remove(bulk).0.token);
-            }
+            self.stripes.count_landed(bulk, len, client);
         }
     }
 }

@@ -222,3 +222,22 @@ impl Drop for Entered {
         }
     }
 }
+// TEMP
+impl Context {
+    pub(crate) fn flush_remote_writes(self) -> Result<()> {
+        Ok(())
+    }
+}
+#[cfg(feature = "verbs")]
+impl crate::rail::verbs::Device {
+    pub fn try_register_device(&self, _: super::DeviceSpan) -> Option<crate::rail::verbs::Region> {
+        None
+    }
+    pub fn expose_device(
+        &self,
+        _: super::DeviceSpan,
+        _: u64,
+    ) -> Result<Option<(u32, Box<dyn Send + Sync>)>> {
+        Ok(None)
+    }
+}

@@ -10,17 +10,26 @@
 mod library;
 
 mod context;
+mod ipc;
+mod lane;
 mod memory;
+mod messages;
 mod queue;
 mod slices;
 mod span;
+mod station;
 mod stream;
 
+pub use crate::region::DeviceRegion;
 pub(crate) use context::gpu_in_use;
 pub use context::{Context, Entered, device_count};
 pub use cudarc;
+pub(crate) use ipc::Export;
+pub(crate) use lane::Position;
 pub use memory::{DeviceBuffer, Pinned};
+pub use messages::{start_recv, start_send};
 pub use queue::{Event, Queue};
 pub use slices::{alloc, borrow, borrow_mut};
 pub use span::{Allocation, DeviceSpan, MemoryKind};
+pub(crate) use station::{Course, Station};
 pub use stream::Stream;

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use cudarc::driver::sys::CUcontext;
 
 use super::{Context, library};
-use crate::{Error, Result};
+use crate::{Error, Result, Span};
 
 driver_calls! {
     cuPointerGetAttribute(value: *mut c_void, attribute: c_int, at: u64);
@@ -41,7 +41,7 @@ fn attributes<const N: usize>(at: u64, which: [Attribute; N]) -> Result<[u64; N]
 }
 
 /// A device address and a length, with no claim that they stay valid: whoever starts a request promises that.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct DeviceSpan {
     /// The first byte, which the processor must never touch.
     pub at: u64,
@@ -129,6 +129,17 @@ impl DeviceSpan {
     /// Memory that is known to be `context`'s to use.
     pub(crate) fn within(context: Context, at: u64, len: usize) -> Self {
         Self { at, len, context: Some(context) }
+    }
+
+    /// As the protocol carries it.
+    pub(crate) fn disguised(self) -> Span {
+        Span::on_device(self.at, self.len)
+    }
+
+    /// The opposite, where the context is not at hand.
+    #[cfg(feature = "verbs")]
+    pub(crate) fn behind(span: Span) -> Result<Self> {
+        Self::new(span.address(), span.len)
     }
 
     /// Up to `len` bytes from `offset` on: whatever lies past the end is cut off.

@@ -94,7 +94,7 @@ impl Driver {
     /// # Safety
     /// As for `send`.
     #[inline(never)]
-    unsafe fn start_send(
+    pub(super) unsafe fn start_send(
         &mut self,
         to: ChannelId,
         label: Label,
@@ -458,6 +458,8 @@ impl Driver {
         if received {
             self.flush();
         }
+        #[cfg(feature = "cuda")]
+        let sent = sent | self.poll_devices();
         sent | received
     }
 

@@ -1,5 +1,7 @@
 //! The engine: what makes requests advance.
 
+#[cfg(feature = "cuda")]
+mod device;
 mod driver;
 mod linger;
 mod lock;

@@ -85,12 +85,16 @@ impl Protocol {
     /// Settles who moves which bytes of a matched receive, and tells the sender. Returns whether that is
     /// over with.
     pub(super) fn transmit_answer(&mut self, rails: &mut Rails, id: RequestId) -> bool {
-        let Some(slot) = self.requests.get(id).filter(|slot| slot.stage == Stage::Matched) else {
+        // Such a receive is answered once its stream has got there.
+        let is_early = self.awaits_stream(id.index());
+        let Some(slot) =
+            self.requests.get(id).filter(|slot| slot.stage == Stage::Matched && !is_early)
+        else {
             return true;
         };
         let (target, peer) = (slot.target(), &mut self.peers[slot.peer.0 as usize]);
         let (Some(link), transfer) = (peer.link, &mut slot.transfer) else { return false };
-        let can_read = transfer.remote.is_some() && link.is_shm;
+        let can_read = transfer.remote.is_some() && link.is_shm && !target.is_on_device();
         let mut pushed = match target.len {
             _ if !can_read => target.after(transfer.head),
             SPLIT_BYTES_MIN.. => whole_pages(target.after(target.len / 2)),
@@ -140,6 +144,10 @@ impl Protocol {
         slot.stage = Stage::Receiving;
         if reads {
             peer.bulk.push_back(id);
+        }
+        #[cfg(feature = "cuda")]
+        if target.is_on_device() && slot.transfer.exposure.is_some() {
+            self.expect_remote_writes(id.index());
         }
         true
     }

@@ -123,6 +123,15 @@ impl Arrivals {
         self.list.iter().map(|(index, arrival)| (index as u32, arrival))
     }
 
+    /// How many bytes of an arrival are here.
+    #[cfg(feature = "cuda")]
+    pub fn stored_bytes(&self, index: u32) -> usize {
+        match &self.list[index as usize].body {
+            Body::Stored(stored) => stored.filled,
+            Body::Announced(_) => 0,
+        }
+    }
+
     pub fn announced(&self, peer: PeerId, send: u32) -> Option<u32> {
         self.by_send.get(&(peer.0, send)).copied()
     }

@@ -21,10 +21,15 @@ impl Protocol {
     /// Its turn has come. So a receive has been answered.
     #[cold]
     pub(super) fn transmit_cut(&mut self, rails: &mut Rails, id: RequestId) {
-        let Some(slot) = self.requests.get(id).filter(|slot| slot.is_pending()) else { return };
+        #[cfg(feature = "cuda")]
+        let was_held = self.cut_on_device(id);
+        #[cfg(not(feature = "cuda"))]
+        let was_held = false;
+        let is_moving = |stage| matches!(stage, Stage::Sending | Stage::Receiving);
+        let Some(slot) = self.requests.get(id).filter(|slot| is_moving(slot.stage)) else { return };
         let (peer, transfer) = (&mut self.peers[slot.peer.0 as usize], &slot.transfer);
         let place = peer.bulk.iter().position(|other| *other == id);
-        let was_queued = place.and_then(|place| peer.bulk.remove(place)).is_some();
+        let was_queued = place.and_then(|place| peer.bulk.remove(place)).is_some() || was_held;
         let (kind, bytes, is_free) = match (slot.stage, peer.link) {
             (Stage::Sending, _) if was_queued => {
                 (Kind::CUT, transfer.pushed.end - transfer.cursor, true)

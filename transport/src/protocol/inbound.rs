@@ -8,7 +8,7 @@ use super::peer::{Inflow, Urgent};
 use super::requests::{Slot, Stage};
 use crate::bond::{Client, Fate};
 use crate::rail::{PeerId, Sink, Token};
-use crate::wire::{Header, Kind};
+use crate::wire::{Header, Kind, Loan, UNBORROWED};
 use crate::{Error, ErrorKind, Span};
 
 impl Sink<PeerId> for Protocol {
@@ -39,25 +39,23 @@ impl Sink<PeerId> for Protocol {
             if unsafe { self.arrivals.append(arrival, bytes) } {
                 self.peer(peer).inflow = Inflow::Nowhere;
             }
-        } else if let Inflow::Request { index, .. } = self.peer(peer).inflow {
-            // SAFETY: as above, and a landing is part of a pending receive.
-            unsafe { self.landing(peer).fill_part_from(bytes, self.requests[index].bytes) };
-            self.handle_landed(peer, bytes.len);
-        } else if let Inflow::Access { .. } = self.peer(peer).inflow {
-            // SAFETY: as above, and a landing is part of a region or of a pending read.
-            unsafe { self.landing(peer).fill_from(bytes) };
+        } else if let Inflow::Request { index: target, .. } | Inflow::Access { target, .. } =
+            self.peer(peer).inflow
+        {
+            let place = self.next_place(peer);
+            // SAFETY: as above, and the place is part of a region or of a pending request.
+            unsafe {
+                match is_of_access(target) || place.is_on_device() {
+                    true => self.land(target, place, bytes),
+                    false => place.fill_part_from(bytes, self.requests[target].bytes),
+                }
+            }
             self.handle_landed(peer, bytes.len);
         }
     }
 
     fn landing(&self, peer: PeerId) -> Span {
-        match self.peers[peer.0 as usize].inflow {
-            Inflow::Request { index, offset, left } => self.requests[index].span.part(offset, left),
-            Inflow::Access { target, offset, left } => {
-                self.access_landing(peer, target, offset, left).unwrap_or(Span::EMPTY)
-            }
-            _ => Span::EMPTY,
-        }
+        self.next_place(peer).on_host()
     }
 
     fn handle_landed(&mut self, id: PeerId, bytes: usize) {
@@ -117,6 +115,25 @@ impl Client for Protocol {
             .then(|| slot.span.part(offset, len))
     }
 
+    #[inline(always)]
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    unsafe fn land(&mut self, target: u32, place: Span, bytes: Span) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match place {
+                #[cfg(feature = "cuda")]
+                _ if place.is_on_device() => self.land_on_device(target, place, bytes),
+                _ => place.fill_from(bytes),
+            }
+        }
+    }
+
+    #[cfg(feature = "cuda")]
+    fn handle_unwritten(&mut self, token: Token, offset: usize, len: usize) {
+        self.requests[token.0].transfer.holds += 1;
+        self.order_for_message(token.0, offset, len);
+    }
+
     fn handle_activity(&mut self, id: PeerId) {
         let peer = self.peer(id);
         peer.activity = peer.activity.wrapping_add(1);
@@ -132,6 +149,29 @@ impl Client for Protocol {
 }
 
 impl Protocol {
+    /// Where the next bytes of the arriving frame belong.
+    #[inline(always)]
+    fn next_place(&self, peer: PeerId) -> Span {
+        match self.peers[peer.0 as usize].inflow {
+            Inflow::Request { index, offset, left } => self.requests[index].span.part(offset, left),
+            Inflow::Access { target, offset, left } => {
+                self.access_landing(peer, target, offset, left).unwrap_or(Span::EMPTY)
+            }
+            _ => Span::EMPTY,
+        }
+    }
+
+    /// Bytes that we cannot borrow come in frames instead.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    fn handle_loan(&mut self, peer: PeerId, header: &Header, loan: Loan) {
+        let answer = Header { note: loan.order as u32, ..Header::new(Kind::RETURN) };
+        #[cfg(feature = "cuda")]
+        if self.borrow(peer, header, loan, answer).is_some() {
+            return;
+        }
+        self.queue_urgent(peer, Urgent::Frame(Header { tag: UNBORROWED, ..answer }));
+    }
+
     #[inline(never)]
     fn handle_other(&mut self, peer: PeerId, header: &Header, payload: Span) -> Option<()> {
         self.peer(peer).may_ask().then_some(())?;
@@ -155,6 +195,13 @@ impl Protocol {
             }
             Kind::FETCH => self.handle_fetch(peer, header, body(payload)?)?,
             Kind::VERDICT => self.handle_verdict(peer, header)?,
+            #[cfg(feature = "cuda")]
+            Kind::OFFER => self.handle_offer(peer, header.note, body(payload)?)?,
+            #[cfg(not(feature = "cuda"))]
+            Kind::OFFER => {}
+            Kind::LEND => self.handle_loan(peer, header, body(payload)?),
+            #[cfg(feature = "cuda")]
+            Kind::RETURN => self.handle_return(peer, header)?,
             Kind::RECEIPT => self.handle_receipt(peer, header)?,
             Kind::CUT => self.handle_cut(peer, header.note, header.tag as usize)?,
             Kind::REVOKE => {
@@ -183,8 +230,9 @@ impl Protocol {
             && slot.transfer.partner == header.note
             && !slot.transfer.remote.is_some()
             && left < slot.target().len
+            && !self.awaits_stream(id.index())
         {
-            slot.transfer.head = left;
+            self.requests[id.index()].transfer.head = left;
             self.peer(peer).inflow = Inflow::Request { index: id.index(), offset: 0, left };
             self.handle_bytes(peer, start);
         }

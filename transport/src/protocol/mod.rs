@@ -16,6 +16,8 @@ mod arrivals;
 mod channels;
 mod cut;
 mod departed;
+#[cfg(feature = "cuda")]
+mod device;
 mod inbound;
 mod peer;
 mod queues;
@@ -54,6 +56,8 @@ pub(crate) struct Protocol {
     order: u64,
     arrivals: Arrivals,
     accesses: Accesses,
+    #[cfg(feature = "cuda")]
+    devices: device::Devices,
     channels: Channels,
     peers: Vec<Peer>,
     departed: Departed,
@@ -87,6 +91,8 @@ impl Protocol {
             order: 0,
             arrivals: Arrivals::new(),
             accesses: Accesses::default(),
+            #[cfg(feature = "cuda")]
+            devices: device::Devices::default(),
             channels: Channels::default(),
             peers: Vec::new(),
             departed: Departed::default(),
@@ -240,6 +246,15 @@ impl Protocol {
             slot.error = error;
             self.requests.finish(id.index());
         }
+    }
+
+    /// Whether a request may not touch its GPU memory yet.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    fn awaits_stream(&self, index: u32) -> bool {
+        #[cfg(feature = "cuda")]
+        return self.requests[index].flags.has_job && self.devices.is_gated(index);
+        #[cfg(not(feature = "cuda"))]
+        false
     }
 
     /// One less thing keeps a transfer from being done.

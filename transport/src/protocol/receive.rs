@@ -182,6 +182,13 @@ impl Protocol {
         };
         let (slot, bytes) = (&mut self.requests[index], header.len as usize);
         (slot.note, slot.bytes) = (header.note, bytes);
+        #[cfg(feature = "cuda")]
+        if slot.span.is_on_device() {
+            // SAFETY: the rail lends us its bytes for this call.
+            unsafe { self.begin_eager_on_device(index, start) };
+            self.continue_eager(index, peer, bytes, start.len);
+            return Some(());
+        }
         // SAFETY: the receive is pending, and the rail lends us its bytes for this call.
         unsafe { slot.span.fill_from(start) };
         if start.len == bytes && bytes <= slot.span.len && !slot.flags.has_callback {
@@ -242,9 +249,12 @@ impl Protocol {
     }
 
     fn take_arrival(&mut self, index: u32, arrival: u32) {
-        // SAFETY: the receive is pending.
-        let Arrival { key, note, peer: id, body } =
-            unsafe { self.arrivals.remove(arrival, self.requests[index].span) };
+        let Arrival { key, note, peer: id, body } = match self.requests[index].span {
+            #[cfg(feature = "cuda")]
+            span if span.is_on_device() => self.remove_arrival_to_device(index, arrival),
+            // SAFETY: the receive is pending.
+            span => unsafe { self.arrivals.remove(arrival, span) },
+        };
         let (slot, peer) = (&mut self.requests[index], &mut self.peers[id.0 as usize]);
         (slot.peer, slot.key, slot.note) = (id, key, note);
         match body {

@@ -74,6 +74,9 @@ pub(super) enum Stage {
     Receiving,
     /// A one-sided read or write.
     Accessing,
+    /// A request that waits only for its GPU. It has no peer any more.
+    #[cfg(feature = "cuda")]
+    Copying,
 }
 
 impl Stage {
@@ -97,6 +100,9 @@ pub(super) struct Flags {
     /// It has been found stuck, and that has been said.
     pub was_warned_of: bool,
     pub has_callback: bool,
+    /// Its memory is on a GPU, which must be done with that before it ends.
+    #[cfg(feature = "cuda")]
+    pub has_job: bool,
     /// `Slot::quiet` is set.
     pub watched: bool,
 }
@@ -174,6 +180,9 @@ pub(super) struct Requests {
     first_free: u32,
     /// Finished requests whose callbacks have yet to run.
     pub due: VecDeque<RequestId>,
+    /// Those that have just got to `Stage::Copying`, with their outcomes.
+    #[cfg(feature = "cuda")]
+    pub to_copy: Vec<(u32, Option<Error>)>,
 }
 
 impl Requests {
@@ -182,6 +191,8 @@ impl Requests {
             slots: Vec::with_capacity(REQUESTS_RESERVED),
             first_free: 0,
             due: VecDeque::with_capacity(REQUESTS_RESERVED),
+            #[cfg(feature = "cuda")]
+            to_copy: Vec::new(),
         }
     }
 
@@ -200,6 +211,23 @@ impl Requests {
         self.first_free = slot.next_free;
         (slot.stage, slot.channel, slot.peer) = (stage, channel, peer);
         (RequestId(u64::from(slot.generation) << 32 | u64::from(index)), slot)
+    }
+
+    /// The slot that `open` takes next. It leaves the flags as they are.
+    #[cfg(feature = "cuda")]
+    pub fn upcoming(&mut self) -> (u32, &mut Slot) {
+        if self.first_free as usize >= self.slots.len() {
+            self.grow();
+        }
+        (self.first_free, &mut self.slots[self.first_free as usize])
+    }
+
+    #[cfg(feature = "cuda")]
+    #[cold]
+    fn leave_to_device(&mut self, index: u32) {
+        let slot = &mut self.slots[index as usize];
+        (slot.stage, slot.peer, slot.flags.watched) = (Stage::Copying, NO_PEER, false);
+        self.to_copy.push((index, slot.error.take()));
     }
 
     #[cold]
@@ -255,6 +283,10 @@ impl Requests {
     #[inline(always)]
     pub fn finish(&mut self, index: u32) {
         let slot = &mut self.slots[index as usize];
+        #[cfg(feature = "cuda")]
+        if slot.flags.has_job {
+            return self.leave_to_device(index);
+        }
         slot.stage = Stage::Done;
         if slot.flags.has_callback {
             self.due.push_back(self.id(index));

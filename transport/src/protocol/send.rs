@@ -64,9 +64,10 @@ impl Peer {
 
     /// Whether a message can go eagerly. For a long one that may not be the best way.
     #[inline(always)]
-    fn allows_eager(&self, rails: &Rails, bytes: usize) -> bool {
-        self.link.is_some_and(|link| bytes <= rails.limits(link).eager_bytes_max)
-            && self.has_credit(credit_for(bytes))
+    fn allows_eager(&self, rails: &Rails, data: Span) -> bool {
+        self.link.is_some_and(|link| data.len <= rails.limits(link).eager_bytes_max)
+            && self.has_credit(credit_for(data.len))
+            && !data.is_on_device()
     }
 }
 
@@ -135,7 +136,7 @@ impl Protocol {
         // Only an eager message may pass the urgent frames: an announcement could overtake a revocation.
         let may_skip_queue = data.len < SHARE_BYTES_MIN
             && peer.messages.is_empty()
-            && peer.allows_eager(rails, data.len);
+            && peer.allows_eager(rails, data);
         if let Some(error) = channel.error.clone() {
             self.fail(id.index(), error);
         } else if !(may_skip_queue && self.transmit_message(rails, id)) {
@@ -164,7 +165,7 @@ impl Protocol {
         let (label, data) = (Label { tag: slot.key.tag, note: slot.note }, slot.span);
         let shm = peer.link.filter(|link| link.is_shm && data.len >= SHARE_BYTES_MIN);
         let shared = shm.and_then(|link| rails.shm.share(link.id, data));
-        if shared.is_none() && peer.allows_eager(rails, data.len) {
+        if shared.is_none() && peer.allows_eager(rails, data) {
             // SAFETY: the request is not done until the token is back.
             match unsafe { peer.transmit_eager(rails, port, label, data, Some(Token(id.index()))) }
             {
@@ -180,6 +181,7 @@ impl Protocol {
         let limits = peer.link.map(|link| rails.limits(link)).unwrap_or_default();
         if shared.is_none()
             && data.len <= limits.eager_bytes_max.min(AWAIT_CREDIT_BYTES_MAX)
+            && !data.is_on_device()
             && peer.awaits_credit(rails)
         {
             return false;
@@ -202,6 +204,7 @@ impl Protocol {
             (Stage::Announced, Transfer { holds: 1, ..Transfer::default() });
         if limits.head_bytes > 0
             && data.len > limits.head_bytes
+            && !data.is_on_device()
             && peer.link.is_some_and(|link| !rails.bonds.has_bulk(link.id))
             && peer.messages.len() == 1
         {
@@ -293,6 +296,11 @@ impl Protocol {
     /// were the last.
     pub(super) fn push_piece(&mut self, rails: &mut Rails, index: u32) -> Option<(usize, bool)> {
         let slot = &mut self.requests[index];
+        #[cfg(feature = "cuda")]
+        if slot.span.is_on_device() {
+            self.push_from_device(rails, index);
+            return Some((0, true));
+        }
         let (peer, transfer, token) =
             (&mut self.peers[slot.peer.0 as usize], &mut slot.transfer, Token(index));
         let link = peer.link?;

@@ -120,6 +120,8 @@ impl Protocol {
     /// When `handle_time` next has something to do.
     pub fn next_deadline(&self) -> Option<Instant> {
         let deadline = self.timers.deadlines.peek().map(|Reverse((deadline, _))| *deadline);
+        #[cfg(feature = "cuda")]
+        let deadline = deadline.into_iter().chain(self.next_look_at_device()).min();
         deadline
             .into_iter()
             .chain(self.timers.next_sweep.filter(|_| self.requests.any_pending()))
@@ -159,6 +161,15 @@ impl Protocol {
         if !slot.is_pending() || !(slot.flags.limited || waits_on_peer) {
             return false;
         }
+        #[cfg(feature = "cuda")]
+        if slot.stage == Stage::Copying {
+            let patience = match (slot.flags.is_closing, slot.flags.stopping) {
+                (true, _) => Duration::ZERO,
+                (_, true) => STOP_GRACE,
+                _ => self.timers.timeout,
+            };
+            return self.check_copying(index, now, patience);
+        }
         if slot.flags.is_closing {
             return self.check_closing(index, now);
         }
@@ -173,7 +184,13 @@ impl Protocol {
             return false;
         };
         if waits_on_peer && now - since >= STOP_GRACE {
-            let (peer, cause) = (slot.peer, format!("it has not answered for {STOP_GRACE:?}"));
+            let peer = slot.peer;
+            let cause = match self.awaits_stream(index) {
+                true => {
+                    format!("a stopped request has waited {STOP_GRACE:?} for our own CUDA stream")
+                }
+                false => format!("it has not answered for {STOP_GRACE:?}"),
+            };
             self.handle_failure(peer, Error::new(ErrorKind::PeerFailed, cause));
             return true;
         }
@@ -262,6 +279,8 @@ impl Protocol {
         self.departed.failed.push(id);
         self.drop_unfinished_arrivals(id);
         self.forget_accesses(id);
+        #[cfg(feature = "cuda")]
+        self.forget_device_work(id);
         self.fail_channels_of(id);
         for index in self.requests.indices() {
             let slot = &self.requests[index];
@@ -315,5 +334,7 @@ impl Protocol {
                 self.fail_peer(rails, id, reason.clone());
             }
         }
+        #[cfg(feature = "cuda")]
+        self.settle_devices();
     }
 }

@@ -130,7 +130,7 @@ impl Exposure {
     /// With no key yet.
     pub fn at(target: Span) -> Self {
         Self {
-            address: target.at as u64,
+            address: target.address(),
             keys: [0; CARDS_MAX],
             #[cfg(feature = "verbs")]
             regions: Default::default(),

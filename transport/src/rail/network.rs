@@ -169,6 +169,24 @@ impl Network {
         }
     }
 
+    /// Lets each card keep its registrations within `span`, until the result is dropped.
+    ///
+    /// # Safety
+    /// `span` must keep its pages until then.
+    #[cfg(feature = "cuda")]
+    #[cfg_attr(not(feature = "verbs"), expect(unused_variables))]
+    pub unsafe fn vouch(&self, span: Span) -> Vec<Box<dyn Send + Sync>> {
+        // SAFETY: passed on from the caller.
+        #[cfg(feature = "verbs")]
+        return self
+            .verbs
+            .iter()
+            .map(|it| Box::new(unsafe { it.device().vouch(span) }) as _)
+            .collect();
+        #[cfg(not(feature = "verbs"))]
+        Vec::new()
+    }
+
     /// The rail, and how it works here.
     pub fn describe(&self, link: NetworkLink) -> String {
         match link.rail {

@@ -60,5 +60,7 @@ impl Drop for Grant {
         self.registrations.clear();
         // One that fails has lost its link, which frees the memory just as well.
         replies.into_iter().for_each(|replies| drop(replies.wait()));
+        #[cfg(feature = "cuda")]
+        self.engine.drive(|driver| driver.protocol.settle_device_region(self.key.0.number));
     }
 }

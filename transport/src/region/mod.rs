@@ -4,6 +4,8 @@
 //! and out, and gets slices again once the memory has been withdrawn.
 
 mod copy;
+#[cfg(feature = "cuda")]
+mod device;
 mod exposed;
 mod grant;
 mod key;
@@ -11,6 +13,8 @@ mod local;
 mod pool;
 mod remote;
 
+#[cfg(feature = "cuda")]
+pub use device::DeviceRegion;
 pub use exposed::Region;
 pub use grant::Grant;
 pub(crate) use key::Fields;

@@ -36,8 +36,8 @@ pub struct Notice {
 /// nothing else is affected.
 #[derive(Clone, Copy)]
 pub struct RemoteRegion<'a> {
-    engine: &'a Engine,
-    channel: ChannelId,
+    pub(super) engine: &'a Engine,
+    pub(super) channel: ChannelId,
     key: RegionKey,
 }
 
@@ -132,7 +132,7 @@ impl<'a> RemoteRegion<'a> {
     }
 
     #[inline(always)]
-    fn batch<'b>(
+    pub(super) fn batch<'b>(
         &'b self,
         direction: Direction,
         whole: Span,

@@ -32,13 +32,19 @@ impl Protocol {
         let access = &mut self.accesses.all[index];
         let (request, peer) = (access.request, access.peer);
         if !access.can_issue() {
-            if access.parts == 0 {
+            if access.parts == 0 && !access.is_gated {
                 self.conclude(index);
             }
         } else if !std::mem::replace(&mut access.is_queued, true) {
             self.peer(peer).accesses.queue.push_back(request);
             self.mark_busy(peer);
         }
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(in crate::protocol) fn ungate_access(&mut self, index: usize) {
+        self.accesses.all[index].is_gated = false;
+        self.review(index);
     }
 
     /// With a notice to deliver, the request goes on as a send.
@@ -74,7 +80,7 @@ impl Protocol {
     pub(in crate::protocol) fn abandon_access(&mut self, index: usize) {
         let access = &mut self.accesses.all[index];
         self.accesses.ranges.clear(&mut access.rest);
-        access.needs_verdict &= access.bytes > 0;
+        (access.needs_verdict, access.is_gated) = (access.needs_verdict && access.bytes > 0, false);
         self.review(index);
     }
 

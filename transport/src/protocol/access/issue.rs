@@ -42,7 +42,9 @@ pub(super) unsafe fn copy(direction: Direction, range: Range, region: Span, traf
 impl Access {
     /// The question may follow bytes in the stream at once, but must not overtake bulk.
     pub(super) fn can_issue(&self) -> bool {
-        !self.rest.is_empty() || (self.needs_verdict && (self.parts == 0 || !self.has_bulk))
+        !self.is_gated
+            && (!self.rest.is_empty()
+                || (self.needs_verdict && (self.parts == 0 || !self.has_bulk)))
     }
 }
 
@@ -73,6 +75,8 @@ impl Protocol {
         let Accesses { all, ranges, parts, .. } = &mut self.accesses;
         let access = &mut all[index];
         let next = ranges.front(access.rest);
+        // Copies through a gate are the processor's.
+        access.may_be_direct &= !(link.is_shm && access.whole.is_on_device());
         if link.is_shm && access.may_be_direct && next.is_some() {
             return Some(self.copy_through_gate(rails, link, index));
         }
@@ -89,7 +93,8 @@ impl Protocol {
         let is_bulk = !link.is_shm && access.bytes > limits.eager_bytes_max.min(STREAM_BYTES_MAX);
         let (mut part, mut copied_bytes) = (Part { access: index, range, expected: None }, 0);
         let mut is_under_way = true;
-        if next.is_some() && access.may_be_direct && limits.direct_bytes_max > 0 {
+        let is_direct = next.is_some() && access.may_be_direct && limits.direct_bytes_max > 0;
+        if is_direct {
             let bulk = Bulk {
                 source: local,
                 address: key.device_address().wrapping_add(offset as u64),
@@ -111,6 +116,9 @@ impl Protocol {
             peer.transmit_control(rails, header, bytemuck::bytes_of(&fetch)).then_some(())?;
             part.expected = Some(local.len);
             access.needs_verdict &= next.is_some();
+        } else if local.is_on_device() {
+            // It leaves later, so the question must wait for it as for bulk.
+            (access.needs_verdict, access.has_bulk) = (true, true);
         } else {
             let (target, ticket) = (key.number, key.ticket());
             let delivery = Delivery { source: local, target, offset, ticket, token };
@@ -127,6 +135,17 @@ impl Protocol {
             access.parts += 1;
             peer.accesses.parts += 1;
             peer.accesses.bytes += len;
+        }
+        #[cfg(feature = "cuda")]
+        if local.is_on_device() {
+            let Access { request, peer, key, .. } = *access;
+            let delivery =
+                Delivery { source: local, target: key.number, offset, ticket: key.ticket(), token };
+            match (is_direct, is_read) {
+                (true, true) => self.expect_remote_writes(request.index()),
+                (false, false) => self.order_for_access(peer, request.index(), delivery, is_bulk),
+                _ => {}
+            }
         }
         Some(copied_bytes)
     }

@@ -19,6 +19,8 @@ use std::collections::VecDeque;
 
 use ranges::{List, Range, Ranges};
 use rustc_hash::FxHashMap;
+#[cfg(feature = "cuda")]
+pub(super) use serve::Refusal;
 use serve::{Opening, Reply};
 use slab::Slab;
 
@@ -35,6 +37,9 @@ use crate::{BatchEntry, Notice, RegionKey, Span};
 const PART: u32 = 1 << 30;
 /// In a token.
 const REPLY: u32 = 1 << 31;
+/// In a token: a pinned chunk of bytes from a GPU.
+#[cfg(feature = "cuda")]
+pub(super) const STAGED: u32 = PART | REPLY;
 /// In a frame. By itself it names no region.
 const REGION: u32 = 1 << 31;
 
@@ -87,6 +92,8 @@ struct Access {
     needs_verdict: bool,
     has_bulk: bool,
     is_queued: bool,
+    /// The local memory is on a GPU, whose stream has yet to get there.
+    is_gated: bool,
 }
 
 struct Part {
@@ -136,12 +143,19 @@ pub(super) fn is_of_access(number: u32) -> bool {
 
 /// Bytes on their way to a region, or to a part that has asked for them.
 #[derive(Clone, Copy)]
-struct Delivery {
-    source: Span,
-    target: u32,
-    offset: usize,
-    ticket: u64,
-    token: Token,
+pub(super) struct Delivery {
+    pub source: Span,
+    pub target: u32,
+    pub offset: usize,
+    pub ticket: u64,
+    pub token: Token,
+}
+
+impl Delivery {
+    #[inline]
+    pub fn advance(&mut self, bytes: usize) {
+        (self.source, self.offset) = (self.source.after(bytes), self.offset + bytes);
+    }
 }
 
 impl Peer {
@@ -149,7 +163,7 @@ impl Peer {
     ///
     /// # Safety
     /// The source must stay readable until then.
-    unsafe fn deliver(
+    pub(super) unsafe fn deliver(
         &mut self,
         rails: &mut Rails,
         Delivery { source, target, offset, ticket, token }: Delivery,
@@ -203,6 +217,14 @@ impl Protocol {
         (part.expected.is_some() && self.accesses.all[part.access].peer == peer).then_some(part)
     }
 
+    /// The request that a part is of, unless `target` is a region.
+    #[cfg(feature = "cuda")]
+    pub(super) fn request_of_part(&self, target: u32) -> Option<u32> {
+        let part =
+            self.accesses.parts.get((target ^ PART) as usize).filter(|_| target & REGION == 0)?;
+        Some(self.accesses.all[part.access].request.index())
+    }
+
     /// What the bytes of a frame are for: its `note`, unless that is a region to which it has no ticket.
     #[inline]
     pub(super) fn target_of(&self, header: &Header) -> u32 {
@@ -244,6 +266,8 @@ impl Protocol {
     #[inline(never)]
     pub(super) fn handle_access_sent(&mut self, token: Token) {
         match token.0 & REPLY {
+            #[cfg(feature = "cuda")]
+            _ if token.0 >= STAGED => self.release_load((token.0 ^ STAGED) as usize),
             0 => self.end_part(token.0),
             _ => self.release_reply(token.0 ^ REPLY),
         }

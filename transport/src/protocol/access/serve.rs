@@ -36,16 +36,17 @@ pub(super) struct Reply {
 
 /// The `tag` of a `VERDICT` that refuses.
 #[derive(Clone, Copy)]
-pub(super) enum Refusal {
+pub(in crate::protocol) enum Refusal {
     Withdrawn = 1,
     Outside = 2,
     /// A gate or a device does not say why.
     Unknown = 3,
+    DeviceFailed = 4,
 }
 
 impl Refusal {
     pub fn from_code(code: u64) -> Self {
-        let mut known = [Self::Withdrawn, Self::Outside].into_iter();
+        let mut known = [Self::Withdrawn, Self::Outside, Self::DeviceFailed].into_iter();
         known.find(|refusal| *refusal as u64 == code).unwrap_or(Self::Unknown)
     }
 }
@@ -55,6 +56,7 @@ impl std::fmt::Display for Refusal {
         f.write_str(match self {
             Self::Withdrawn => "the region has been withdrawn",
             Self::Outside => "it reaches outside the region",
+            Self::DeviceFailed => "the GPU that the region is on has failed",
             Self::Unknown => {
                 "the region has been withdrawn, or the key is not the one it was given"
             }
@@ -123,6 +125,10 @@ impl Protocol {
         let Ok(source @ Span { len: 1.., .. }) = judged else {
             let tag = judged.map_or_else(|refusal| refusal as u64, |_| 0);
             let verdict = Header { note: header.note, tag, ..Header::new(Kind::VERDICT) };
+            #[cfg(feature = "cuda")]
+            if tag == 0 && self.defer_verdict(id, fetch.region, verdict) {
+                return Some(());
+            }
             self.queue_urgent(id, Urgent::Frame(verdict));
             return Some(());
         };
@@ -141,6 +147,12 @@ impl Protocol {
             waiter: None,
         });
         peer.accesses.replies += 1;
+        #[cfg(feature = "cuda")]
+        if source.is_on_device() {
+            let Reply { rest, is_bulk, .. } = replies[index as usize];
+            self.order_for_access(id, fetch.region, rest, is_bulk);
+            return Some(());
+        }
         peer.accesses.unsent_replies.push_back(index);
         self.mark_busy(id);
         Some(())
@@ -163,8 +175,7 @@ impl Protocol {
             // SAFETY: a withdrawal waits until the token is back.
             let delivered = unsafe { peer.deliver(rails, reply.rest, reply.is_bulk) };
             let Some((len, is_borrowed)) = delivered else { break };
-            (reply.rest.source, reply.rest.offset) =
-                (reply.rest.source.after(len), reply.rest.offset + len);
+            reply.rest.advance(len);
             reply.holds += u32::from(is_borrowed);
             (turn, moved) = (turn + if reply.is_bulk { 0 } else { len }, true);
             if reply.rest.source.len == 0 {

@@ -45,6 +45,7 @@ impl Protocol {
         link.is_shm
             && channel.error.is_none()
             && local.len == entry.len
+            && !local.is_on_device()
             && entry.end_within(key.len as usize).is_some()
             && rails.shm.visit(link.id, key.gate, key.ticket(), |region| {
                 // SAFETY: passed on from the caller, and we are inside the gate.
@@ -86,6 +87,7 @@ impl Protocol {
             needs_verdict: false,
             has_bulk: false,
             is_queued: false,
+            is_gated: self.awaits_stream(request.index()),
         };
         let listed = match closed {
             Some(error) => Err(error),

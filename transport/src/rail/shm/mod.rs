@@ -187,11 +187,16 @@ impl Shm {
     ///
     /// # Safety
     /// `target` must be writable.
-    pub unsafe fn read(&self, link: LinkId, source: RemoteKey, target: Span) -> Result<()> {
-        let link = &self.links[link.0 as usize];
+    pub unsafe fn read(&self, id: LinkId, source: RemoteKey, target: Span) -> Result<()> {
+        let link = &self.links[id.0 as usize];
         // SAFETY: the peer's memory is mapped, and is none of ours.
         unsafe { target.fill_from(link.peer_memory(source, target.len)?) };
-        if link.rings.is_closed() {
+        self.check_open(id)
+    }
+
+    /// After a copy from the peer's memory: fails if the peer may have had that memory back before its end.
+    pub fn check_open(&self, link: LinkId) -> Result<()> {
+        if self.links[link.0 as usize].rings.is_closed() {
             return Err(Error::new(
                 ErrorKind::PeerFailed,
                 "it closed the connection during a transfer",

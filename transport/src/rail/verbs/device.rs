@@ -100,6 +100,10 @@ impl Device {
     /// Registers exactly `span`, outside the cache, for peers to read and write at `address`. Returns their key,
     /// and what ends that when it is dropped. `None` means that locked memory has run out.
     pub fn expose(&self, span: Span, address: u64) -> Result<Option<(u32, Box<dyn Send + Sync>)>> {
+        #[cfg(feature = "cuda")]
+        if span.is_on_device() {
+            return self.expose_device(crate::cuda::DeviceSpan::behind(span)?, address);
+        }
         // The owner may watch its memory, or hear of a write through another device, so ordering stays strict.
         let access = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE
             | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE
@@ -121,6 +125,10 @@ impl Device {
     /// As `register`, for a transfer that can do without.
     #[inline]
     pub fn try_register(&self, span: Span, writable: bool) -> Option<Region> {
+        #[cfg(feature = "cuda")]
+        if span.is_on_device() {
+            return self.try_register_device(crate::cuda::DeviceSpan::behind(span).ok()?);
+        }
         let report = |error: &_| tracing::debug!("{} bytes go in copies: {error}", span.len);
         self.find_or_register(span, writable).inspect_err(report).ok()
     }

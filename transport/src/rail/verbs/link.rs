@@ -198,7 +198,10 @@ impl Link {
         if !self.outbox.has_room() || self.failure.is_some() {
             return Some(Taken::No);
         }
-        let pin = match !errand.is_read && self.outbox.fits_inline(errand.local.len) {
+        let pin = match !errand.is_read
+            && self.outbox.fits_inline(errand.local.len)
+            && !errand.local.is_on_device()
+        {
             true => None,
             false => Some(self.pin(device, errand.whole, errand.is_read)?),
         };

@@ -224,7 +224,7 @@ impl Outbox {
         };
         self.loans.push_back(Loan { sequence: self.started, token, pin });
         self.list_ends_signalled = true;
-        let local = ibv_sge { addr: local.at as u64, length: local.len as u32, lkey };
+        let local = ibv_sge { addr: local.address(), length: local.len as u32, lkey };
         let request = self.push(opcode, local, flags, counters);
         request.wr.rdma = rdma_t { remote_addr: remote.address, rkey: remote.key };
         request
