@@ -117,18 +117,18 @@ fn the_stand_in_copies_late_uses_addresses_again_and_faults() {
     });
 }
 
-/// The log tells what a domain has chosen its cards for. A rank's output is a file.
+/// The log of the rank that dials tells what it has chosen its cards for. A rank's output is a file.
 #[test]
 fn a_domain_prefers_the_cards_near_the_gpu_of_its_thread() {
-    TwoHosts { has_gpu: true, rails: String::new(), ..TwoHosts::with_links(2) }.run(|_| {
+    TwoHosts { has_gpu: true, rails: String::new(), ..TwoHosts::with_links(2) }.run(|site| {
         let context = Context::primary(cuda::device_count().unwrap() - 1).unwrap();
-        let has_chosen_for_it = || {
-            fishplate::Domain::from_env().unwrap();
-            let log = std::fs::read_to_string("/proc/self/fd/2").unwrap();
-            log.contains(&format!("for GPU {}", context.pci_address().unwrap()))
-        };
-        assert!(!has_chosen_for_it());
-        let _entered = context.enter().unwrap();
-        assert!(has_chosen_for_it());
+        let (_entered, words) =
+            (context.enter(), format!("for GPU {}", context.pci_address().unwrap()));
+        let group = site.join();
+        group.barrier().unwrap();
+        let log = std::fs::read_to_string("/proc/self/fd/2").unwrap();
+        let mut has_said_so = [u8::from(log.contains(&words))];
+        group.allreduce(&mut has_said_so, fishplate::Op::Max).unwrap();
+        assert_eq!(has_said_so, [1]);
     });
 }

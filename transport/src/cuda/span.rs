@@ -20,7 +20,6 @@ enum Attribute {
     BufferId = 7,
     IsManaged = 8,
     Ordinal = 9,
-    CanIpc = 10,
     RangeStart = 11,
     RangeSize = 12,
     CanRdma = 15,
@@ -103,7 +102,7 @@ impl DeviceSpan {
             return Err(Error::invalid(format_args!("{at:#x} is no GPU memory: {what}")));
         }
         let last = at.saturating_add(len as u64 - 1);
-        let is_within = last.wrapping_sub(base) < size;
+        let is_within = last.wrapping_sub(base) < size || (size == 0 && is_managed != 0);
         // Virtual memory belongs to no context. Its range may have holes, and may go on in another.
         let fits = match raw {
             0 => attributes(last, [MemoryType, Attribute::Pool]).map(|[memory_type, pool]| {
@@ -162,11 +161,11 @@ impl DeviceSpan {
 
     /// Asks the driver.
     pub fn allocation(self) -> Result<Allocation> {
-        use Attribute::{BufferId, CanIpc, CanRdma, IsManaged, Pool, RangeSize, RangeStart};
+        use Attribute::{BufferId, CanRdma, IsManaged, Pool, RangeSize, RangeStart};
         let _entered = self.context()?.enter()?;
-        let [base, len, buffer_id, can_ipc, is_managed, pool, context] = attributes(
+        let [base, len, buffer_id, is_managed, pool, context] = attributes(
             self.at,
-            [RangeStart, RangeSize, BufferId, CanIpc, IsManaged, Pool, Attribute::Context],
+            [RangeStart, RangeSize, BufferId, IsManaged, Pool, Attribute::Context],
         )?;
         if len == 0 {
             return Err(Error::invalid(format_args!("the GPU memory at {:#x} is gone", self.at)));
@@ -182,7 +181,8 @@ impl DeviceSpan {
         // SAFETY: the pointer is to a local that is wide enough. A failure leaves it 0.
         let _ =
             unsafe { cuPointerGetAttribute((&raw mut can_rdma).cast(), CanRdma as c_int, self.at) };
-        let (can_ipc, can_rdma) = (can_ipc != 0 && kind == MemoryKind::Plain, can_rdma != 0);
+        // Some drivers deny that plain memory can be opened by others, so they are not asked.
+        let (can_ipc, can_rdma) = (kind == MemoryKind::Plain, can_rdma != 0);
         Ok(Allocation { base, len: len as usize, buffer_id, kind, can_ipc, can_rdma })
     }
 }
