@@ -14,14 +14,21 @@ use crate::common::errors::assert_names;
 use crate::common::gpu::{Gpu, Kind, Place, assert_counts, traffic};
 use crate::common::outages::{Fault, TwoHosts};
 use crate::common::usage::processor_time;
-use crate::common::{Job, Rail, Rank};
+use crate::common::{Job, Rail, Rank, sleep_until};
 
 const HOST: Kind = Kind::Host(Memory::Plain);
 const MOMENT: Duration = Duration::from_millis(30);
 
+/// On a real GPU, setting the staging up later might wait for a stream that the test has stalled.
+fn prepare(group: &Group, gpu: &Gpu) {
+    let (memory, _) = fishplate::cuda::borrow(&gpu.pattern(1, 0), &gpu.aside).unwrap();
+    group.engine().drive(|driver| driver.prepare_device(memory)).unwrap();
+}
+
 pub fn pair(job: Job, part: impl Fn(&Rank, &Group, &Gpu)) {
     job.time_limit(Duration::from_secs(120)).run(|rank| {
         let (group, gpu) = (rank.join(), Gpu::of(rank.number));
+        prepare(&group, &gpu);
         part(rank, &group, &gpu);
         rank.meet();
     });
@@ -220,7 +227,8 @@ fn a_peer_dies_in_the_middle_of_transfers() {
             let (group, gpu, peer) = (rank.join(), Gpu::of(rank.number), rank.next());
             let [mut out, mut back] = [(); 2].map(|()| Place::blank(&gpu, &group, kind, 8 * MIB));
             let (short, idle) = (gpu.pattern(100, 0), Gpu::of(rank.number));
-            let stall = idle.stall();
+            prepare(&group, &gpu);
+            let mut stall = Some(idle.stall());
             let kept = group.start_recv_device(short, peer, 2, &idle.stream);
             group.send(&pattern(100, 9), peer, 2).unwrap();
             for round in 0.. {
@@ -232,13 +240,15 @@ fn a_peer_dies_in_the_middle_of_transfers() {
                 let ((sent, source), (received, target)) = (send.wait(), receive.wait());
                 if let Err(error) = sent.and(received) {
                     assert_names(&error, ErrorKind::PeerFailed, &["rank 1"]);
+                    // A real driver waits for all streams before it frees.
+                    stall.take_if(|_| is_real());
                     break;
                 }
                 (out, back) = (source, target);
             }
             std::thread::sleep(2 * MOMENT);
-            assert_eq!(count("handles open").unwrap_or(0), 0);
             drop(stall);
+            sleep_until(|| count("handles open").unwrap_or(0) == 0);
             let (received, short) = kept.wait();
             assert_eq!(received.unwrap().bytes, 100);
             assert_pattern(&gpu.bytes(&short), 9);
@@ -383,15 +393,14 @@ fn bad_arguments_are_refused() {
         let false_slice = unsafe { stream.upgrade_device_ptr::<u8>(host.as_ptr() as u64, 8) };
         refused(group.send_device(&false_slice, 0, 0, stream), "host memory");
         false_slice.leak();
-        // Its events were recorded outside the capture.
-        let slice = std::mem::ManuallyDrop::new(fishplate::cuda::borrow(&data, stream).unwrap());
+        let (span, its_stream) = fishplate::cuda::borrow(&data, stream).unwrap();
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         stream.begin_capture(mode).unwrap();
         let (to, label) = (group.channel(0).unwrap(), fishplate::raw::Label::tag(0));
         // SAFETY: the data outlives the request.
         let sent = group
             .engine()
-            .run(|driver| unsafe { driver.send_device(to, label, slice.0, Some(slice.1)) });
+            .run(|driver| unsafe { driver.send_device(to, label, span, Some(its_stream)) });
         refused(sent.result.map(drop), "capturing");
     });
 }

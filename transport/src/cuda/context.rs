@@ -14,7 +14,7 @@ use crate::{Error, PciAddress, Result};
 driver_calls! {
     cuDeviceGetCount(count: *mut c_int);
     cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
-    cuDeviceGetAttribute(value: *mut c_int, attribute: c_int, device: CUdevice);
+    pub(super) cuDeviceGetAttribute(value: *mut c_int, attribute: c_int, device: CUdevice);
     cuDeviceGetPCIBusId(text: *mut c_char, len: c_int, device: CUdevice);
     cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut c_uint, is_active: *mut c_int);
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
@@ -68,7 +68,7 @@ pub fn device_count() -> Result<u32> {
     Ok(count as u32)
 }
 
-fn device_at(ordinal: u32) -> Result<CUdevice> {
+pub(super) fn device_at(ordinal: u32) -> Result<CUdevice> {
     let (count, mut device) = (device_count()?, 0);
     if ordinal >= count {
         return Err(Error::invalid(format_args!("there is no GPU {ordinal} among {count}")));
@@ -220,24 +220,5 @@ impl Drop for Entered {
             let _ = cuThreadExchangeStreamCaptureMode(&mut self.capture_mode);
             let _ = cuCtxPopCurrent_v2(&mut null_mut());
         }
-    }
-}
-// TEMP
-impl Context {
-    pub(crate) fn flush_remote_writes(self) -> Result<()> {
-        Ok(())
-    }
-}
-#[cfg(feature = "verbs")]
-impl crate::rail::verbs::Device {
-    pub fn try_register_device(&self, _: super::DeviceSpan) -> Option<crate::rail::verbs::Region> {
-        None
-    }
-    pub fn expose_device(
-        &self,
-        _: super::DeviceSpan,
-        _: u64,
-    ) -> Result<Option<(u32, Box<dyn Send + Sync>)>> {
-        Ok(None)
     }
 }

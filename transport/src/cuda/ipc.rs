@@ -3,12 +3,14 @@
 use std::ffi::c_uint;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
+use std::thread::{Builder, JoinHandle};
 
 use bytemuck::{Pod, Zeroable};
 
 use super::lane::{Lane, Position};
 use super::{Context, DeviceSpan, MemoryKind};
 use crate::Result;
+use crate::control::without_signals;
 
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -96,7 +98,16 @@ struct Import {
 
 /// The allocations that one context has open, the least recently used first.
 #[derive(Default)]
-pub(crate) struct Imports(Vec<Import>);
+pub(crate) struct Imports {
+    open: Vec<Import>,
+    closers: Vec<JoinHandle<()>>,
+}
+
+impl Drop for Imports {
+    fn drop(&mut self) {
+        self.closers.drain(..).for_each(|closer| drop(closer.join()));
+    }
+}
 
 impl Imports {
     /// Starts filling `to` from the address `from` of `export`. Returns where that ends, unless it cannot be done.
@@ -139,15 +150,17 @@ impl Imports {
         lender: u32,
         export: &Export,
     ) -> &mut Import {
-        let known = self.0.iter().rposition(|import| import.export == *export);
-        let import = known.map(|index| self.0.remove(index)).unwrap_or_else(|| {
+        let known = self.open.iter().rposition(|import| import.export == *export);
+        let import = known.map(|index| self.open.remove(index)).unwrap_or_else(|| {
             // Whatever had these addresses has been freed, and may keep the driver from opening its successor.
             let end = |export: &Export| export.base.saturating_add(export.len);
-            self.close(lane, |_, Import { export: old, .. }| {
+            self.take(lane, |Import { export: old, .. }| {
                 old.process == export.process && old.base < end(export) && export.base < end(old)
             });
-            let is_full = self.0.len() == IMPORTS_MAX;
-            self.close(lane, |index, _| is_full && index == 0);
+            if self.open.len() == IMPORTS_MAX {
+                let oldest = self.open[0].export;
+                self.take(lane, |import| import.export == oldest);
+            }
             let mapping = Mapping::open(context, export.handle)
                 .inspect_err(|cause| tracing::info!("a peer's GPU memory will be staged: {cause}"));
             Import {
@@ -157,21 +170,23 @@ impl Imports {
                 used_until: Position::default(),
             }
         });
-        self.0.push(import);
-        self.0.last_mut().expect("it has just been pushed")
+        self.open.push(import);
+        self.open.last_mut().expect("it has just been pushed")
     }
 
-    /// Closes all that a peer has lent.
+    /// Closes all that a peer has lent. That may wait for kernels, which must not delay the news of its end.
     pub fn forget(&mut self, lane: &mut Lane, lender: u32) {
-        self.close(lane, |_, import| import.lender == lender);
+        let lent = self.take(lane, |import| import.lender == lender);
+        if !lent.is_empty() {
+            self.closers.retain(|closer| !closer.is_finished());
+            let closer = Builder::new().name("fishplate-ipc".into());
+            self.closers.extend(without_signals(|| closer.spawn(|| drop(lent))));
+        }
     }
 
-    fn close(&mut self, lane: &mut Lane, is_meant: impl Fn(usize, &Import) -> bool) {
-        for index in (0..self.0.len()).rev() {
-            if is_meant(index, &self.0[index]) {
-                lane.reach(self.0[index].used_until);
-                self.0.remove(index);
-            }
-        }
+    /// No copy reads these any more, and dropping them closes them.
+    fn take(&mut self, lane: &mut Lane, is_meant: impl Fn(&Import) -> bool) -> Vec<Import> {
+        let taken = self.open.extract_if(.., |import| is_meant(import));
+        taken.inspect(|import| lane.reach(import.used_until)).collect()
     }
 }

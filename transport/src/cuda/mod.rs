@@ -10,11 +10,14 @@
 mod library;
 
 mod context;
+#[cfg_attr(not(feature = "verbs"), allow(dead_code))]
+pub(crate) mod gpudirect;
 mod ipc;
 mod lane;
 mod memory;
 mod messages;
 mod queue;
+mod registration;
 mod slices;
 mod span;
 mod station;
@@ -29,6 +32,7 @@ pub(crate) use lane::Position;
 pub use memory::{DeviceBuffer, Pinned};
 pub use messages::{start_recv, start_send};
 pub use queue::{Event, Queue};
+pub use registration::DmaBuf;
 pub use slices::{alloc, borrow, borrow_mut};
 pub use span::{Allocation, DeviceSpan, MemoryKind};
 pub(crate) use station::{Course, Station};
