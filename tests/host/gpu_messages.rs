@@ -316,7 +316,7 @@ fn sleepers_wake_for_the_gpu_and_do_not_spin() {
 
 /// The stand-in gives a freed address to the next allocation, and refuses a process its own handles.
 #[test]
-fn handles_are_opened_once_never_stale_and_bounded() {
+fn handles_are_opened_once_bounded_and_not_used_once_freed() {
     pair(Job::new(Rail::Shm, 2).with_gpu(), |rank, group, gpu| {
         let opens = |count| [("cuIpcOpenMemHandle_v2", count * rank.number as usize)];
         assert_counts(&opens(3), || {
