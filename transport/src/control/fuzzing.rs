@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::greeting::{Arriving, Greeting};
 use super::handshake::{Handshake, Local, Next, Role};
+use super::keyring::Keyring;
 use crate::cards::Cards;
 use crate::engine::shared::Shared;
 use crate::fork::Descriptor;
@@ -21,11 +22,13 @@ fn new_local(credential: Credential) -> Result<Local> {
         Cards::open(&Settings { rails: vec![RailChoice::Shm], ..Settings::default() }).map(Arc::new)
     });
     let driver = Simulation::new(&[0], Network::with_only(Duration::ZERO), 0)?.into_driver();
+    let mut keyring = Keyring::default();
+    keyring.add(credential, Default::default());
     Ok(Local {
         shared: Arc::new(Shared::new(driver.expect("it has a rank"), Bell::new()?)),
         address: Address::new([RailKind::Shm, RailKind::Tcp].into_iter())?,
         name: String::new(),
-        keyring: vec![credential],
+        keyring,
         cards: CARDS.clone()?,
         bonds: Default::default(),
     })

@@ -13,11 +13,16 @@ use crate::{Error, Result};
 
 const BYTES_MAX: u64 = 64 << 10;
 
-pub(super) fn path() -> Result<PathBuf> {
+/// Where the user's secret is kept. A cluster's shared home spreads it to all hosts.
+pub fn config_folder() -> Option<PathBuf> {
     let config =
         std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let config = config.or_else(|| std::env::home_dir().map(|home| home.join(".config")));
-    config.map(|folder| folder.join("fishplate/secret")).ok_or_else(|| {
+    config.map(|config| config.join("fishplate"))
+}
+
+pub(super) fn path() -> Result<PathBuf> {
+    config_folder().map(|folder| folder.join("secret")).ok_or_else(|| {
         Error::invalid("set FISHPLATE_SECRET: there is no home folder to keep a secret in")
     })
 }
