@@ -102,12 +102,18 @@ impl Executor {
     pub fn advance(&mut self, driver: &mut Driver, job: &mut Job<'_>) -> Result<Progress, Fault> {
         let (mut moved, segments) = (false, job.cut.segments);
         for index in 0..LANES {
-            let (before, rest) = self.lanes.split_at_mut(index);
-            let (lane, after) = rest.split_first_mut().expect("the index is in range");
+            let lane = &mut self.lanes[index];
             if lane.is_idle() && lane.segment < segments {
-                lane.plan(driver, job);
+                if lane.plan(job) {
+                    // All of it, so that no later call has to register more.
+                    self.lanes
+                        .iter_mut()
+                        .for_each(|lane| driver.prepare(lane.scratch.span(), true));
+                }
                 moved = true;
             }
+            let (before, rest) = self.lanes.split_at_mut(index);
+            let (lane, after) = rest.split_first_mut().expect("the index is in range");
             let is_first =
                 |turn| before.iter().chain(&*after).all(|other| other.next_turn(segments) > turn);
             moved |= lane.run(driver, job, is_first)?;
@@ -149,16 +155,15 @@ impl Lane {
         self.next_step == self.steps.len()
     }
 
-    fn plan(&mut self, driver: &Driver, job: &Job<'_>) {
+    /// Returns whether this is its first segment, and has scratch that may be written in place.
+    fn plan(&mut self, job: &Job<'_>) -> bool {
         let scratch = self.scratch.span();
         self.steps.clear();
         let mut plan = Plan::new(job.call, &mut self.steps, scratch);
         job.planner.plan(&mut plan, &job.cut, self.segment);
-        // All of it, so that no later call has to register more.
-        if scratch.len - plan.unused_bytes() > PREPARE_BYTES_MIN && self.segment < LANES {
-            driver.prepare(scratch, true);
-        }
+        let is_long = scratch.len - plan.unused_bytes() > PREPARE_BYTES_MIN && self.segment < LANES;
         (self.next_step, self.segment) = (0, self.segment + LANES);
+        is_long
     }
 
     /// The ranks of a host must use their board in the same order. A segment's closing stage comes after the

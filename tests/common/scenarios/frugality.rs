@@ -18,6 +18,17 @@ use crate::common::{Job, Rail, Rank};
 
 const SIZES: [usize; 7] = [0, 8, 1000, 5000, 40 * KIB, 300 * KIB, 2 * MIB];
 
+/// A group's first long reduction registers its scratch with the RDMA devices.
+fn settle_and_register(rank: &Rank, group: &Group) {
+    rank.settle(group);
+    if rank.rail.is_emulated() {
+        let mut data = group.domain().alloc::<u8>(300 * KIB).unwrap();
+        group.allreduce(&mut data, Op::Max).unwrap();
+        std::mem::forget(data);
+        rank.meet();
+    }
+}
+
 /// Counts from the first operation after connecting and registering, with no warm-up, on all threads.
 fn assert_no_allocation(rail: Rail, size: u32, work: fn(&Rank, &Group, [&'static mut [u8]; 2])) {
     Job::new(rail, size).run(|rank| {
@@ -27,7 +38,7 @@ fn assert_no_allocation(rail: Rail, size: u32, work: fn(&Rank, &Group, [&'static
             &mut Box::leak(Box::new(buffer))[..]
         };
         let buffers = Memory::PAIRS.map(|pair| pair.map(lasting_buffer));
-        rank.settle(&group);
+        settle_and_register(rank, &group);
         assert_none_during(|| buffers.into_iter().for_each(|pair| work(rank, &group, pair)));
         rank.meet();
     });
@@ -123,7 +134,7 @@ pub fn operations_allocate_nothing_after_their_first_use(rail: Rail) {
                 custom.into_iter().chain([call.trial(&group, manner)])
             };
             Form::all().flat_map(|form| prepare(form, 8)).for_each(|mut trial| trial.check());
-            rank.settle(&group);
+            settle_and_register(rank, &group);
             let mut check = |form, bytes| {
                 for mut trial in prepare(form, bytes) {
                     assert_none_during(|| trial.run()).unwrap();

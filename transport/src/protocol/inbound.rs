@@ -127,7 +127,7 @@ impl Client for Protocol {
     }
 
     fn handle_refused(&mut self, token: Token) {
-        self.deny_direct_part(token);
+        self.handle_refused_part(token);
     }
 }
 

@@ -122,15 +122,14 @@ impl Protocol {
         self.end_part(token.0);
     }
 
-    /// The owner's device has refused a part, and so would refuse all others with that key.
+    /// The owner's device has refused a part, and so would refuse all others with that key. It does that while its
+    /// process dies too, so they go again in frames, and the owner itself gives the verdict.
     #[cold]
-    pub(in crate::protocol) fn deny_direct_part(&mut self, token: Token) {
-        let Accesses { all, parts, .. } = &self.accesses;
+    pub(in crate::protocol) fn handle_refused_part(&mut self, token: Token) {
+        let Accesses { all, parts, .. } = &mut self.accesses;
         let Access { peer, key, .. } = all[parts[(token.0 ^ PART) as usize].access];
-        let alike = all.iter().filter(|(_, other)| other.peer == peer && other.key == key);
-        for index in Vec::from_iter(alike.map(|(index, _)| index)) {
-            self.deny(index, Refusal::Unknown);
-        }
+        let alike = all.iter_mut().filter(|(_, other)| other.peer == peer && other.key == key);
+        alike.for_each(|(_, access)| access.may_be_direct = false);
         self.peer(peer).accesses.refused = key.ticket();
     }
 }
