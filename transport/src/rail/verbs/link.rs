@@ -42,8 +42,10 @@ pub(super) struct Link {
     pub path: PathId,
     pub offer: Offer,
     pub limits: Limits,
-    /// Whether the peer's device has ever answered.
+    /// Whether the peer's device has answered since the last ping.
     pub answered: bool,
+    /// Nothing has answered at the other end of `socket`.
+    pub is_in_doubt: bool,
     /// Whether the link is in the rail's list of those to flush.
     pub listed: bool,
     /// Ends when the peer's process does, which an idle queue pair would never notice.
@@ -97,6 +99,7 @@ impl Link {
             path: PathId::default(),
             limits: Limits::default(),
             answered: false,
+            is_in_doubt: false,
             listed: false,
             socket: None,
             failure: None,
@@ -221,6 +224,7 @@ impl Link {
 
     /// Asks the peer's device for an answer. A full queue has asked already.
     pub fn ping(&mut self, counters: &mut VerbsCounters) {
+        self.answered = false;
         self.post(counters);
         if self.outbox.has_room() && self.failure.is_none() {
             self.outbox.push_ping(counters);

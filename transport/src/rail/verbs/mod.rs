@@ -273,6 +273,8 @@ impl Verbs {
             // The socket may run over another network than the queue pair.
             Err(Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH) => {
                 self.poller.remove(socket);
+                link.is_in_doubt = true;
+                link.ping(&mut self.counters);
                 return sink.handle_unwatched(link.path);
             }
             Ok((0, _)) => link.fail("the peer closed its connection"),
@@ -385,6 +387,11 @@ impl Rail for Verbs {
             self.failing |= link.failure.is_some();
         }
         if drained { Backlog::None } else { Backlog::WithDevice }
+    }
+
+    /// Soft-RoCE never gives up on a port that is down.
+    fn is_cut_off(&self, id: LinkId) -> bool {
+        self.table.get(id).is_some_and(|link| link.is_in_doubt && !link.answered)
     }
 
     fn stop(&mut self, id: LinkId, sink: &mut impl Sink<PathId>) {
