@@ -39,9 +39,10 @@ impl<C: Client> Sink<PathId> for Arrivals<'_, C> {
         let bond = &self.bonds.all[id.bond()];
         match bond.paths[id.slot()].inflow {
             Inflow::Stream => self.client.landing(bond.peer),
-            Inflow::Bulk { receive, offset, left } => {
-                self.client.bulk_landing(bond.peer, receive, offset, left).unwrap_or(Span::EMPTY)
-            }
+            Inflow::Bulk { receive, offset, left } => self
+                .client
+                .bulk_landing(bond.peer, receive, offset, left)
+                .map_or(Span::EMPTY, Span::on_host),
             _ => Span::EMPTY,
         }
     }
@@ -117,9 +118,9 @@ impl Bond {
         client: &mut impl Client,
     ) -> bool {
         self.tallies[self.paths[slot].tally].count_received(header);
+        self.paths[slot].inflow = Inflow::Ignored;
         if header.kind == Kind::REPLAY && header.note > self.instream.epoch {
             if self.is_premature(slot, header.tag) {
-                self.paths[slot].inflow = Inflow::Ignored;
                 return true;
             }
             self.follow_stream(slot, header.note);
@@ -130,7 +131,6 @@ impl Bond {
             self.reject(client, "an acknowledgement of what was never sent");
             return false;
         }
-        self.paths[slot].inflow = Inflow::Ignored;
         match header.kind {
             Kind::DATA | Kind::REPLAY | Kind::PROBE | Kind::REPORT => {
                 return self.handle_own_frame(slot, &{ *header }, start, client);
@@ -242,7 +242,7 @@ impl Bond {
                     return false;
                 };
                 // SAFETY: the rail lends us its bytes for this call, and a landing is part of a pending receive.
-                unsafe { landing.fill_from(bytes) };
+                unsafe { client.land(receive, landing, bytes) };
                 return self.handle_landed(slot, bytes.len, client);
             }
         }

@@ -12,19 +12,28 @@ mod library;
 mod context;
 #[cfg_attr(not(feature = "verbs"), allow(dead_code))]
 pub(crate) mod gpudirect;
+mod ipc;
+mod lane;
 mod memory;
+mod messages;
 mod queue;
 mod registration;
 mod slices;
 mod span;
+mod station;
 mod stream;
 
+pub use crate::region::DeviceRegion;
 pub(crate) use context::gpu_in_use;
 pub use context::{Context, Entered, device_count};
 pub use cudarc;
+pub(crate) use ipc::Export;
+pub(crate) use lane::Position;
 pub use memory::{DeviceBuffer, Pinned};
+pub use messages::{start_recv, start_send};
 pub use queue::{Event, Queue};
 pub use registration::DmaBuf;
 pub use slices::{alloc, borrow, borrow_mut};
 pub use span::{Allocation, DeviceSpan, MemoryKind};
+pub(crate) use station::{Course, Station};
 pub use stream::Stream;

@@ -25,7 +25,7 @@ pub fn tokens(input: &[u8]) {
         if let Ok(handle) = Handle::from_bytes(&bytes) {
             let same = Handle::from_bytes(&handle.to_bytes()).expect("a handle is one");
             assert_eq!(same.address.to_string(), handle.address.to_string());
-            assert!(handle.address.endpoints(&same.address).len() <= 8);
+            assert!(handle.address.sockets().count() <= 15);
         }
         if let Ok(key) = RegionKey::from_bytes(&bytes) {
             assert_eq!(key.to_bytes()[..], bytes);
