@@ -127,6 +127,8 @@ impl Victim {
                 let withdraw = |(number, region)| (region, driver.protocol.remove_region(number));
                 self.withdrawal = self.region.take().map(withdraw);
             }
+            // Waiting is slow, and every timer of the protocol has run out by then.
+            _ if self.simulation.elapsed() > Duration::from_secs(6) => {}
             _ => self.run_for(Duration::from_millis(script.pick(&[1, 70, 500, 800]))),
         }
     }
