@@ -17,6 +17,9 @@ pub(super) const CREDIT_WORTH_A_FRAME: u16 = CREDIT * 5 / 8;
 /// How many announcements may be unanswered, until the receiver asks for more.
 pub(super) const ANNOUNCEMENTS: u32 = 1024;
 
+/// How many more answers than announcements may wait for a peer that asks and does not listen.
+const UNSENT_ANSWERS_MAX: usize = 1 << 17;
+
 /// A frame that overtakes messages and data.
 #[derive(Clone, Copy)]
 pub(super) enum Urgent {
@@ -24,6 +27,8 @@ pub(super) enum Urgent {
     /// The answer to the announcement that this receive has matched.
     Answer(RequestId),
     Revoke(RequestId),
+    /// Ends a matched transfer whose channel has been closed.
+    Cut(RequestId),
 }
 
 /// Where the rest of the arriving frame goes.
@@ -51,7 +56,11 @@ pub(super) struct Peer {
     /// Why there will be no link again.
     pub failure: Option<Error>,
     pub name: String,
+    /// The other end of its first socket, if that is on the network.
+    pub address: Option<Box<str>>,
     pub is_dialled: bool,
+    /// How many channels lead to it.
+    pub channels: u32,
     pub absence: Option<super::Absence>,
 
     pub next_sequence: u16,
@@ -126,6 +135,11 @@ impl Peer {
             self.credit_returned = header.credit;
         }
         is_next
+    }
+
+    #[inline(always)]
+    pub fn may_ask(&self) -> bool {
+        self.urgent.len() < UNSENT_ANSWERS_MAX + self.announcements_allowed as usize
     }
 
     /// Changes whenever anything passes between us.
