@@ -15,10 +15,12 @@ fn carry_on(group: &Group, totals: &mut Vec<u64>, dies_at: Option<u64>) -> Resul
 
     for step in known[0] - 1..STEPS {
         if dies_at == Some(step) {
-            rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL).unwrap();
+            rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)
+                .unwrap();
         }
         let numbers = step * NUMBERS_PER_STEP..(step + 1) * NUMBERS_PER_STEP;
-        let mut sum = [numbers.skip(group.rank() as usize).step_by(group.size() as usize).sum::<u64>()];
+        let mut sum =
+            [numbers.skip(group.rank() as usize).step_by(group.size() as usize).sum::<u64>()];
         group.allreduce(&mut sum, Op::Sum)?;
         totals.push(totals[step as usize] + sum[0]);
     }

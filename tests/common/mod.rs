@@ -29,6 +29,7 @@ pub mod reference;
 pub mod regions;
 pub mod scenarios;
 pub mod seccomp;
+mod stopping;
 pub mod usage;
 
 pub use job::{Job, reserve_port};

@@ -47,15 +47,33 @@ impl Story {
         let (size, is_early) = (2 + random.below(8), job % 5 == 4);
         Self {
             seed: random.0,
-            rail: random.pick(&[Rail::Shm, Rail::Shm, Rail::Tcp, Rail::TcpWithoutUring, Rail::Hosts]),
+            rail: random.pick(&[
+                Rail::Shm,
+                Rail::Shm,
+                Rail::Tcp,
+                Rail::TcpWithoutUring,
+                Rail::Hosts,
+            ]),
             size: size as u32,
             victim: if job.is_multiple_of(3) { 0 } else { random.below(size) as u32 },
             is_early,
-            delay: Duration::from_micros(if is_early { random.below(8000 * size) } else { random.length(16) } as u64),
-            work: random.pick(&[Work::OneCollective, Work::AnyCollectives, Work::MessagesRoundARing, Work::Splits]),
+            delay: Duration::from_micros(if is_early {
+                random.below(8000 * size)
+            } else {
+                random.length(16)
+            } as u64),
+            work: random.pick(&[
+                Work::OneCollective,
+                Work::AnyCollectives,
+                Work::MessagesRoundARing,
+                Work::Splits,
+            ]),
             length_bits: random.pick(&[4, 12, 19]),
             // Ranks that have not all joined have nothing to shrink.
-            afterwards: random.pick(&[Afterwards::Exit, Afterwards::Leave, Afterwards::Shrink][..3 - usize::from(is_early)]),
+            afterwards: random.pick(
+                &[Afterwards::Exit, Afterwards::Leave, Afterwards::Shrink]
+                    [..3 - usize::from(is_early)],
+            ),
         }
     }
 
@@ -93,9 +111,18 @@ impl Story {
         let (text, name) = (error.to_string(), format!("rank {}", self.victim));
         // A rank that dies before it has been heard of is just one that never came.
         let is_unheard_of = self.is_early && error.kind() == ErrorKind::TimedOut;
-        assert!(error.kind() == ErrorKind::PeerFailed || is_unheard_of, "{:?}: {text}", error.kind());
+        assert!(
+            error.kind() == ErrorKind::PeerFailed || is_unheard_of,
+            "{:?}: {text}",
+            error.kind()
+        );
         assert!(text.contains(&name), "{text}");
-        let is_blamed = |other: u32| other != self.victim && [" (", " failed", " has "].iter().any(|sequel| text.contains(&format!("rank {other}{sequel}")));
+        let is_blamed = |other: u32| {
+            other != self.victim
+                && [" (", " failed", " has "]
+                    .iter()
+                    .any(|sequel| text.contains(&format!("rank {other}{sequel}")))
+        };
         assert!(!(0..self.size).any(is_blamed), "{text}");
     }
 
@@ -120,7 +147,10 @@ impl Story {
                 Afterwards::Leave => group.leave(),
                 Afterwards::Shrink => {
                     let rest = group.shrink().unwrap();
-                    assert_eq!(rest.parent_ranks(), Vec::from_iter((0..self.size).filter(|rank| *rank != self.victim)));
+                    assert_eq!(
+                        rest.parent_ranks(),
+                        Vec::from_iter((0..self.size).filter(|rank| *rank != self.victim))
+                    );
                     check_every_form(&rest, 100);
                 }
             }
@@ -136,7 +166,9 @@ fn run_jobs(jobs: Range<u64>) {
         let ranks = Job::new(story.rail, story.size).time_limit(Duration::from_secs(30));
         let ranks = if story.is_early { ranks.env("FISHPLATE_TIMEOUT", "3") } else { ranks };
         let run = std::panic::AssertUnwindSafe(|| ranks.run(|rank| story.act(rank)));
-        std::panic::catch_unwind(run).inspect_err(|_| println!("that was job {job}: {story:?}")).is_err()
+        std::panic::catch_unwind(run)
+            .inspect_err(|_| println!("that was job {job}: {story:?}"))
+            .is_err()
     };
     assert_eq!(Vec::from_iter(jobs.filter(fails).take(20)), [0u64; 0]);
 }

@@ -12,12 +12,14 @@ mod fork;
 #[cfg(feature = "cuda")]
 mod gpu_driver;
 mod harness;
+mod kills;
 mod mismatch;
 mod objects;
 mod rails_failover;
 mod rails_striping;
 mod restarts;
 mod short_cuts;
+mod silent_host;
 mod strangers;
 mod strategies;
 

@@ -43,7 +43,10 @@ fn abort_and_leave_do_not_wait_for_it() {
 fn soak_only_the_larger_side_shrinks() {
     Job::new(Rail::Hosts, 5).time_limit(Duration::from_secs(150)).run(|rank| {
         let parent = join_and_cut_off(rank, 0);
-        assert_eq!(parent.allreduce(&mut [0u8; 8], Op::Sum).unwrap_err().kind(), ErrorKind::PeerFailed);
+        assert_eq!(
+            parent.allreduce(&mut [0u8; 8], Op::Sum).unwrap_err().kind(),
+            ErrorKind::PeerFailed
+        );
         match parent.shrink() {
             Err(error) => {
                 assert_eq!(host_of(rank.number), 0, "{error}");

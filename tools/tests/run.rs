@@ -336,3 +336,13 @@ fn ranks_are_bound_to_their_share_of_our_cores() {
     assert_eq!(cores_of_ranks(ours.len() + 1, &[]).concat(), [&ours[..], &ours[..1]].concat());
     assert_eq!(cores_of_ranks(2, &["--bind", "none"]), [ours.clone(), ours]);
 }
+
+/// Rank 1 runs for longer than a failed job is otherwise given.
+#[test]
+fn keep_going_lets_the_other_ranks_finish() {
+    let text = "[ $FISHPLATE_RANK = 0 ] && kill -KILL $$; sleep 2.5; echo finished";
+    let mut command = fishplate_run(&["--keep-going", "-n", "2", "--", "sh", "-c", text]);
+    let ended = Running::start(&mut command).finish();
+    assert_eq!((ended.status, &ended.lines[..]), (Some(137), &["finished".to_owned()][..]));
+    assert!(ended.stderr.contains("rank 0"), "{ended:?}");
+}

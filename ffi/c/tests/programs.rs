@@ -163,3 +163,8 @@ fn serialised_objects_are_merged_or_refused_on_all_ranks() {
 fn threads_share_cliques_until_the_last_releases_them() {
     run("cliques", &[2]);
 }
+
+#[test]
+fn survivors_shrink_and_leave_a_named_rank_out() {
+    run("shrink", &[3, 5]);
+}

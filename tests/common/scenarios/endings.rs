@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use fishplate::{Error, ErrorKind, Group, Op};
 
 use crate::common::calls::{check_every_form, twin};
-use crate::common::data::{GUARD, KIB, MIB, Memory, Random, assert_pattern, assert_untouched, pattern};
+use crate::common::data::{
+    GUARD, KIB, MIB, Memory, Random, assert_pattern, assert_untouched, pattern,
+};
 use crate::common::errors::assert_names;
 use crate::common::{Job, Rail};
 
@@ -76,9 +78,13 @@ pub fn abort_takes_buffers_back_from_a_stopped_peer(rail: Rail) {
     for &memory in rail.fewer(&[Memory::Shared, Memory::Plain]) {
         Job::new(rail, 2).run(|rank| {
             let (group, bytes) = (rank.join(), rail.scaled(16 * MIB));
-            let (data, room) = (memory.pattern(group.domain(), bytes, 1), memory.buffer::<u8>(group.domain(), bytes));
+            let (data, room) = (
+                memory.pattern(group.domain(), bytes, 1),
+                memory.buffer::<u8>(group.domain(), bytes),
+            );
             rank.meet();
-            let (receive, send) = (group.start_recv(room, rank.next(), 0), group.start_send(data, rank.next(), 0));
+            let (receive, send) =
+                (group.start_recv(room, rank.next(), 0), group.start_send(data, rank.next(), 0));
             let mut requests = Some((send, receive));
             let buffers = rank.while_stopped(1, || {
                 let (send, receive) = requests.take().unwrap();
@@ -106,9 +112,11 @@ pub fn abort_takes_buffers_back_from_a_stopped_peer(rail: Rail) {
 pub fn abort_amid_a_transfer_spares_other_groups(rail: Rail) {
     Job::new(rail, 2).run(|rank| {
         let (parent, mut plan) = (rank.join(), Random(3));
-        let mut buffers = Memory::ALL.map(|memory| memory.buffer::<u8>(parent.domain(), rail.scaled(32 * MIB)));
+        let mut buffers =
+            Memory::ALL.map(|memory| memory.buffer::<u8>(parent.domain(), rail.scaled(32 * MIB)));
         for round in 0..8 {
-            let (group, buffer, delay) = (twin(&parent), &mut buffers[round / 2 % 2], plan.below(20_000) as u64);
+            let (group, buffer, delay) =
+                (twin(&parent), &mut buffers[round / 2 % 2], plan.below(20_000) as u64);
             rank.meet();
             std::thread::scope(|scope| {
                 if round % 2 == rank.number as usize {

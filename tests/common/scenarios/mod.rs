@@ -4,6 +4,7 @@ pub mod allreduce;
 pub mod collectives;
 pub mod comms;
 pub mod completion;
+pub mod endings;
 pub mod event_loop;
 pub mod faults;
 pub mod flow;
@@ -18,6 +19,7 @@ pub mod peers;
 pub mod reducers;
 pub mod refusals;
 pub mod sequences;
+pub mod shrinking;
 pub mod subgroups;
 pub mod threads;
 
@@ -66,6 +68,12 @@ macro_rules! rail_tests {
                 dropping_a_request_cancels_it,
                 a_forgotten_request_does_no_harm,
                 a_callback_may_start_a_request,
+            ]
+            endings: [
+                abort_frees_all_calls_from_a_stopped_peer,
+                abort_takes_buffers_back_from_a_stopped_peer,
+                abort_amid_a_transfer_spares_other_groups,
+                leaving_waits_for_nobody_and_loses_nothing,
             ]
             event_loop: [
                 allreduce_needs_only_the_descriptor,
@@ -194,6 +202,14 @@ macro_rules! collective_tests {
                 several_are_in_flight_on_one_group,
                 several_are_in_flight_on_overlapping_groups,
                 several_are_in_flight_on_two_domains,
+            ]
+            shrinking: [
+                the_survivors_of_several_deaths_carry_on,
+                ranks_die_while_the_others_shrink,
+                a_subgroup_shrinks_by_itself,
+                shrinking_again_and_again_leaks_nothing,
+                a_stopped_rank_is_left_out,
+                a_minority_goes_on_only_if_told_to,
             ]
             subgroups: [
                 a_split_follows_colours_and_keys,

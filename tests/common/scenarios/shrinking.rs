@@ -56,7 +56,8 @@ pub fn ranks_die_while_the_others_shrink(rail: Rail) {
         Job::new(rail, 7).run(|rank| {
             let mut plan = Random(test_seed() << 8 | round);
             let victims = plan.shuffled(1..5u32);
-            let delay = Duration::from_micros(Random(plan.0 + u64::from(rank.number)).length(14) as u64);
+            let delay =
+                Duration::from_micros(Random(plan.0 + u64::from(rank.number)).length(14) as u64);
             let (mut group, mut members) = (rank.join(), Vec::from_iter(0..7));
             std::thread::scope(|scope| {
                 if rank.number == 0 {
@@ -76,7 +77,8 @@ pub fn ranks_die_while_the_others_shrink(rail: Rail) {
                         });
                     }
                     group = group.shrink().unwrap();
-                    members = group.parent_ranks().iter().map(|old| members[*old as usize]).collect();
+                    members =
+                        group.parent_ranks().iter().map(|old| members[*old as usize]).collect();
                 }
             });
             assert_eq!(members, [victims[3], 5, 6]);
@@ -134,7 +136,8 @@ pub fn a_stopped_rank_is_left_out(rail: Rail) {
             let parent = rank.join();
             let members = Vec::from_iter((0..4).filter(|member| *member != absent));
             let go_on = || {
-                let options = if is_named { options(&[absent], None) } else { options(&[], Some(300)) };
+                let options =
+                    if is_named { options(&[absent], None) } else { options(&[], Some(300)) };
                 parent.shrink_with(&options).unwrap()
             };
             let group = rank.while_stopped(absent, go_on);
@@ -142,7 +145,11 @@ pub fn a_stopped_rank_is_left_out(rail: Rail) {
                 Some(group) => assert_shrunk_to(&parent, group, &members),
                 None => {
                     let error = parent.shrink().err().unwrap();
-                    assert_names(&error, ErrorKind::Refused, &[&format!("rank {absent} was left out")]);
+                    assert_names(
+                        &error,
+                        ErrorKind::Refused,
+                        &[&format!("rank {absent} was left out")],
+                    );
                 }
             }
             rank.meet();
@@ -171,7 +178,11 @@ fn shrink_alone(rank: &Rank, groups: &[Group; 3]) {
     let mut options = options(&[0, 1], None);
     let error = groups[0].shrink_with(&options).err().unwrap();
     assert_names(&error, ErrorKind::TimedOut, &["too few", "rank 0, rank 1"]);
-    assert_names(&shrink_aborted_meanwhile(&groups[1]).err().unwrap(), ErrorKind::Cancelled, &["abort"]);
+    assert_names(
+        &shrink_aborted_meanwhile(&groups[1]).err().unwrap(),
+        ErrorKind::Cancelled,
+        &["abort"],
+    );
     options.allows_minority = true;
     assert_shrunk_to(&groups[2], &groups[2].shrink_with(&options).unwrap(), &[2]);
 }

@@ -52,7 +52,9 @@ impl CommonOptions {
     /// of `checked` included, is reported once instead.
     pub fn run_locally(&self, ranks: RankCount, checked: Result<()>, report: Report) -> ExitCode {
         match checked.and_then(|()| self.settings()).and_then(|_| own_command_as_rank()) {
-            Ok(command) => launch::run(&Job { ranks, bind: Default::default(), command }),
+            Ok(command) => {
+                launch::run(&Job { ranks, bind: Default::default(), keep_going: false, command })
+            }
             Err(error) => report.conclude(Err(error)),
         }
     }

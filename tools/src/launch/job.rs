@@ -18,6 +18,10 @@ pub struct Job {
     #[arg(long, value_enum, default_value_t)]
     pub bind: Binding,
 
+    /// Let the other ranks run on when one fails, so that they can shrink
+    #[arg(long)]
+    pub keep_going: bool,
+
     /// The program and its arguments, which no shell interprets
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -27,8 +31,10 @@ impl Job {
     /// The command line that parses to this job.
     pub(super) fn to_arguments(&self) -> impl Iterator<Item = OsString> {
         let bind = self.bind.to_possible_value().expect("every binding has a name");
-        [format!("--ranks={}", self.ranks.0), format!("--bind={}", bind.get_name()), "--".into()]
+        [format!("--ranks={}", self.ranks.0), format!("--bind={}", bind.get_name())]
             .into_iter()
+            .chain(self.keep_going.then(|| "--keep-going".into()))
+            .chain(["--".into()])
             .map(OsString::from)
             .chain(self.command.iter().cloned())
     }

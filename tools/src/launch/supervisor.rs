@@ -45,7 +45,7 @@ pub fn supervise(assignment: &Assignment) -> ExitCode {
     let started = supervisor.start_ranks(job, &environment);
     leave_launchers_group();
     match started {
-        Ok(()) => supervisor.wait_for_ranks(),
+        Ok(()) => supervisor.wait_for_ranks(job.keep_going),
         Err(failure) => supervisor.fail(failure),
     }
     supervisor.end_everything();
@@ -106,8 +106,10 @@ impl Supervisor {
         Ok(())
     }
 
-    fn wait_for_ranks(&mut self) {
-        self.wait_while(None, |job| !job.ranks.is_empty() && job.failure.is_none());
+    fn wait_for_ranks(&mut self, keeps_going: bool) {
+        self.wait_while(None, |job| {
+            !job.ranks.is_empty() && (keeps_going || job.failure.is_none())
+        });
         self.wait_while(Some(FAILURE_GRACE), |job| !job.ranks.is_empty());
         if self.ranks.is_empty() {
             self.wait_while(Some(LEFTOVER_GRACE), |job| job.has_children);

@@ -54,6 +54,7 @@ impl Group {
     /// As [`shrink`](Self::shrink), with a say in who is waited for. If too few come, the error is
     /// [`TimedOut`](ErrorKind::TimedOut).
     pub fn shrink_with(&self, options: &ShrinkOptions) -> Result<Self> {
+        self.engine().check_process()?;
         let mut without = options.without.clone();
         without.sort_unstable();
         without.dedup();
