@@ -56,7 +56,7 @@ pub fn abort_frees_all_calls_from_a_stopped_peer(rail: Rail) {
         let hear_of_it = || {
             let error = group.recv(&mut [0u8], 0, 5).unwrap_err();
             assert!(error.to_string().contains("rank 0"), "{error}");
-            group.barrier().unwrap_err()
+            group.allreduce(&mut vec![0u8; MIB], Op::Sum).unwrap_err()
         };
         let outcome = rank.while_stopped(1, || {
             match rank.number {
