@@ -20,6 +20,7 @@ mod rails_striping;
 mod restarts;
 mod short_cuts;
 mod silent_host;
+mod starting;
 mod strangers;
 mod strategies;
 

@@ -26,6 +26,7 @@ mod address;
 mod bond;
 mod buffer;
 mod cache_lines;
+mod card_sets;
 mod cards;
 mod comm;
 mod control;
@@ -46,6 +47,7 @@ mod settings;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod span;
+mod survey;
 mod topology;
 mod trust;
 mod warning;
@@ -66,8 +68,9 @@ pub use region::{
     BatchEntry, Block, Exposed, LocalMemory, LocalMemoryMut, Notice, Pool, Private, Region,
     RegionKey, RemoteRegion,
 };
-pub use settings::{RailChoice, Settings, VerbsChoice};
+pub use settings::{RailChoice, Settings, UnknownSetting, VerbsChoice};
 use span::Span;
+pub use survey::{FastPath, Gid, Gpu, Hindrance, NetworkInterface, RdmaPort, Survey};
 pub use topology::{PciAddress, share_cores};
 use trust::Credential;
 
@@ -75,7 +78,8 @@ use trust::Credential;
 pub mod raw {
     pub use crate::address::{Address, resolve};
     pub use crate::cache_lines::{LINE, PREFETCH_BYTES_MAX};
-    pub use crate::control::{Doorway, without_signals};
+    pub use crate::card_sets::CardSet;
+    pub use crate::control::{Admission, Doorway, without_signals};
     pub use crate::engine::{Driver, Task, TaskHandle};
     pub use crate::protocol::{
         Absence, Batch, ChannelId, Completion, ContextId, Direction, Label, RequestId, Route,
@@ -83,8 +87,8 @@ pub mod raw {
     };
     pub use crate::rail::shm::{HeapView, JointMemory, whole_pages};
     pub use crate::region::Grant;
-    pub use crate::settings::variable;
+    pub use crate::settings::{check_names, variable};
     pub use crate::span::Span;
-    pub use crate::trust::Credential;
+    pub use crate::trust::{Credential, config_folder};
     pub use crate::warning::{STALL_WARNING_TIME, warn_of_stall};
 }

@@ -3,6 +3,7 @@
 mod secret_file;
 
 use bytemuck::{Pod, Zeroable};
+pub use secret_file::config_folder;
 
 use crate::error::During;
 use crate::{Error, Result};
