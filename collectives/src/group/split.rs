@@ -4,8 +4,9 @@ use bytemuck::{Pod, Zeroable};
 use fishplate_transport::{Error, ErrorKind, Result};
 
 use super::Group;
+use crate::algorithm::Overrides;
 use crate::call::mix;
-use crate::join::{Contexts, assemble};
+use crate::join::{Contexts, add_board, build};
 
 /// What each rank tells the others.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -70,18 +71,31 @@ impl Group {
         let mut wishes =
             vec![Wish { group, key, contexts: contexts.numbers() }; self.size() as usize];
         self.allgather::<u64>(bytemuck::cast_slice_mut(&mut wishes))?;
-        if group == 0 {
-            return Ok(None);
-        }
-        let ranks = choose(&wishes)?;
-        let own = ranks.iter().position(|rank| *rank == self.rank).expect("we share our own wish");
-        let membership = self
-            .membership
-            .subset(ranks.iter().map(|rank| (*rank, wishes[*rank as usize].contexts)));
-        let overrides = self.runner.with(|runner, _| runner.chooser.overrides());
-        let mut group =
-            assemble(&self.domain, own as u32, membership, contexts, overrides, &patience)?;
-        group.parent_ranks = ranks.into();
-        Ok(Some(group))
+        let built = (group != 0).then(|| {
+            let ranks = choose(&wishes)?;
+            let members = ranks.iter().map(|rank| (*rank, wishes[*rank as usize].contexts));
+            let overrides = self.runner.with(|runner, _| runner.chooser.overrides());
+            Ok(self.build_part(members, contexts, overrides).expect("we share our own wish"))
+        });
+        // A rank whose allgather has failed knows nobody's contexts. It could never tell them not to wait for it.
+        self.barrier()?;
+        built
+            .map(|part| part.and_then(|part| add_board(&part, &patience).map(|()| part)))
+            .transpose()
+    }
+
+    /// A group of some of our ranks, each with its new contexts, that has yet to get its board. `None` if we are not
+    /// among them.
+    pub(super) fn build_part(
+        &self,
+        members: impl Iterator<Item = (u32, [u32; 2])> + Clone,
+        contexts: Contexts,
+        overrides: Overrides,
+    ) -> Option<Self> {
+        let own = members.clone().position(|(rank, _)| rank == self.rank)?;
+        let membership = self.membership.subset(members.clone());
+        let mut part = build(&self.domain, own as u32, membership, contexts, overrides);
+        part.parent_ranks = members.map(|(rank, _)| rank).collect();
+        Some(part)
     }
 }

@@ -290,6 +290,19 @@ typedef struct fishplate_notice {
 // Told how a request ended. Unless `status` is `FISHPLATE_OK`, `fishplate_last_error` has the details.
 typedef void (*fishplate_callback)(void *context, enum fishplate_status status);
 
+// What a shrink does about ranks that are not known to be dead, and do not call it. All zeroes are the defaults.
+// Such ranks are left out only if the rest are more than half of the old group, or half with rank 0.
+typedef struct fishplate_shrink_options {
+    // Ranks to leave out without waiting. It is enough that one caller names them. It may be null if there are none.
+    const uint32_t *without;
+    // How many ranks `without` has.
+    uint32_t without_count;
+    // How long to wait for the others, or 0 for the domain's timeout.
+    double wait_seconds;
+    // Go on however few have come. Set it on all ranks, and only if you know that the absent ones will not go on too.
+    bool allows_minority;
+} fishplate_shrink_options;
+
 // `int8_t`.
 #define FISHPLATE_I8 0
 
@@ -761,14 +774,15 @@ enum fishplate_status fishplate_domain_arm(const struct fishplate_domain *domain
 // limit. Any thread may call it.
 enum fishplate_status fishplate_domain_next_deadline(const struct fishplate_domain *domain, int *timeout_ms);
 
-// Leaves the group and ends the handle, which no other thread may be using. It does not wait for the other
-// ranks. Pending requests are cancelled and give their buffers back, and their callbacks run, which must not use
+// Leaves the group and ends the handle, which no other thread may be using. It returns within a second, whatever
+// the other ranks do. Pending requests are cancelled and give their buffers back, and their callbacks run, which must not use
 // `g`. Then the `fishplate_alloc` buffers are freed, so no request from outside the group may be using them.
 // Its subgroups, and the group that it was split from, go on. A clique's group cannot be left.
 enum fishplate_status fishplate_leave(struct fishplate_group *g);
 
 // Cancels all that the group has under way and all that follows. Ranks that depend on this one get an error
-// that names it. The caller must still leave. Any thread may call it, even while another is blocked in the group.
+// that names it. Any thread may call it. It does not wait, and calls that are blocked in the group return within a
+// second. The caller may then shrink, and must still leave.
 enum fishplate_status fishplate_abort(const struct fishplate_group *g);
 
 // This process's rank, or `UINT32_MAX` if `g` is null or stale. Any thread may call it.
@@ -1108,6 +1122,23 @@ enum fishplate_status fishplate_subgroup(const struct fishplate_group *g,
                                          const uint32_t *ranks,
                                          uint32_t size,
                                          struct fishplate_group **subgroup);
+
+// Makes a group of the ranks of `g` that are left, in their old order. Each of them calls it, once, whenever it has
+// seen an error. It blocks, and ends `g` as `fishplate_abort` does, which brings the others to their errors. `options`
+// may be null, and is copied.
+//
+// All that succeed get the same members. A rank that dies during the call may be among them, and then `subgroup`
+// fails and can be shrunk in turn. A rank that the others have gone on without gets `FISHPLATE_REFUSED`. If too few
+// come, the status is `FISHPLATE_TIMED_OUT`. `fishplate_abort` on `g` from another thread ends the call.
+//
+// The caller must still leave `g`. `subgroup` and the buffers of both are as after `fishplate_split`.
+enum fishplate_status fishplate_shrink(const struct fishplate_group *g,
+                                       const struct fishplate_shrink_options *options,
+                                       struct fishplate_group **subgroup);
+
+// For each rank, its number in the group that `g` was shrunk or split from, or its own if `g` was joined. Null if `g`
+// is null or stale. The list is the group's, and ends with `fishplate_leave`. Any thread may call it.
+const uint32_t *fishplate_parent_ranks(const struct fishplate_group *g);
 
 // The text of this thread's last error, or an empty string. The library owns it, and it is valid
 // until this thread's next failure.

@@ -15,7 +15,7 @@ use fishplate_transport::{Error, ErrorKind, Result};
 use message::Roll;
 
 use super::Group;
-use crate::join::{Contexts, add_board, build};
+use crate::join::{Contexts, add_board};
 
 /// More could overflow the clock.
 const WAIT_MAX: Duration = Duration::from_secs(u32::MAX as u64);
@@ -118,12 +118,8 @@ impl Group {
 
     /// `None` if we are not on the roll.
     fn build_from(&self, roll: &Roll, contexts: Contexts) -> Option<Self> {
-        let own = roll.members.iter().position(|member| member.rank == self.rank)?;
-        let membership = self
-            .membership
-            .subset(roll.members.iter().map(|member| (member.rank, member.contexts)));
-        let mut group = build(&self.domain, own as u32, membership, contexts, roll.overrides);
-        group.parent_ranks = roll.members.iter().map(|member| member.rank).collect();
+        let members = roll.members.iter().map(|member| (member.rank, member.contexts));
+        let mut group = self.build_part(members, contexts, roll.overrides)?;
         // A rank that was left out would take a closed port for our death, and go on by itself.
         group.membership.doorway = self.membership.doorway.clone();
         Some(group)

@@ -1,6 +1,7 @@
 //! Agreements joined by queues, in virtual time. As on real rails, a rank hears of another's end only if the two
 //! are connected, and after that rank's messages.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -104,8 +105,8 @@ impl World {
         if self.is_cut(from, to) {
             return self.push(to, from, Item::News(News::OutOfReach));
         }
-        if !self.queues.contains_key(&(to, from)) {
-            self.queues.insert((to, from), VecDeque::new());
+        if let Entry::Vacant(way_back) = self.queues.entry((to, from)) {
+            way_back.insert(VecDeque::new());
             self.ranks[to as usize]
                 .last_word()
                 .into_iter()
