@@ -32,13 +32,19 @@ impl Protocol {
         let access = &mut self.accesses.all[index];
         let (request, peer) = (access.request, access.peer);
         if !access.can_issue() {
-            if access.parts == 0 {
+            if access.parts == 0 && !access.is_gated {
                 self.conclude(index);
             }
         } else if !std::mem::replace(&mut access.is_queued, true) {
             self.peer(peer).accesses.queue.push_back(request);
             self.mark_busy(peer);
         }
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(in crate::protocol) fn ungate_access(&mut self, index: usize) {
+        self.accesses.all[index].is_gated = false;
+        self.review(index);
     }
 
     /// With a notice to deliver, the request goes on as a send.
@@ -74,7 +80,7 @@ impl Protocol {
     pub(in crate::protocol) fn abandon_access(&mut self, index: usize) {
         let access = &mut self.accesses.all[index];
         self.accesses.ranges.clear(&mut access.rest);
-        access.needs_verdict &= access.bytes > 0;
+        (access.needs_verdict, access.is_gated) = (access.needs_verdict && access.bytes > 0, false);
         self.review(index);
     }
 
@@ -122,15 +128,14 @@ impl Protocol {
         self.end_part(token.0);
     }
 
-    /// The owner's device has refused a part, and so would refuse all others with that key.
+    /// The owner's device has refused a part, and so would refuse all others with that key. It does that while its
+    /// process dies too, so they go again in frames, and the owner itself gives the verdict.
     #[cold]
-    pub(in crate::protocol) fn deny_direct_part(&mut self, token: Token) {
-        let Accesses { all, parts, .. } = &self.accesses;
+    pub(in crate::protocol) fn handle_refused_part(&mut self, token: Token) {
+        let Accesses { all, parts, .. } = &mut self.accesses;
         let Access { peer, key, .. } = all[parts[(token.0 ^ PART) as usize].access];
-        let alike = all.iter().filter(|(_, other)| other.peer == peer && other.key == key);
-        for index in Vec::from_iter(alike.map(|(index, _)| index)) {
-            self.deny(index, Refusal::Unknown);
-        }
+        let alike = all.iter_mut().filter(|(_, other)| other.peer == peer && other.key == key);
+        alike.for_each(|(_, access)| access.may_be_direct = false);
         self.peer(peer).accesses.refused = key.ticket();
     }
 }
