@@ -130,8 +130,11 @@ pub fn operations_allocate_nothing_after_their_first_use(rail: Rail) {
                 let call = Call::drawn(form, bytes, &group, &mut dice.plan);
                 let manner = Manner { is_registered: true, ..dice.manner() };
                 let of_triples = Call { count: bytes.div_ceil(size_of::<Triple>()), ..call };
-                let custom = form.reduces().then(|| of_triples.reducing(&group, manner, &reducer));
-                custom.into_iter().chain([call.trial(&group, manner)])
+                // One at a time: a buffer that is released takes the registration of its neighbour in a page along.
+                let (group, reducer) = (&group, &reducer);
+                let custom = form.reduces().then_some(()).into_iter();
+                let custom = custom.map(move |()| of_triples.reducing(group, manner, reducer));
+                custom.chain(std::iter::once_with(move || call.trial(group, manner)))
             };
             Form::all().flat_map(|form| prepare(form, 8)).for_each(|mut trial| trial.check());
             settle_and_register(rank, &group);
