@@ -8,6 +8,8 @@ use fishplate_transport::{Domain, Error, ErrorKind};
 
 use crate::algorithm::{Cut, HostStage, LANES, Plan, Planner, SCRATCH_BYTES, Step};
 use crate::call::Call;
+#[cfg(feature = "cuda")]
+use crate::device::{GpuLane, GpuRun, Taken, Ticket};
 use crate::fault::{Fault, Progress};
 use crate::host::{Mark, OnHost};
 use crate::roster::Roster;
@@ -24,6 +26,9 @@ const PREPARE_BYTES_MIN: usize = 8 << 10;
 pub(crate) struct Executor {
     lanes: [Lane; LANES],
     streak: Streak,
+    /// While the running collective has GPU buffers.
+    #[cfg(feature = "cuda")]
+    on_gpu: Option<Box<GpuRun>>,
 }
 
 /// The collective that is running, and what it runs on.
@@ -50,14 +55,17 @@ struct Lane {
     /// The sum of their marks, when we last looked.
     marks: u32,
     scratch: Scratch,
+    /// While the steps are on GPU memory.
+    #[cfg(feature = "cuda")]
+    gpu: Option<GpuLane>,
 }
 
 #[derive(Clone, Copy)]
-struct Transfer {
-    id: RequestId,
-    rank: u32,
+pub(crate) struct Transfer {
+    pub id: RequestId,
+    pub rank: u32,
     /// The length that a receive expects.
-    expected: Option<usize>,
+    pub expected: Option<usize>,
 }
 
 impl Executor {
@@ -73,8 +81,12 @@ impl Executor {
             under_way: Vec::with_capacity(TRANSFERS_MAX),
             marks: 0,
             scratch: Scratch::new(SCRATCH_BYTES, domain),
+#[cfg(feature = "cuda")]
+gpu: None,
         };
-        Self { lanes: std::array::from_fn(lane), streak: Streak::default() }
+        Self { lanes: std::array::from_fn(lane), streak: Streak::default(),
+#[cfg(feature = "cuda")]
+on_gpu: None }
     }
 
     pub fn begin(
@@ -83,10 +95,32 @@ impl Executor {
         job: &mut Job<'_>,
         sequence: u64,
     ) -> Result<(), Fault> {
+        #[cfg(feature = "cuda")]
+        if let Some(ticket) = job.call.ticket {
+            self.on_gpu = Some(Box::new(GpuRun::begin(driver, job, ticket, sequence)));
+            return Ok(());
+        }
+        self.begin_lanes(driver, job, sequence)
+    }
+
+    pub fn advance(&mut self, driver: &mut Driver, job: &mut Job<'_>) -> Result<Progress, Fault> {
+        #[cfg(feature = "cuda")]
+        if let Some(ticket) = job.call.ticket {
+            return self.advance_on_gpu(driver, job, ticket);
+        }
+        self.advance_lanes(driver, job)
+    }
+
+    pub fn begin_lanes(
+        &mut self,
+        driver: &Driver,
+        job: &mut Job<'_>,
+        sequence: u64,
+    ) -> Result<(), Fault> {
         job.is_in_streak = self.streak.begin(job.call);
         for (buffer, is_written) in [(job.call.output, true), (job.call.input, false)] {
             // A list may leave gaps that are not the caller's to lend.
-            if buffer.len > PREPARE_BYTES_MIN && !job.call.is_variable {
+            if buffer.len > PREPARE_BYTES_MIN && !job.call.is_variable && !job.cut.is_on_gpus {
                 driver.prepare(buffer, is_written);
             }
         }
@@ -99,7 +133,7 @@ impl Executor {
         Ok(())
     }
 
-    pub fn advance(&mut self, driver: &mut Driver, job: &mut Job<'_>) -> Result<Progress, Fault> {
+    pub fn advance_lanes(&mut self, driver: &mut Driver, job: &mut Job<'_>) -> Result<Progress, Fault> {
         let (mut moved, segments) = (false, job.cut.segments);
         for index in 0..LANES {
             let (before, rest) = self.lanes.split_at_mut(index);
@@ -132,7 +166,10 @@ impl Executor {
 
     /// The ranks whose transfers we are waiting for.
     pub fn awaited(&self) -> impl Iterator<Item = u32> {
-        self.lanes.iter().flat_map(|lane| &lane.under_way).map(|transfer| transfer.rank)
+        let ranks = self.lanes.iter().flat_map(|lane| &lane.under_way).map(|transfer| transfer.rank);
+        #[cfg(feature = "cuda")]
+        let ranks = ranks.chain(self.on_gpu.iter().flat_map(|run| run.absent.iter().copied()));
+        ranks
     }
 
     /// After a failure: whether all transfers have ended, so that the buffers are free.
@@ -140,7 +177,42 @@ impl Executor {
         for lane in &mut self.lanes {
             lane.under_way.retain(|transfer| driver.take(transfer.id).is_none());
         }
-        self.lanes.iter().all(|lane| lane.under_way.is_empty())
+        let have_ended = self.lanes.iter().all(|lane| lane.under_way.is_empty());
+        #[cfg(feature = "cuda")]
+        if have_ended && let Some(mut run) = self.on_gpu.take() {
+            let is_settled = run.is_settled(self, driver).unwrap_or(true);
+            self.keep_on_gpu((!is_settled).then_some(run));
+            return is_settled;
+        }
+        have_ended
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl Executor {
+    #[cold]
+    fn advance_on_gpu(
+        &mut self,
+        driver: &mut Driver,
+        job: &mut Job<'_>,
+        ticket: &Ticket,
+    ) -> Result<Progress, Fault> {
+        let mut run = self.on_gpu.take().expect("the collective has begun");
+        let progress = run.advance(self, driver, job, ticket);
+        self.keep_on_gpu((!matches!(progress, Ok(Progress::Done))).then_some(run));
+        progress
+    }
+
+    /// With `None`, the lanes are back on host memory.
+    fn keep_on_gpu(&mut self, run: Option<Box<GpuRun>>) {
+        if run.is_none() {
+            self.gpu_lanes().for_each(|lane| *lane = None);
+        }
+        self.on_gpu = run;
+    }
+
+    pub fn gpu_lanes(&mut self) -> impl Iterator<Item = &mut Option<GpuLane>> {
+        self.lanes.iter_mut().map(|lane| &mut lane.gpu)
     }
 }
 
@@ -151,11 +223,13 @@ impl Lane {
 
     fn plan(&mut self, driver: &Driver, job: &Job<'_>) {
         let scratch = self.scratch.span();
+        #[cfg(feature = "cuda")]
+        let scratch = self.gpu.as_ref().map_or(scratch, GpuLane::scratch);
         self.steps.clear();
         let mut plan = Plan::new(job.call, &mut self.steps, scratch);
         job.planner.plan(&mut plan, &job.cut, self.segment);
         // All of it, so that no later call has to register more.
-        if scratch.len - plan.unused_bytes() > PREPARE_BYTES_MIN && self.segment < LANES {
+        if scratch.len - plan.unused_bytes() > PREPARE_BYTES_MIN && self.segment < LANES && !job.cut.is_on_gpus {
             driver.prepare(scratch, true);
         }
         (self.next_step, self.segment) = (0, self.segment + LANES);
@@ -218,12 +292,21 @@ impl Lane {
         job: &mut Job<'_>,
         step: Step,
     ) -> Result<Progress, Fault> {
+        let label = Label { tag: self.tag, note: job.mark.digest };
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = self.gpu.as_mut().filter(|_| !matches!(step, Step::Wait | Step::Host(_))) {
+            // SAFETY: passed on from the caller. The collective ends only once its lanes have settled.
+            let taken = unsafe { gpu.take_step(driver, job.roster, label, step) };
+            match taken.map_err(|error| Fault { error, culprit: job.planner.rank })? {
+                Taken::NotYet => return Ok(Progress::Blocked),
+                Taken::Queued => {}
+                Taken::Transfer(transfer) => self.watch(driver, transfer),
+            }
+            return Ok(Progress::Done);
+        }
         match step {
             Step::Send { to, data } => {
-                let (channel, label) = (
-                    job.roster.channel(driver, to),
-                    Label { tag: self.tag, note: job.mark.digest },
-                );
+                let channel = job.roster.channel(driver, to);
                 // SAFETY: passed on from the caller.
                 unsafe {
                     if !(job.is_in_streak && driver.hold_back(channel, label, data)) {

@@ -23,6 +23,8 @@
 mod algorithm;
 mod call;
 mod clique;
+#[cfg(feature = "cuda")]
+mod device;
 mod executor;
 mod fault;
 mod group;
@@ -42,6 +44,8 @@ pub use algorithm::{Algorithm, BroadcastPlan, Strategy, Subdivision};
 pub use call::{Operation, Shares};
 pub use clique::{Clique, CliqueCache};
 pub use group::Group;
+#[cfg(feature = "cuda")]
+pub use group::OnStream;
 pub use half::{bf16, f16};
 pub use join::{Joining, RANKS_MAX, Rendezvous, UniqueId};
 pub use objects::Mergeable;

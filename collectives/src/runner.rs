@@ -78,6 +78,20 @@ impl Runner {
         Ok(self.enqueue(driver, kept))
     }
 
+    /// As `start`, for buffers on a GPU.
+    #[cfg(feature = "cuda")]
+    pub fn start_on_gpu(
+        &mut self,
+        driver: &mut Driver,
+        call: Call<'static>,
+        arguments: &Arguments<'_>,
+        ticket: crate::device::Ticket,
+    ) -> Result<RequestId> {
+        let mut kept = Kept::new(call, arguments, self.rank, &mut self.spare_lists)?;
+        kept.ticket = Some(Box::new(ticket));
+        Ok(self.enqueue(driver, kept))
+    }
+
     #[inline(never)]
     fn enqueue(&mut self, driver: &mut Driver, kept: Kept) -> RequestId {
         if let Some(fault) = &self.doom {

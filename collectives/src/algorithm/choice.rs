@@ -60,7 +60,10 @@ impl Chooser {
         let is_shared = self.shared >> call.operation as u16 & 1 == 1
             && !call.has_private_counts()
             && fits_board(call, self.topology.size() as usize);
-        let cut = (!is_shared).then(|| self.choose_messages(call));
+        let cut = match is_shared {
+            true => call.is_on_gpu().then(|| Cut::shared_on_gpus(call, &self.topology)),
+            false => Some(self.choose_messages(call)),
+        };
         let strategy = cut.map_or(Strategy::SHARED, |cut| cut.strategy);
         if self.last.replace(strategy) != Some(strategy) {
             tracing::debug!("from {} on, the algorithm is {strategy}", call.signature.summary);

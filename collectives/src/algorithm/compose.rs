@@ -8,7 +8,7 @@ use super::cut::{Cut, is_staged};
 use super::plan::{HostStage, Packed, Part, Plan, Team};
 use super::tree::{Shape, Tree};
 use super::within_host::Host;
-use super::{Algorithm, binomial, bruck, direct, doubling, ring, tree};
+use super::{Algorithm, binomial, bruck, direct, doubling, in_order, ring, tree};
 use crate::call::{Call, Operation};
 use crate::host::fits_board;
 use crate::reduce::Form;
@@ -44,13 +44,22 @@ struct Segment<'a> {
 }
 
 impl Planner<'_> {
+    /// Whether the call has work for our host's board.
+    pub fn uses_board(self, call: &Call<'_>, cut: &Cut) -> bool {
+        let Self { topology, rank, has_board } = self;
+        has_board
+            && (cut.strategy.is_two_level || cut.strategy.algorithm == Algorithm::Shared)
+            && fits_board(call, topology.ranks_on(topology.host_of(rank)).len())
+    }
+
     /// Adds the steps of one segment. They end with nothing under way.
     pub fn plan(self, plan: &mut Plan<'_>, cut: &Cut, segment: usize) {
         let (Self { topology, rank, has_board }, call) = (self, plan.call);
         let (algorithm, is_two_level) = (cut.strategy.algorithm, cut.strategy.is_two_level);
-        let uses_board = has_board
-            && is_two_level
-            && fits_board(call, topology.ranks_on(topology.host_of(rank)).len());
+        let uses_board = self.uses_board(call, cut);
+        if algorithm == Algorithm::Shared && !cut.is_on_gpus {
+            return plan.on_host(HostStage::WHOLE);
+        }
         if has_board && !uses_board && segment == 0 {
             plan.on_host(HostStage::ANNOUNCEMENT);
         }
@@ -83,7 +92,8 @@ impl Planner<'_> {
             } else {
                 0
             },
-            has_board: uses_board,
+            has_board: uses_board && !cut.is_on_gpus,
+            mimics_board: uses_board && cut.is_on_gpus,
             shape: if algorithm == Algorithm::Direct { Shape::Star } else { Shape::Binary },
         };
         let hosts = if is_two_level { topology.host_count() } else { topology.size() };
@@ -102,6 +112,7 @@ impl Planner<'_> {
             start: &start,
         };
         match call.operation {
+            _ if algorithm == Algorithm::Shared => segment.like_a_board(plan),
             Operation::Barrier | Operation::Allreduce => segment.allreduce(plan),
             Operation::Reduce => segment.reduce(plan),
             Operation::Broadcast => segment.broadcast(plan),
@@ -210,6 +221,21 @@ impl Segment<'_> {
             tree::broadcast(plan, self.across, self.tree(), data);
         }
         self.host.broadcast(plan, data);
+    }
+
+    /// For the GPUs of a group on one host.
+    fn like_a_board(&self, plan: &mut Plan<'_>) {
+        let (team, root) = (self.across, self.root);
+        let (input, output) = (self.sent(team.position), self.received(team.position));
+        match self.call.operation {
+            Operation::Allreduce => in_order::allreduce(plan, team, input, output),
+            Operation::Reduce => in_order::reduce(plan, team, root, input, output),
+            Operation::Broadcast => in_order::broadcast(plan, team, root, output),
+            Operation::ReduceScatter => {
+                in_order::reduce_scatter(plan, team, &|to| self.sent(to), output)
+            }
+            _ => self.unstaged(plan),
+        }
     }
 
     /// Moves shares from buffer to buffer, with one level.

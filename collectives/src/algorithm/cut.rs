@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Algorithm, Strategy};
+use super::{Algorithm, Strategy, in_order};
 use crate::call::{Call, Operation};
 use crate::reduce::Form;
 use crate::topology::Topology;
@@ -15,6 +15,8 @@ const STAGE_BYTES: usize = 512 << 10;
 const STAGES: usize = 5;
 const ALIGNMENT_SLACK: usize = 4096;
 pub(crate) const SCRATCH_BYTES: usize = STAGES * STAGE_BYTES + ALIGNMENT_SLACK;
+/// A step on a GPU costs as much as moving megabytes.
+pub(crate) const GPU_SCRATCH_BYTES: usize = 32 << 20;
 
 /// Less than this is not worth a path of its own between the hosts.
 const STRAND_BYTES_MIN: usize = 32 << 10;
@@ -29,6 +31,9 @@ pub(crate) struct Cut {
     /// In a two-level allreduce, how many ranks of each host take a slice to the other hosts.
     pub strands: u32,
     pub scratch_bytes: usize,
+    /// The buffers are on a GPU. If the strategy has work for a board, so are those of all ranks of this host, and
+    /// they do it by messages.
+    pub is_on_gpus: bool,
 }
 
 impl Cut {
@@ -69,13 +74,30 @@ impl Cut {
             (Operation::ReduceScatter | Operation::Alltoall, _) => fitting(CHUNK_BYTES, 1),
             _ => usize::MAX,
         };
-        // Equal segments: a short last one would cost as many steps as a long one.
+        // A segment has at least one element, however large.
+        let scratch_bytes = SCRATCH_BYTES.max(STAGES * held * width + ALIGNMENT_SLACK);
+        Self { strands: strands as u32, scratch_bytes, ..Self::of_at_most(call, strategy, longest) }
+    }
+
+    /// For GPU buffers in a group that is all on one board. No rank with host buffers has to cut alike.
+    pub fn shared_on_gpus(call: &Call<'_>, topology: &Topology) -> Self {
+        let size = topology.size() as usize;
+        let block_bytes = (GPU_SCRATCH_BYTES - ALIGNMENT_SLACK) / in_order::scratch_blocks(size);
+        let block = block_bytes / call.width_of(Form::Partial) / in_order::GRAIN * in_order::GRAIN;
+        let longest = match call.operation {
+            Operation::Allreduce | Operation::Reduce | Operation::Broadcast => size * block,
+            Operation::ReduceScatter | Operation::Alltoall | Operation::Permute => block,
+            _ => usize::MAX,
+        };
+        Self::of_at_most(call, Strategy::SHARED, longest)
+    }
+
+    /// Equal segments: a short last one would cost as many steps as a long one.
+    fn of_at_most(call: &Call<'_>, strategy: Strategy, longest: usize) -> Self {
         let segments = call.count.div_ceil(longest).max(1);
         let segment_count =
             if longest == usize::MAX { longest } else { call.count.div_ceil(segments) };
-        // A segment has at least one element, however large.
-        let scratch_bytes = SCRATCH_BYTES.max(STAGES * held * width + ALIGNMENT_SLACK);
-        Self { strategy, segments, segment_count, strands: strands as u32, scratch_bytes }
+        Self { strategy, segments, segment_count, strands: 1, scratch_bytes: 0, is_on_gpus: false }
     }
 
     pub fn elements(&self, segment: usize) -> Range<usize> {

@@ -12,6 +12,7 @@ pub(crate) mod cost;
 mod cut;
 mod direct;
 mod doubling;
+mod in_order;
 mod plan;
 mod ring;
 mod strategy;
@@ -21,6 +22,8 @@ mod within_host;
 pub use broadcast_plan::{BroadcastPlan, Subdivision};
 pub(crate) use choice::Chooser;
 pub(crate) use compose::Planner;
+#[cfg(feature = "cuda")]
+pub(crate) use cut::GPU_SCRATCH_BYTES;
 pub(crate) use cut::{Cut, SCRATCH_BYTES};
 pub(crate) use plan::{HostStage, Plan, Step};
 pub(crate) use strategy::Overrides;

@@ -49,6 +49,8 @@ pub(crate) struct HostStage {
     pub into: Form,
     /// It comes after the stage between hosts.
     pub is_closing: bool,
+    /// It is all of the call, and the fields above mean nothing.
+    pub is_whole: bool,
 }
 
 impl HostStage {
@@ -61,9 +63,15 @@ impl HostStage {
         root: 0,
         into: Form::Element,
         is_closing: false,
+        is_whole: false,
     };
 
+    pub const WHOLE: Self = Self { is_whole: true, ..Self::ANNOUNCEMENT };
+
     pub fn call<'a>(&self, whole: &Call<'a>) -> Call<'a> {
+        if self.is_whole {
+            return *whole;
+        }
         let Self { operation, input, output, count, root, into, .. } = *self;
         let (route, is_variable) = (Default::default(), false);
         let (inputs, outputs) = (&[][..], &[][..]);

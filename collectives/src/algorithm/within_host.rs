@@ -2,7 +2,7 @@
 
 use super::plan::{HostStage, Part, Plan, Team};
 use super::tree::{Shape, Tree};
-use super::{direct, ring, tree};
+use super::{direct, in_order, ring, tree};
 use crate::call::Operation;
 
 /// The ranks of our host. Without two levels, each rank is a host of its own.
@@ -12,6 +12,8 @@ pub(super) struct Host<'a> {
     /// The position of the rank that goes to the other hosts.
     pub leader: u32,
     pub has_board: bool,
+    /// GPUs do the work of a board, in its order of reduction.
+    pub mimics_board: bool,
     pub shape: Shape,
 }
 
@@ -40,6 +42,7 @@ impl Host<'_> {
                 root: self.leader,
                 into: output.form,
                 is_closing: operation.is_from_root() || operation == Operation::Allgather,
+                is_whole: false,
             });
         }
         self.has_board
@@ -50,7 +53,9 @@ impl Host<'_> {
     }
 
     pub fn reduce(self, plan: &mut Plan<'_>, input: Part, result: Part) {
-        if !self.on_board(plan, Operation::Reduce, [input, result], input.count) {
+        if self.mimics_board {
+            in_order::reduce(plan, self.team, self.leader, input, result);
+        } else if !self.on_board(plan, Operation::Reduce, [input, result], input.count) {
             plan.with_scratch(|plan| tree::reduce(plan, self.team, self.tree(), input, result));
         }
     }
@@ -63,8 +68,10 @@ impl Host<'_> {
 
     /// The blocks have `count` elements, for as far as `input` reaches.
     pub fn reduce_scatter(self, plan: &mut Plan<'_>, input: Part, count: usize, result: Part) {
-        if !self.on_board(plan, Operation::ReduceScatter, [input, result], count) {
-            let inputs = |position| input.block(position, count);
+        let inputs = |position| input.block(position, count);
+        if self.mimics_board {
+            in_order::reduce_scatter(plan, self.team, &inputs, result);
+        } else if !self.on_board(plan, Operation::ReduceScatter, [input, result], count) {
             plan.with_scratch(|plan| ring::reduce_scatter(plan, self.team, &inputs, count, result));
         }
     }

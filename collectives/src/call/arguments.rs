@@ -159,6 +159,8 @@ impl<'a> Arguments<'a> {
             route,
             kernel,
             combiner: None,
+            #[cfg(feature = "cuda")]
+            ticket: None,
             ranks: size,
             into: Form::Element,
             inputs: &[],
@@ -222,7 +224,7 @@ impl Side<'_> {
 }
 
 #[inline(always)]
-pub(super) fn overlap(first: Span, second: Span) -> bool {
+pub(crate) fn overlap(first: Span, second: Span) -> bool {
     let end = |span: Span| span.at.addr().saturating_add(span.len);
     first.at.addr().max(second.at.addr()) < end(first).min(end(second))
 }

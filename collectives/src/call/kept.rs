@@ -3,8 +3,7 @@
 use fishplate_transport::raw::Span;
 use fishplate_transport::{Error, Result};
 
-use super::arguments::overlap;
-use super::{Arguments, Call, Items};
+use super::{Arguments, Call, Items, overlap};
 use crate::reduce::Combiner;
 
 pub(crate) struct Kept {
@@ -13,6 +12,8 @@ pub(crate) struct Kept {
     shares: Vec<Span>,
     input_shares: usize,
     combiner: Option<Combiner>,
+    #[cfg(feature = "cuda")]
+    pub ticket: Option<Box<crate::device::Ticket>>,
 }
 
 /// Lists of finished calls, so that later ones need not allocate.
@@ -33,7 +34,7 @@ impl Kept {
             Items::Combined(combiner) => Some(combiner.clone()),
             _ => None,
         };
-        let mut kept = Self { call, shares: Vec::new(), input_shares: 0, combiner };
+        let mut kept = Self { combiner, ..Self::plain(&call) };
         if inputs.is_none() && outputs.is_none() {
             return Ok(kept);
         }
@@ -63,12 +64,16 @@ impl Kept {
     /// For a call without lists or a user's reducer.
     #[inline(always)]
     pub fn plain(call: &Call<'static>) -> Self {
-        Self { call: *call, shares: Vec::new(), input_shares: 0, combiner: None }
+        Self { call: *call, shares: Vec::new(), input_shares: 0, combiner: None,
+#[cfg(feature = "cuda")]
+ticket: None }
     }
 
     pub fn call(&self) -> Call<'_> {
         let (inputs, outputs) = self.shares.split_at(self.input_shares);
-        Call { inputs, outputs, combiner: self.combiner.as_ref(), ..self.call }
+        Call { inputs, outputs, combiner: self.combiner.as_ref(),
+#[cfg(feature = "cuda")]
+ticket: self.ticket.as_deref(), ..self.call }
     }
 
     pub fn recycle(mut self, spare: &mut SpareLists) {

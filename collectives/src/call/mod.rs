@@ -9,7 +9,7 @@ mod signature;
 
 use std::ops::Range;
 
-pub(crate) use arguments::Lengths;
+pub(crate) use arguments::{Lengths, overlap};
 pub use arguments::{Arguments, Items};
 use fishplate_transport::Result;
 use fishplate_transport::raw::Span;
@@ -38,6 +38,9 @@ pub(crate) struct Call<'a> {
     pub route: PermuteRoute,
     pub kernel: Option<Kernel>,
     pub combiner: Option<&'a Combiner>,
+    /// The buffers are on a GPU.
+    #[cfg(feature = "cuda")]
+    pub ticket: Option<&'a crate::device::Ticket>,
     /// The size of the whole group, by which an average is divided.
     pub ranks: u32,
     /// How a reduction's output holds its values.
@@ -52,6 +55,15 @@ impl Call<'_> {
     #[inline(always)]
     pub fn share_bytes(&self) -> usize {
         self.count * self.width
+    }
+
+    #[inline(always)]
+    pub fn is_on_gpu(&self) -> bool {
+        #[cfg(feature = "cuda")]
+        if self.ticket.is_some() {
+            return true;
+        }
+        false
     }
 
     /// Whether only the two ends of each transfer know its length.

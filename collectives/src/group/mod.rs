@@ -1,7 +1,10 @@
 //! A group of ranks: what it tells about itself, how it runs a collective, and its end.
 
 mod collectives;
+mod each_collective;
 mod messages;
+#[cfg(feature = "cuda")]
+mod on_stream;
 mod slices;
 mod split;
 
@@ -10,6 +13,9 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use fishplate_transport::raw::{ChannelId, ContextId, RequestId, Task, TaskHandle};
 use fishplate_transport::{Counters, Domain, Engine, Error, ErrorKind, Result, SharedBuffer};
+
+#[cfg(feature = "cuda")]
+pub use on_stream::OnStream;
 
 use crate::call::{Arguments, Lengths, PermuteRoute, mix};
 use crate::fault::Fault;
@@ -32,6 +38,8 @@ pub struct Group {
     pub(crate) channels: Box<[ChannelId]>,
     pub(crate) topology: Arc<Topology>,
     pub(crate) membership: Membership,
+    #[cfg(feature = "cuda")]
+    pub(crate) workplaces: crate::device::Workplaces,
 }
 
 impl Group {

@@ -83,7 +83,7 @@ impl Group {
 
     /// `Arguments::check` sees to it that the call stays within the lengths.
     #[inline(always)]
-    fn bind<'a>(
+    pub(super) fn bind<'a>(
         &self,
         form: Form<'a>,
         items: Items<'a>,

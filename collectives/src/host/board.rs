@@ -172,6 +172,19 @@ impl Board {
         unsafe { &*self.bases[rank].after(STATUS_OFFSET).at.cast() }
     }
 
+    /// It has the pair of lines after the status.
+    #[cfg(feature = "cuda")]
+    pub fn sign(&self, rank: usize) -> &super::gpu_meeting::Sign {
+        // SAFETY: as above.
+        unsafe { &*self.bases[rank].after(STATUS_OFFSET + HEAD_STRIDE).at.cast() }
+    }
+
+    /// Whether `rank` has posted the round after ours.
+    #[cfg(feature = "cuda")]
+    pub fn is_ahead(&self, rank: usize) -> bool {
+        self.words(rank, self.round + 1).0.load(Acquire) as u32 == (self.round + 1) as u32
+    }
+
     #[inline(always)]
     fn locate(&self, rank: usize, place: Place, ahead: usize) -> Span {
         let at = |owner: usize, offset: usize| self.bases[owner].at.wrapping_add(offset);
@@ -279,6 +292,11 @@ impl Board {
         if round >= self.next_report.round || self.ring.start >= self.next_report.ring {
             self.report();
         }
+        self.nudge_others(driver);
+    }
+
+    #[inline(always)]
+    pub fn nudge_others(&self, driver: &Driver) {
         for channel in &self.channels {
             driver.nudge(*channel);
         }

@@ -9,6 +9,8 @@
 mod board;
 mod exchange;
 mod first_reduces;
+#[cfg(feature = "cuda")]
+mod gpu_meeting;
 mod lent_exchange;
 mod lent_reduction;
 mod loan;
@@ -25,6 +27,8 @@ use board::{AREA_BYTES, Board, Member, NOTE_BYTES, Place, RING_PART_BYTES_MAX};
 use exchange::Column;
 use fishplate_transport::raw::{Driver, LINE, PREFETCH_BYTES_MAX, Span};
 use fishplate_transport::{Error, Result};
+#[cfg(feature = "cuda")]
+pub(crate) use gpu_meeting::Venue;
 use loan::Loan;
 pub(crate) use set_up::set_up_board;
 
