@@ -3,13 +3,12 @@
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 
-use fishplate::raw::Label;
 use fishplate::{RecvComm, SendComm};
 
 use crate::argument::{required, span, write_name};
 use crate::domain::OnDomain;
-use crate::handle::{Handle, Slot, end, handle, live};
-use crate::request::{fishplate_received, fishplate_request, receive, run_or_start};
+use crate::handle::{Handle, Slot, end, handle, live, viewed};
+use crate::request::{fishplate_received, fishplate_request, receive, send};
 use crate::status::{boundary, fishplate_status};
 
 /// Sends tagged messages to one peer. Those with the same tag are received in order.
@@ -30,11 +29,9 @@ pub unsafe extern "C" fn fishplate_send_comm_send(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        let (comm, data) = (&live(comm)?.value, span(r#in, bytes)?);
+        let ((OnDomain { value: comm, .. }, stream), data) = (viewed(comm)?, span(r#in, bytes)?);
         // SAFETY: the caller keeps the buffer.
-        run_or_start(comm.engine(), request, |driver| unsafe {
-            driver.send(comm.channel(), Label::tag(tag), data)
-        })
+        unsafe { send(comm.engine(), (comm.channel(), tag, data), stream, request) }
     })
 }
 
@@ -49,9 +46,9 @@ pub unsafe extern "C" fn fishplate_recv_comm_recv(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        let (comm, buffer) = (&live(comm)?.value, span(out, capacity)?);
+        let ((OnDomain { value: comm, .. }, stream), buffer) = (viewed(comm)?, span(out, capacity)?);
         // SAFETY: the caller keeps the buffer.
-        unsafe { receive(comm.engine(), (comm.source(), tag, buffer), received, request) }
+        unsafe { receive(comm.engine(), (comm.source(), tag, buffer), stream, received, request) }
     })
 }
 

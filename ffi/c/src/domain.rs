@@ -1,10 +1,12 @@
 //! Domains, and what keeps one alive.
 
+use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use fishplate::{Domain, Engine, Error, Result, Settings};
 
+use crate::argument::text;
 use crate::handle::{Handle, Slot, end, handle, live};
 use crate::memory::Buffers;
 use crate::settings::{fishplate_settings, translate};
@@ -83,11 +85,28 @@ pub unsafe extern "C" fn fishplate_domain_create(
     settings: Option<&fishplate_settings>,
     domain: Option<&mut MaybeUninit<*mut fishplate_domain>>,
 ) -> fishplate_status {
+    // SAFETY: passed on from the caller.
+    unsafe { fishplate_domain_create_near(settings, std::ptr::null(), -1, domain) }
+}
+
+/// As `fishplate_domain_create`, and says which network cards to prefer. `gpu` is the PCI address of the GPU that they
+/// should be near, as `cudaDeviceGetPCIBusId` gives it. `local_rank` is this rank's number among those of its host, by
+/// which they spread over equally near cards. A null `gpu` or a negative `local_rank` comes from the environment. Any
+/// thread may call it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_domain_create_near(
+    settings: Option<&fishplate_settings>,
+    gpu: *const c_char,
+    local_rank: i32,
+    domain: Option<&mut MaybeUninit<*mut fishplate_domain>>,
+) -> fishplate_status {
     boundary(|| {
         fishplate_domain::create_in(domain, || {
             // SAFETY: the caller's texts end in zeros.
-            let home = Home::new(unsafe { translate(settings) }?)?;
-            Ok(DomainState { home, is_lent: false })
+            let (mut settings, gpu) = unsafe { (translate(settings)?, text(gpu, "gpu")?) };
+            settings.gpu = gpu.map(str::parse).transpose()?.or(settings.gpu);
+            settings.local_rank = u32::try_from(local_rank).ok().or(settings.local_rank);
+            Ok(DomainState { home: Home::new(settings)?, is_lent: false })
         })
     })
 }

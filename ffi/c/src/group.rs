@@ -7,8 +7,9 @@ use std::sync::Arc;
 use fishplate::{Clique, Error, Group, Result};
 
 use crate::argument::write_name;
+use crate::cuda::CallerStream;
 use crate::domain::{Home, LentDomain, fishplate_domain};
-use crate::handle::{Slot, end, handle, live};
+use crate::handle::{Slot, end, handle, live, viewed};
 use crate::memory::Buffers;
 use crate::status::{boundary, fishplate_status};
 
@@ -71,6 +72,28 @@ pub(crate) fn group_of(g: Option<&fishplate_group>) -> Result<&Group> {
     Ok(&live(g)?.group)
 }
 
+/// A group, for a call whose buffers may be on a GPU.
+#[derive(Clone, Copy)]
+pub(crate) struct Caller<'a> {
+    group: &'a Group,
+    /// Set if they are.
+    pub stream: Option<CallerStream>,
+}
+
+impl Deref for Caller<'_> {
+    type Target = Group;
+
+    #[inline(always)]
+    fn deref(&self) -> &Group {
+        self.group
+    }
+}
+
+#[inline(always)]
+pub(crate) fn caller_of(g: Option<&fishplate_group>) -> Result<Caller<'_>> {
+    viewed(g).map(|(g, stream)| Caller { group: &g.group, stream })
+}
+
 /// Leaves the group and ends the handle, which no other thread may be using. It does not wait for the other
 /// ranks. Pending requests are cancelled and give their buffers back, and their callbacks run, which must not use
 /// `g`. Then the `fishplate_alloc` buffers are freed, so no request from outside the group may be using them.
@@ -97,13 +120,13 @@ pub extern "C" fn fishplate_abort(g: Option<&fishplate_group>) -> fishplate_stat
 /// This process's rank, or `UINT32_MAX` if `g` is null or stale. Any thread may call it.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_rank(g: Option<&fishplate_group>) -> u32 {
-    live(g).map_or(u32::MAX, |g| g.group.rank())
+    caller_of(g).map_or(u32::MAX, |group| group.rank())
 }
 
 /// The number of ranks, or 0 if `g` is null or stale. Any thread may call it.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_size(g: Option<&fishplate_group>) -> u32 {
-    live(g).map_or(0, |g| g.group.size())
+    caller_of(g).map_or(0, |group| group.size())
 }
 
 /// The domain that the group runs on, or null if `g` is null or stale. The group's requests are that domain's.

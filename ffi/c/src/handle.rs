@@ -1,15 +1,16 @@
 //! What C's opaque pointers point to. The memory is never freed, so a stale pointer can be recognised.
 
 use std::cell::UnsafeCell;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use fishplate::{Error, Result};
 
 use crate::argument::required;
+use crate::cuda::CallerStream;
 
 /// How many handles of a type must end after one before its address is given out again.
 const QUARANTINE: usize = 1024;
@@ -18,11 +19,15 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) struct Slot<T> {
+pub(crate) struct Slot<T: 'static> {
     state: UnsafeCell<MaybeUninit<T>>,
     is_live: AtomicBool,
     /// Keeps `end` out during a `pinned`.
     pin: Mutex<()>,
+    /// The addresses of its views. They last as the slot does, and are stale while that is.
+    views: Mutex<HashMap<CallerStream, usize>>,
+    /// Set if this is a view. A view is never live itself, so calls on other handles pay nothing for views.
+    viewed: OnceLock<(&'static Slot<T>, CallerStream)>,
 }
 
 // SAFETY: the state is shared while it is live, and moved in or out only while no other thread uses it.
@@ -31,13 +36,36 @@ unsafe impl<T: Send + Sync> Sync for Slot<T> {}
 impl<T> Default for Slot<T> {
     fn default() -> Self {
         let state = UnsafeCell::new(MaybeUninit::uninit());
-        Self { state, is_live: AtomicBool::new(false), pin: Mutex::new(()) }
+        let (pin, views, viewed) = Default::default();
+        Self { state, is_live: AtomicBool::new(false), pin, views, viewed }
+    }
+}
+
+impl<T> Slot<T> {
+    #[inline(always)]
+    fn state(&self) -> Option<&T> {
+        // SAFETY: `create` has written the state, and `end` has not taken it.
+        self.is_live.load(Acquire).then(|| unsafe { (*self.state.get()).assume_init_ref() })
+    }
+
+    #[cold]
+    fn viewed_state(&self, name: &str) -> Result<(&T, Option<CallerStream>)> {
+        let viewed = self.viewed.get().and_then(|(slot, stream)| Some((slot.state()?, Some(*stream))));
+        viewed.ok_or_else(|| stale(name))
+    }
+
+    #[cold]
+    fn refusal(&self, name: &str) -> Error {
+        match self.viewed.get() {
+            Some(_) => Error::invalid(format_args!("`{name}` is a view for GPU buffers, which this function does not take")),
+            None => stale(name),
+        }
     }
 }
 
 /// Binds an opaque C type to the Rust value behind it. Implement it with `handle!`.
 pub(crate) trait Handle: Sized + 'static {
-    type State;
+    type State: 'static;
     /// What the header calls such a parameter.
     const NAME: &str;
 
@@ -99,11 +127,28 @@ pub(crate) use handle;
 #[inline(always)]
 pub(crate) fn live<H: Handle>(handle: Option<&H>) -> Result<&H::State> {
     let slot = required(handle, H::NAME)?.slot();
-    if !slot.is_live.load(Acquire) {
-        return Err(stale(H::NAME));
-    }
-    // SAFETY: `create` has written the state, and `end` has not taken it.
-    Ok(unsafe { (*slot.state.get()).assume_init_ref() })
+    slot.state().ok_or_else(|| slot.refusal(H::NAME))
+}
+
+/// As `live`, for a function that takes views too. A view gives the state of its handle, and its stream.
+#[inline(always)]
+pub(crate) fn viewed<H: Handle>(handle: Option<&H>) -> Result<(&H::State, Option<CallerStream>)> {
+    let slot = required(handle, H::NAME)?.slot();
+    slot.state().map_or_else(|| slot.viewed_state(H::NAME), |state| Ok((state, None)))
+}
+
+/// A handle for the same state, with GPU buffers in order with `stream`. It is null if `handle` is, or is stale.
+pub(crate) fn view_of<H: Handle>(handle: Option<&'static H>, stream: CallerStream) -> *mut H {
+    let Some(slot) = handle.filter(|_| viewed(handle).is_ok()).map(H::slot) else {
+        return std::ptr::null_mut();
+    };
+    let slot = slot.viewed.get().map_or(slot, |(slot, _)| slot);
+    let address = *lock(&slot.views).entry(stream).or_insert_with(|| {
+        let view = Box::leak(Box::new(H::vacant()));
+        view.slot().viewed.get_or_init(|| (slot, stream));
+        view.as_ptr().expose_provenance()
+    });
+    std::ptr::with_exposed_provenance_mut(address)
 }
 
 /// As `live`, for a short action that may race with the handle's end.

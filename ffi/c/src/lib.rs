@@ -11,6 +11,7 @@ mod collectives;
 mod comm;
 mod connect;
 mod counters;
+mod cuda;
 mod domain;
 mod element;
 mod event_loop;

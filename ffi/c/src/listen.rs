@@ -8,7 +8,7 @@ use fishplate::ListenComm;
 use crate::argument::{required, span, text};
 use crate::comm::fishplate_recv_comm;
 use crate::domain::{OnDomain, fishplate_domain};
-use crate::handle::{Handle, Slot, end, handle, live};
+use crate::handle::{Handle, Slot, end, handle, live, viewed};
 use crate::request::{fishplate_received, fishplate_request, receive};
 use crate::status::{boundary, fishplate_status};
 
@@ -121,9 +121,9 @@ pub unsafe extern "C" fn fishplate_listen_comm_recv(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        let (listener, buffer) = (&live(listener)?.value, span(out, capacity)?);
+        let ((OnDomain { value: listener, .. }, stream), buffer) = (viewed(listener)?, span(out, capacity)?);
         // SAFETY: the caller keeps the buffer.
-        unsafe { receive(listener.engine(), (listener.source(), tag, buffer), received, request) }
+        unsafe { receive(listener.engine(), (listener.source(), tag, buffer), stream, received, request) }
     })
 }
 

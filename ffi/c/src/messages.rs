@@ -3,12 +3,9 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use fishplate::raw::Label;
-
 use crate::argument::span;
-use crate::group::fishplate_group;
-use crate::handle::live;
-use crate::request::{fishplate_received, fishplate_request, receive, run_or_start};
+use crate::group::{caller_of, fishplate_group};
+use crate::request::{fishplate_received, fishplate_request, receive, send};
 use crate::status::{boundary, fishplate_status};
 
 /// As `from`, receives from whichever rank sends first.
@@ -27,12 +24,9 @@ pub unsafe extern "C" fn fishplate_send(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        let (group, data) = (&live(g)?.group, span(r#in, bytes)?);
-        let to = group.channel(to)?;
+        let (group, data) = (caller_of(g)?, span(r#in, bytes)?);
         // SAFETY: the caller keeps the buffer.
-        run_or_start(group.engine(), request, |driver| unsafe {
-            driver.send(to, Label::tag(tag), data)
-        })
+        unsafe { send(group.engine(), (group.channel(to)?, tag, data), group.stream, request) }
     })
 }
 
@@ -51,9 +45,9 @@ pub unsafe extern "C" fn fishplate_recv(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        let (group, buffer) = (&live(g)?.group, span(out, capacity)?);
+        let (group, buffer) = (caller_of(g)?, span(out, capacity)?);
         let from = group.source((from != FISHPLATE_ANY_RANK).then_some(from))?;
         // SAFETY: the caller keeps the buffer.
-        unsafe { receive(group.engine(), (from, tag, buffer), received, request) }
+        unsafe { receive(group.engine(), (from, tag, buffer), group.stream, received, request) }
     })
 }

@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use fishplate::RegionKey;
-use fishplate::raw::Grant;
+use fishplate::raw::{Grant, Span};
+use fishplate::{Domain, RegionKey, Result};
 
 use crate::argument::{required, span};
 use crate::domain::{OnDomain, fishplate_domain};
@@ -40,12 +40,22 @@ pub unsafe extern "C" fn fishplate_domain_expose(
     key: Option<&mut MaybeUninit<fishplate_region_key>>,
     region: Option<&mut MaybeUninit<*mut fishplate_region>>,
 ) -> fishplate_status {
+    // SAFETY: the caller keeps the memory until the region is withdrawn.
+    expose(domain, (buffer, bytes), key, region, |domain, memory| unsafe { Grant::new(domain, memory) })
+}
+
+pub(crate) fn expose(
+    domain: Option<&fishplate_domain>,
+    (buffer, bytes): (*mut c_void, usize),
+    key: Option<&mut MaybeUninit<fishplate_region_key>>,
+    region: Option<&mut MaybeUninit<*mut fishplate_region>>,
+    grant: impl FnOnce(&Domain, Span) -> Result<Grant>,
+) -> fishplate_status {
     boundary(|| {
         let (home, memory, key) =
             (&live(domain)?.home, span(buffer, bytes)?, required(key, "key")?);
         fishplate_region::create_in(region, || {
-            // SAFETY: the caller keeps the memory until the region is withdrawn.
-            let grant = unsafe { Grant::new(&home.domain, memory) }?;
+            let grant = grant(&home.domain, memory)?;
             key.write(fishplate_region_key { bytes: grant.key().to_bytes() });
             Ok(home.keep(grant))
         })

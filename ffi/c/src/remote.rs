@@ -8,10 +8,11 @@ use fishplate::{BatchEntry, Engine, Notice, RegionKey, Result};
 
 use crate::argument::{list, required, span};
 use crate::comm::{fishplate_recv_comm, fishplate_send_comm};
+use crate::cuda::calls;
 use crate::group::{fishplate_group, group_of};
-use crate::handle::{Handle, Slot, end, handle, live};
+use crate::handle::{Handle, Slot, end, handle, live, viewed};
 use crate::region::fishplate_region_key;
-use crate::request::{fishplate_request, run_or_start};
+use crate::request::{fishplate_request, run_or_start, wait_or_yield};
 use crate::status::{boundary, fishplate_status};
 
 /// A peer's region, as a group or a comm reaches it.
@@ -84,10 +85,15 @@ unsafe fn access(
     notice: Option<&fishplate_notice>,
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> Result<()> {
-    let (Remote { way, key }, whole) = (live(remote)?, span(buffer, bytes)?);
+    let ((Remote { way, key }, stream), whole) = (viewed(remote)?, span(buffer, bytes)?);
     let (engine, channel) = way.follow()?;
     let notice = notice.map(|&fishplate_notice { tag, value }| Notice { tag, value });
     let batch = Batch { key, direction, whole, entries, notice };
+    if let Some(stream) = stream {
+        // SAFETY: passed on from the caller. The copy keeps a host call's batch out of memory.
+        let id = unsafe { calls::access(engine, channel, &Batch { ..batch }, stream) }?;
+        return wait_or_yield(engine, id, request);
+    }
     // SAFETY: passed on from the caller.
     run_or_start(engine, request, |driver| unsafe {
         driver.access(channel, &batch, |offset| whole.after(offset))

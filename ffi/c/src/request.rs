@@ -3,14 +3,15 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use fishplate::raw::{Completion, Driver, RequestId, Source, Span};
+use fishplate::raw::{ChannelId, Completion, Driver, Label, RequestId, Source, Span};
 use fishplate::{Engine, Error, Result};
 
 use crate::argument::{deadline_in, required};
 use crate::callback::Context;
+use crate::cuda::{CallerStream, calls};
 use crate::domain::{engine_of, fishplate_domain};
 use crate::group::fishplate_group;
-use crate::handle::live;
+use crate::handle::viewed;
 use crate::status::{boundary, fishplate_status};
 
 /// An operation under way on one domain. It is never 0. A wait, a test that sets `done`, or a callback consumes it.
@@ -36,13 +37,43 @@ pub(crate) fn run_or_start(
     request: Option<&mut MaybeUninit<fishplate_request>>,
     start: impl FnOnce(&mut Driver) -> RequestId,
 ) -> Result<()> {
-    let id = engine.drive(start);
+    wait_or_yield(engine, engine.drive(start), request)
+}
+
+/// The same for one that has been started.
+#[inline(always)]
+pub(crate) fn wait_or_yield(
+    engine: &Engine,
+    id: RequestId,
+    request: Option<&mut MaybeUninit<fishplate_request>>,
+) -> Result<()> {
     let Some(request) = request else { return conclude(engine.wait(id)) };
     request.write(id.0);
     Ok(())
 }
 
-/// As `run_or_start`, for a receive. Its end fills `received`, unless that is null.
+/// As `run_or_start`, for a send. With a `stream`, the data is on a GPU.
+///
+/// # Safety
+/// The caller of the exported function keeps `data`.
+#[inline(always)]
+pub(crate) unsafe fn send(
+    engine: &Engine,
+    (to, tag, data): (ChannelId, u64, Span),
+    stream: Option<CallerStream>,
+    request: Option<&mut MaybeUninit<fishplate_request>>,
+) -> Result<()> {
+    let label = Label::tag(tag);
+    // SAFETY: passed on from the caller.
+    unsafe {
+        match stream {
+            None => run_or_start(engine, request, |driver| driver.send(to, label, data)),
+            Some(stream) => wait_or_yield(engine, calls::send(engine, (to, label, data), stream)?, request),
+        }
+    }
+}
+
+/// As `send`, for a receive. Its end fills `received`, unless that is null.
 ///
 /// # Safety
 /// The caller of the exported function keeps `buffer` and `received`.
@@ -50,10 +81,16 @@ pub(crate) fn run_or_start(
 pub(crate) unsafe fn receive(
     engine: &Engine,
     (from, tag, buffer): (Source, u64, Span),
+    stream: Option<CallerStream>,
     received: *mut fishplate_received,
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> Result<()> {
     let cookie = received.expose_provenance();
+    if let Some(stream) = stream {
+        // SAFETY: passed on from the caller.
+        let id = unsafe { calls::receive(engine, (from, tag, buffer), cookie, stream) }?;
+        return wait_or_yield(engine, id, request);
+    }
     let Some(request) = request else {
         // SAFETY: passed on from the caller.
         return conclude(Completion { result: unsafe { engine.recv(from, tag, buffer) }, cookie });
@@ -115,7 +152,7 @@ pub extern "C" fn fishplate_test(
     request: fishplate_request,
     done: Option<&mut MaybeUninit<bool>>,
 ) -> fishplate_status {
-    boundary(|| test(live(g)?.group.engine(), request, done))
+    boundary(|| test(viewed(g)?.0.group.engine(), request, done))
 }
 
 /// Blocks until the request ends, consumes it, and returns the operation's status. Any thread may call it.
@@ -124,7 +161,7 @@ pub extern "C" fn fishplate_wait(
     g: Option<&fishplate_group>,
     request: fishplate_request,
 ) -> fishplate_status {
-    boundary(|| conclude(live(g)?.group.engine().wait(RequestId(request))))
+    boundary(|| conclude(viewed(g)?.0.group.engine().wait(RequestId(request))))
 }
 
 /// Makes the request end as `FISHPLATE_CANCELLED`, unless it is done first. It must still be consumed, and keeps
@@ -134,7 +171,7 @@ pub extern "C" fn fishplate_cancel(
     g: Option<&fishplate_group>,
     request: fishplate_request,
 ) -> fishplate_status {
-    boundary(|| alter(live(g)?.group.engine(), request, Driver::cancel))
+    boundary(|| alter(viewed(g)?.0.group.engine(), request, Driver::cancel))
 }
 
 /// As `fishplate_test`, for a request of any of the domain's groups and comms. Any thread may call it.

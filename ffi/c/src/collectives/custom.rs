@@ -9,7 +9,7 @@ use fishplate::raw::Arguments;
 
 use super::variable::run_agreed;
 use super::{arguments, run_or_start_any};
-use crate::group::{fishplate_group, group_of};
+use crate::group::{caller_of, fishplate_group};
 use crate::reducer::{combined, fishplate_reducer};
 use crate::request::fishplate_request;
 use crate::status::{boundary, fishplate_status};
@@ -27,7 +27,7 @@ pub unsafe extern "C" fn fishplate_allreduce_with(
     boundary(|| {
         let call = arguments(Operation::Allreduce, r#in, out, count, combined(reducer)?);
         // SAFETY: the caller keeps the buffers.
-        unsafe { run_or_start_any(group_of(g)?, &call, request) }
+        unsafe { run_or_start_any(caller_of(g)?, &call, request) }
     })
 }
 
@@ -45,7 +45,7 @@ pub unsafe extern "C" fn fishplate_reduce_with(
     boundary(|| {
         let call = arguments(Operation::Reduce, r#in, out, count, combined(reducer)?);
         // SAFETY: the caller keeps the buffers.
-        unsafe { run_or_start_any(group_of(g)?, &Arguments { root, ..call }, request) }
+        unsafe { run_or_start_any(caller_of(g)?, &Arguments { root, ..call }, request) }
     })
 }
 
@@ -62,7 +62,7 @@ pub unsafe extern "C" fn fishplate_reduce_scatter_with(
     boundary(|| {
         let call = arguments(Operation::ReduceScatter, r#in, out, count, combined(reducer)?);
         // SAFETY: the caller keeps the buffers.
-        unsafe { run_or_start_any(group_of(g)?, &call, request) }
+        unsafe { run_or_start_any(caller_of(g)?, &call, request) }
     })
 }
 
@@ -79,6 +79,6 @@ pub unsafe extern "C" fn fishplate_reduce_scatterv_with(
     boundary(|| {
         let call = arguments(Operation::ReduceScatter, r#in, out, 0, combined(reducer)?);
         // SAFETY: the caller keeps the buffers, and its list has an entry for each rank.
-        unsafe { run_agreed(group_of(g)?, call, counts, null(), request) }
+        unsafe { run_agreed(caller_of(g)?, call, counts, null(), request) }
     })
 }

@@ -11,10 +11,11 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use fishplate::raw::{Arguments, Items};
-use fishplate::{Group, Operation, Result};
+use fishplate::{Operation, Result};
 
-use crate::group::{fishplate_group, group_of};
-use crate::request::fishplate_request;
+use crate::cuda::calls;
+use crate::group::{Caller, caller_of, fishplate_group};
+use crate::request::{fishplate_request, wait_or_yield};
 use crate::status::{boundary, fishplate_status};
 
 #[inline(always)]
@@ -34,12 +35,17 @@ fn arguments<'a>(
 /// The caller of the exported function keeps the collective's buffers.
 #[inline(always)]
 unsafe fn run_or_start(
-    group: &Group,
+    group: Caller,
     arguments: &Arguments,
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> Result<()> {
     // SAFETY: passed on from the caller.
     unsafe {
+        if let Some(stream) = group.stream {
+            // The copy keeps a host call's arguments out of memory.
+            let id = calls::collective(&group, &{ *arguments }, stream)?;
+            return wait_or_yield(group.engine(), id, request);
+        }
         let Some(request) = request else { return group.run_raw(arguments) };
         request.write(group.start_raw(arguments)?.0);
     }
@@ -52,7 +58,7 @@ unsafe fn run_or_start(
 /// As for `run_or_start`.
 #[inline(never)]
 unsafe fn run_or_start_any(
-    group: &Group,
+    group: Caller,
     arguments: &Arguments,
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> Result<()> {
@@ -67,5 +73,5 @@ pub extern "C" fn fishplate_barrier(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     // SAFETY: it has no buffers.
-    boundary(|| unsafe { run_or_start(group_of(g)?, &Arguments::barrier(), request) })
+    boundary(|| unsafe { run_or_start(caller_of(g)?, &Arguments::barrier(), request) })
 }

@@ -8,7 +8,7 @@ use fishplate::raw::Arguments;
 
 use super::{arguments, run_or_start};
 use crate::element::{fishplate_type, moved};
-use crate::group::{fishplate_group, group_of};
+use crate::group::{caller_of, fishplate_group};
 use crate::request::fishplate_request;
 use crate::status::{boundary, fishplate_status};
 
@@ -25,7 +25,7 @@ pub unsafe extern "C" fn fishplate_broadcast(
     boundary(|| {
         let call = arguments(Operation::Broadcast, data, data, count, moved(r#type)?);
         // SAFETY: the caller keeps the buffers.
-        unsafe { run_or_start(group_of(g)?, &Arguments { root, ..call }, request) }
+        unsafe { run_or_start(caller_of(g)?, &Arguments { root, ..call }, request) }
     })
 }
 
@@ -43,7 +43,7 @@ pub unsafe extern "C" fn fishplate_allgather(
     boundary(|| {
         let call = arguments(Operation::Allgather, r#in, out, count, moved(r#type)?);
         // SAFETY: the caller keeps the buffers.
-        unsafe { run_or_start(group_of(g)?, &call, request) }
+        unsafe { run_or_start(caller_of(g)?, &call, request) }
     })
 }
 
@@ -60,7 +60,7 @@ pub unsafe extern "C" fn fishplate_alltoall(
     boundary(|| {
         let call = arguments(Operation::Alltoall, r#in, out, count, moved(r#type)?);
         // SAFETY: the caller keeps the buffers.
-        unsafe { run_or_start(group_of(g)?, &call, request) }
+        unsafe { run_or_start(caller_of(g)?, &call, request) }
     })
 }
 
@@ -79,7 +79,7 @@ pub unsafe extern "C" fn fishplate_gather(
     boundary(|| {
         let call = arguments(Operation::Gather, r#in, out, count, moved(r#type)?);
         // SAFETY: the caller keeps the buffers.
-        unsafe { run_or_start(group_of(g)?, &Arguments { root, ..call }, request) }
+        unsafe { run_or_start(caller_of(g)?, &Arguments { root, ..call }, request) }
     })
 }
 
@@ -98,6 +98,6 @@ pub unsafe extern "C" fn fishplate_scatter(
     boundary(|| {
         let call = arguments(Operation::Scatter, r#in, out, count, moved(r#type)?);
         // SAFETY: the caller keeps the buffers.
-        unsafe { run_or_start(group_of(g)?, &Arguments { root, ..call }, request) }
+        unsafe { run_or_start(caller_of(g)?, &Arguments { root, ..call }, request) }
     })
 }

@@ -9,7 +9,7 @@ use fishplate::{Error, Group, Operation, Result};
 use super::{arguments, run_or_start};
 use crate::argument::list;
 use crate::element::{fishplate_type, moved};
-use crate::group::{fishplate_group, group_of};
+use crate::group::{caller_of, fishplate_group};
 use crate::request::fishplate_request;
 use crate::status::{boundary, fishplate_status};
 
@@ -41,9 +41,9 @@ pub unsafe extern "C" fn fishplate_permute(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        let group = group_of(g)?;
+        let group = caller_of(g)?;
         // SAFETY: the caller's list has an entry for each rank.
-        let route = route(group, unsafe { list(targets, group.size() as usize, "targets") }?)?;
+        let route = route(&group, unsafe { list(targets, group.size() as usize, "targets") }?)?;
         let call = arguments(Operation::Permute, r#in, out, count, moved(r#type)?);
         // SAFETY: the caller keeps the buffers.
         unsafe { run_or_start(group, &Arguments { route, ..call }, request) }

@@ -8,7 +8,7 @@ use fishplate::raw::Arguments;
 
 use super::{arguments, run_or_start};
 use crate::element::{fishplate_op, fishplate_type, reduced};
-use crate::group::{fishplate_group, group_of};
+use crate::group::{caller_of, fishplate_group};
 use crate::request::fishplate_request;
 use crate::status::{boundary, fishplate_status};
 
@@ -27,7 +27,7 @@ pub unsafe extern "C" fn fishplate_allreduce(
     boundary(|| {
         let call = arguments(Operation::Allreduce, r#in, out, count, reduced(r#type, op)?);
         // SAFETY: the caller keeps the buffers.
-        unsafe { run_or_start(group_of(g)?, &call, request) }
+        unsafe { run_or_start(caller_of(g)?, &call, request) }
     })
 }
 
@@ -46,7 +46,7 @@ pub unsafe extern "C" fn fishplate_reduce(
     boundary(|| {
         let call = arguments(Operation::Reduce, r#in, out, count, reduced(r#type, op)?);
         // SAFETY: the caller keeps the buffers.
-        unsafe { run_or_start(group_of(g)?, &Arguments { root, ..call }, request) }
+        unsafe { run_or_start(caller_of(g)?, &Arguments { root, ..call }, request) }
     })
 }
 
@@ -65,6 +65,6 @@ pub unsafe extern "C" fn fishplate_reduce_scatter(
     boundary(|| {
         let call = arguments(Operation::ReduceScatter, r#in, out, count, reduced(r#type, op)?);
         // SAFETY: the caller keeps the buffers.
-        unsafe { run_or_start(group_of(g)?, &call, request) }
+        unsafe { run_or_start(caller_of(g)?, &call, request) }
     })
 }

@@ -5,12 +5,12 @@ use std::mem::MaybeUninit;
 use std::ptr::null;
 
 use fishplate::raw::{Arguments, Lists};
-use fishplate::{Group, Operation, Result, Shares};
+use fishplate::{Operation, Result, Shares};
 
 use super::{arguments, run_or_start_any};
 use crate::argument::list;
 use crate::element::{fishplate_op, fishplate_type, moved, reduced};
-use crate::group::{fishplate_group, group_of};
+use crate::group::{Caller, caller_of, fishplate_group};
 use crate::request::fishplate_request;
 use crate::status::{boundary, fishplate_status};
 
@@ -19,7 +19,7 @@ use crate::status::{boundary, fishplate_status};
 /// # Safety
 /// Each list must be null, or have an entry for each rank and outlive the result.
 unsafe fn shares<'a>(
-    group: &Group,
+    group: Caller,
     (counts, name): (*const usize, &str),
     offsets: *const usize,
 ) -> Result<(Shares<'a>, usize)> {
@@ -40,7 +40,7 @@ fn split_by<'a>(shares: Shares<'a>, call: Arguments<'a>) -> Arguments<'a> {
 /// # Safety
 /// As for `shares` and `run_or_start_any`.
 pub(super) unsafe fn run_agreed(
-    group: &Group,
+    group: Caller,
     call: Arguments,
     counts: *const usize,
     offsets: *const usize,
@@ -58,7 +58,7 @@ pub(super) unsafe fn run_agreed(
 /// # Safety
 /// As for `run_agreed`.
 unsafe fn run_rooted(
-    group: &Group,
+    group: Caller,
     call: Arguments,
     counts: *const usize,
     offsets: *const usize,
@@ -89,7 +89,7 @@ pub unsafe extern "C" fn fishplate_allgatherv(
     boundary(|| {
         let call = arguments(Operation::Allgather, r#in, out, 0, moved(r#type)?);
         // SAFETY: the caller keeps the buffers, and its lists have an entry for each rank.
-        unsafe { run_agreed(group_of(g)?, call, counts, offsets, request) }
+        unsafe { run_agreed(caller_of(g)?, call, counts, offsets, request) }
     })
 }
 
@@ -108,7 +108,7 @@ pub unsafe extern "C" fn fishplate_reduce_scatterv(
     boundary(|| {
         let call = arguments(Operation::ReduceScatter, r#in, out, 0, reduced(r#type, op)?);
         // SAFETY: the caller keeps the buffers, and its lists have an entry for each rank.
-        unsafe { run_agreed(group_of(g)?, call, counts, null(), request) }
+        unsafe { run_agreed(caller_of(g)?, call, counts, null(), request) }
     })
 }
 
@@ -127,7 +127,7 @@ pub unsafe extern "C" fn fishplate_alltoallv(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        let group = group_of(g)?;
+        let group = caller_of(g)?;
         let call = arguments(Operation::Alltoall, r#in, out, 0, moved(r#type)?);
         // SAFETY: the caller keeps the buffers, and its lists have an entry for each rank.
         unsafe {
@@ -156,7 +156,7 @@ pub unsafe extern "C" fn fishplate_gatherv(
     boundary(|| {
         let call = arguments(Operation::Gather, r#in, out, count, moved(r#type)?);
         // SAFETY: the caller keeps the buffers, and its lists have an entry for each rank.
-        unsafe { run_rooted(group_of(g)?, Arguments { root, ..call }, counts, offsets, request) }
+        unsafe { run_rooted(caller_of(g)?, Arguments { root, ..call }, counts, offsets, request) }
     })
 }
 
@@ -177,6 +177,6 @@ pub unsafe extern "C" fn fishplate_scatterv(
     boundary(|| {
         let call = arguments(Operation::Scatter, r#in, out, count, moved(r#type)?);
         // SAFETY: the caller keeps the buffers, and its lists have an entry for each rank.
-        unsafe { run_rooted(group_of(g)?, Arguments { root, ..call }, counts, offsets, request) }
+        unsafe { run_rooted(caller_of(g)?, Arguments { root, ..call }, counts, offsets, request) }
     })
 }
