@@ -1,6 +1,8 @@
 //! What the benchmark commands have in common.
 
 pub mod amount;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod memory;
 mod report;
 
@@ -10,6 +12,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use fishplate::{RailChoice, Settings};
+#[cfg(feature = "cuda")]
+pub use gpu::Gpu;
 pub use memory::{BufferKind, Memory, check_fits_in_memory};
 pub use report::Report;
 
@@ -17,6 +21,21 @@ use crate::launch::{self, Job, RankCount};
 
 /// Marks the processes that `--local` has started, which get the same arguments otherwise.
 const LOCAL_RANK_FLAG: &str = "started-by-local";
+
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+pub enum GpuChoice {
+    Numbered(u32),
+    ByLocalRank,
+}
+
+fn parse_gpu(text: &str) -> Result<GpuChoice, &'static str> {
+    match text.trim() {
+        _ if !cfg!(feature = "cuda") => Err("this build has no CUDA"),
+        text if text.eq_ignore_ascii_case("auto") => Ok(GpuChoice::ByLocalRank),
+        text => text.parse().map(GpuChoice::Numbered).map_err(|_| "expected a GPU's number, or auto"),
+    }
+}
 
 /// The options of every benchmark.
 #[derive(Args)]
@@ -30,6 +49,11 @@ pub struct CommonOptions {
     /// Where the buffers come from
     #[arg(long, value_name = "KIND", value_enum, ignore_case = true, default_value_t)]
     pub buffers: BufferKind,
+
+    /// Put this process's buffers on the GPU with this number, or with auto on that of its local rank
+    #[arg(long = "use_cuda", alias = "use-cuda", value_name = "GPU", value_parser = parse_gpu)]
+    #[arg(conflicts_with = "buffers")]
+    pub use_cuda: Option<GpuChoice>,
 
     /// Print one JSON object instead of the table
     #[arg(long)]
@@ -46,6 +70,27 @@ impl CommonOptions {
             settings.rails.clone_from(rails);
         }
         Ok(settings)
+    }
+
+    /// For a report. `kind` is what they are unless they are on a GPU.
+    pub fn name_buffers(&self, kind: BufferKind) -> String {
+        self.use_cuda.map_or(kind.to_string(), |_| "cuda".to_owned())
+    }
+
+    /// The GPU that was asked for, if any.
+    #[cfg(feature = "cuda")]
+    pub fn gpu(&self) -> Result<Option<Gpu>> {
+        let open = |choice| Gpu::open(choice, self.settings()?.local_rank);
+        self.use_cuda.map(open).transpose()
+    }
+
+    /// Its number. Ask before making a domain, which then prefers the cards near it.
+    pub fn open_gpu(&self) -> Result<Option<u32>> {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = self.gpu()? {
+            return Ok(Some(gpu.ordinal));
+        }
+        Ok(None)
     }
 
     /// Runs this process's command line as `ranks` ranks. What they would all refuse, the outcome

@@ -9,8 +9,7 @@ use fishplate::{Outcome, Received, Request};
 use serde::{Deserialize, Serialize};
 
 use super::link::{DATA_TAG, Link};
-use super::{Figures, Plan, Test, pattern};
-use crate::bench::Memory;
+use super::{Figures, Medium, Plan, Test, pattern};
 
 /// Each posted receive or read needs a buffer of its own. This much covers a fast link's round trip, and
 /// more would measure the memory that they land in.
@@ -26,74 +25,61 @@ impl Test for SendBandwidth {
     const TITLE: &str = "Send BW Test";
     type Row = Row;
 
-    fn client(link: &Link, plan: &Plan) -> Result<impl FnMut(usize) -> Result<Row>> {
-        let source = lasting_source(link, plan)?;
-        Ok(move |bytes| {
-            send_stream(link, &source[..bytes], plan.warm_up_iterations(), plan.depth)?;
-            let (time, peak_rate) =
-                send_stream(link, &source[..bytes], plan.iterations, plan.depth)?;
-            link.tell(&())?;
-            Ok(Row::new(bytes, plan.iterations, time, peak_rate))
-        })
+    fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Row> {
+        let mut sources = medium.sources(link, plan, bytes)?;
+        send_stream(medium, link, &mut sources, plan.warm_up_iterations())?;
+        let (time, peak_rate) = send_stream(medium, link, &mut sources, plan.iterations)?;
+        link.tell(&())?;
+        Ok(Row::new(bytes, plan.iterations, time, peak_rate))
     }
 
-    fn serve(link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
-        let mut buffers = buffers_for(link, plan, bytes)?;
+    fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
+        let mut buffers = buffers_for(medium, link, plan, bytes, |_| ())?;
+        let check = |received: Received| {
+            ensure!(received.bytes == bytes, "a message arrived short");
+            Ok(())
+        };
         for count in [plan.warm_up_iterations(), plan.iterations] {
-            buffers.iter_mut().for_each(|buffer| pattern::spoil(buffer));
-            receive_stream(link, &mut buffers, count)?;
+            buffers.iter_mut().try_for_each(|buffer| medium.visit(buffer, pattern::spoil))?;
+            let post = |buffer| medium.start_recv(link, buffer);
+            let peak_rate = keep_under_way(&mut buffers, count, post, || link.tell(&()), check)?;
+            link.outbound.send(&[peak_rate], DATA_TAG)?;
         }
         // Checking at once would take the processor from a client that shares it.
         link.hear::<()>()?;
-        Ok(buffers.iter().all(|buffer| pattern::is_intact(buffer)))
+        are_intact(medium, &mut buffers)
     }
-}
-
-/// The pattern, leaked so that all the requests under way can have it without counting references.
-pub fn lasting_source(link: &Link, plan: &Plan) -> Result<&'static [u8]> {
-    let mut memory = Memory::zeroed(&link.domain, plan.buffers, plan.bytes_max())?;
-    pattern::fill(&mut memory);
-    Ok(Box::leak(Box::new(memory)))
 }
 
 /// One for each receive or read that is to be under way.
-pub fn buffers_for(link: &Link, plan: &Plan, bytes: usize) -> Result<Vec<Memory<u8>>> {
+pub fn buffers_for<M: Medium>(
+    medium: &M,
+    link: &Link,
+    plan: &Plan,
+    bytes: usize,
+    prepare: fn(&mut [u8]),
+) -> Result<Vec<M::Buffer>> {
     let posted = (POSTED_BYTES / bytes).max(2).min(plan.depth).min(plan.iterations);
-    (0..posted).map(|_| Memory::zeroed(&link.domain, plan.buffers, bytes)).collect()
+    (0..posted).map(|_| medium.buffer(link, plan, bytes, prepare)).collect()
+}
+
+pub fn are_intact<M: Medium>(medium: &M, buffers: &mut [M::Buffer]) -> Result<bool> {
+    buffers.iter_mut().try_fold(true, |so_far, buffer| Ok(so_far && medium.is_intact(buffer)?))
 }
 
 /// Returns the time taken, and the most messages a second that the server saw.
-fn send_stream(
+fn send_stream<M: Medium>(
+    medium: &M,
     link: &Link,
-    message: &'static [u8],
+    sources: &mut Vec<M::Source>,
     count: usize,
-    depth: usize,
 ) -> Result<(Duration, f64)> {
-    let mut under_way = VecDeque::with_capacity(depth);
     link.hear::<()>()?;
     let start = Instant::now();
-    for _ in 0..count {
-        under_way.push_back(link.outbound.start_send(message, DATA_TAG));
-        if under_way.len() == depth
-            && let Some(oldest) = under_way.pop_front()
-        {
-            oldest.wait().0?;
-        }
-    }
-    under_way.drain(..).try_for_each(|send| send.wait().0)?;
+    keep_under_way(sources, count, |source| medium.start_send(link, source), || Ok(()), Ok)?;
     let mut peak_rate = [0.0];
     link.inbound.recv(&mut peak_rate, DATA_TAG)?;
     Ok((start.elapsed(), peak_rate[0]))
-}
-
-fn receive_stream(link: &Link, buffers: &mut Vec<Memory<u8>>, count: usize) -> Result<()> {
-    let post = |buffer| link.inbound.start_recv(buffer, DATA_TAG);
-    let check = |received: Received, buffer: &Memory<u8>| {
-        ensure!(received.bytes == buffer.len(), "a message arrived short");
-        Ok(())
-    };
-    let peak_rate = keep_under_way(buffers, count, post, || link.tell(&()), check)?;
-    Ok(link.outbound.send(&[peak_rate], DATA_TAG)?)
 }
 
 /// Makes `count` requests, as many at a time as there are `buffers`, and calls `ready` after the first of them.
@@ -103,7 +89,7 @@ pub fn keep_under_way<'a, B, T: Outcome>(
     count: usize,
     post: impl Fn(B) -> Request<'a, B, T>,
     ready: impl FnOnce() -> Result<()>,
-    check: impl Fn(T, &B) -> Result<()>,
+    check: impl Fn(T) -> Result<()>,
 ) -> Result<f64> {
     let mut posted: VecDeque<_> = buffers.drain(..count.min(buffers.len())).map(&post).collect();
     let mut unposted = count - posted.len();
@@ -116,7 +102,7 @@ pub fn keep_under_way<'a, B, T: Outcome>(
     let mut peak_rate = 0f64;
     while let Some(oldest) = posted.pop_front() {
         let (outcome, buffer) = oldest.wait();
-        check(outcome?, &buffer)?;
+        check(outcome?)?;
         if unposted > 0 {
             unposted -= 1;
             posted.push_back(post(buffer));

@@ -7,9 +7,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::link::{DATA_TAG, Link};
-use super::{Figures, Plan, Test, pattern};
-use crate::bench::Memory;
+use super::link::Link;
+use super::{Figures, Medium, Plan, Test, pattern};
 
 pub struct SendLatency;
 
@@ -18,44 +17,39 @@ impl Test for SendLatency {
     const TITLE: &str = "Send Latency Test";
     type Row = Row;
 
-    fn client(link: &Link, plan: &Plan) -> Result<impl FnMut(usize) -> Result<Row>> {
-        let mut memory = Memory::zeroed(&link.domain, plan.buffers, plan.bytes_max())?;
+    fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Row> {
+        let mut message = medium.buffer(link, plan, bytes, pattern::fill)?;
         let mut stopwatch = Stopwatch::new(plan, 2);
-        Ok(move |bytes| {
-            let message = &mut memory[..bytes];
-            pattern::fill(message);
-            for _ in 0..plan.warm_up_iterations() {
-                link.outbound.send(message, DATA_TAG)?;
-                // Otherwise a receive that wrote nothing would pass the check.
-                message.iter_mut().for_each(|byte| *byte = !*byte);
-                link.inbound.recv(message, DATA_TAG)?;
-                stopwatch.lap();
-            }
-            for _ in 0..plan.iterations {
-                link.outbound.send(message, DATA_TAG)?;
-                link.inbound.recv(message, DATA_TAG)?;
-                stopwatch.lap();
-            }
-            link.tell(&())?;
-            ensure!(pattern::is_intact(message), "wrong data came back");
-            Ok(stopwatch.finish(bytes))
-        })
+        for _ in 0..plan.warm_up_iterations() {
+            medium.send(link, &message)?;
+            // Otherwise a receive that wrote nothing would pass the check.
+            medium.visit(&mut message, |bytes| bytes.iter_mut().for_each(|byte| *byte = !*byte))?;
+            medium.recv(link, &mut message)?;
+            stopwatch.lap();
+        }
+        for _ in 0..plan.iterations {
+            medium.send(link, &message)?;
+            medium.recv(link, &mut message)?;
+            stopwatch.lap();
+        }
+        link.tell(&())?;
+        ensure!(medium.is_intact(&mut message)?, "wrong data came back");
+        Ok(stopwatch.finish(bytes))
     }
 
-    fn serve(link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
-        let mut message = Memory::zeroed(&link.domain, plan.buffers, bytes)?;
-        pattern::spoil(&mut message);
+    fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
+        let mut message = medium.buffer(link, plan, bytes, pattern::spoil)?;
         for _ in 0..plan.warm_up_iterations() + plan.iterations {
-            link.inbound.recv(&mut message, DATA_TAG)?;
-            link.outbound.send(&message, DATA_TAG)?;
+            medium.recv(link, &mut message)?;
+            medium.send(link, &message)?;
         }
         // Checking at once would take the processor from a client that shares it.
         link.hear::<()>()?;
-        Ok(pattern::is_intact(&message))
+        medium.is_intact(&mut message)
     }
 }
 
-/// Times the rounds of one size after another, except those that warm up.
+/// Times the rounds of one size, except those that warm up.
 pub struct Stopwatch {
     samples_usec: Vec<f32>,
     warm_up_rounds: usize,
@@ -84,8 +78,7 @@ impl Stopwatch {
         (self.previous, self.rounds) = (now, self.rounds + 1);
     }
 
-    pub fn finish(&mut self, size_bytes: usize) -> Row {
-        self.rounds = 0;
+    pub fn finish(mut self, size_bytes: usize) -> Row {
         Row::new(size_bytes, &mut self.samples_usec)
     }
 }

@@ -6,6 +6,9 @@
 mod bandwidth;
 mod latency;
 mod link;
+mod medium;
+#[cfg(feature = "cuda")]
+mod on_gpu;
 mod one_sided;
 mod options;
 mod pattern;
@@ -18,6 +21,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 pub use bandwidth::SendBandwidth;
 pub use latency::SendLatency;
 use link::{Link, Role};
+use medium::{Host, Medium};
 pub use one_sided::{ReadBandwidth, ReadLatency, WriteBandwidth, WriteLatency};
 pub use options::{BandwidthOptions, Options, bandwidth_examples, latency_examples};
 use plan::Plan;
@@ -39,11 +43,11 @@ pub trait Test {
     const TITLE: &str;
     type Row: Figures;
 
-    /// Returns what measures one size at the client.
-    fn client(link: &Link, plan: &Plan) -> Result<impl FnMut(usize) -> Result<Self::Row>>;
+    /// The client's part in one size.
+    fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Self::Row>;
 
     /// The server's part in one size. Returns whether the data that it got was right.
-    fn serve(link: &Link, plan: &Plan, bytes: usize) -> Result<bool>;
+    fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool>;
 }
 
 pub fn run<T: Test>(options: &Options, depth: usize) -> ExitCode {
@@ -56,22 +60,35 @@ pub fn run<T: Test>(options: &Options, depth: usize) -> ExitCode {
     if options.local && !common.is_local_rank {
         return common.run_locally(RankCount::PAIR, plan.check::<T>(), report);
     }
-    let outcome = Link::open(options).and_then(|(link, role)| match role {
-        Role::Client => lead::<T>(&link, &plan, &mut report),
-        Role::Server => follow::<T>(&link, &mut report),
-    });
+    let outcome = play::<T>(options, &plan, &mut report);
     report.conclude(outcome)
 }
 
-fn lead<T: Test>(link: &Link, plan: &Plan, report: &mut Report) -> Result<()> {
+/// Each end chooses for itself whether its buffers are on a GPU, as in perftest.
+fn play<T: Test>(options: &Options, plan: &Plan, report: &mut Report) -> Result<()> {
+    #[cfg(feature = "cuda")]
+    if let Some(gpu) = options.common.gpu()? {
+        return play_in::<T>(&gpu, options, plan, report);
+    }
+    play_in::<T>(&Host::default(), options, plan, report)
+}
+
+fn play_in<T: Test>(medium: &impl Medium, options: &Options, plan: &Plan, report: &mut Report) -> Result<()> {
+    let gpu = options.common.open_gpu()?;
+    match Link::open(options)? {
+        (link, Role::Client) => lead::<T>(medium, gpu, &link, plan, report),
+        (link, Role::Server) => follow::<T>(medium, gpu, &link, report),
+    }
+}
+
+fn lead<T: Test>(medium: &impl Medium, gpu: Option<u32>, link: &Link, plan: &Plan, report: &mut Report) -> Result<()> {
     link.tell(plan)?;
     let answer: Result<String, String> = link.hear()?;
     let server = answer.map_err(|cause| anyhow!("the server refuses: {}", cause.escape_debug()))?;
     plan.check::<T>()?;
-    report.begin(&Setup::new::<T>(link, plan, &server));
-    let mut measure = T::client(link, plan)?;
+    report.begin(&Setup::new::<T>(link, plan, &server, gpu));
     for &bytes in &plan.sizes_bytes {
-        let row = measure(bytes).with_context(|| format!("with messages of {bytes} bytes"))?;
+        let row = T::measure(medium, link, plan, bytes).with_context(|| format!("with messages of {bytes} bytes"))?;
         ensure!(link.hear::<bool>()?, "the server got wrong data in messages of {bytes} bytes");
         report.row(&row);
         link.tell(&(row, report.is_closed()))?;
@@ -84,14 +101,14 @@ fn lead<T: Test>(link: &Link, plan: &Plan, report: &mut Report) -> Result<()> {
     link.hear()
 }
 
-fn follow<T: Test>(link: &Link, report: &mut Report) -> Result<()> {
+fn follow<T: Test>(medium: &impl Medium, gpu: Option<u32>, link: &Link, report: &mut Report) -> Result<()> {
     let plan: Plan = link.hear()?;
     let checked = plan.check::<T>();
     link.tell(&checked.as_ref().map(|()| host_name()).map_err(ToString::to_string))?;
     checked.context("refused the client")?;
-    report.begin(&Setup::new::<T>(link, &plan, &host_name()));
+    report.begin(&Setup::new::<T>(link, &plan, &host_name(), gpu));
     for &bytes in &plan.sizes_bytes {
-        let is_right = T::serve(link, &plan, bytes)
+        let is_right = T::serve(medium, link, &plan, bytes)
             .with_context(|| format!("with messages of {bytes} bytes"))?;
         link.tell(&is_right)?;
         ensure!(is_right, "wrong data arrived in messages of {bytes} bytes");
@@ -113,13 +130,15 @@ struct Setup<'a> {
     columns: &'static str,
     rail: String,
     server_host: &'a str,
+    /// Where this end's buffers are, unless on the host.
+    gpu: Option<u32>,
     #[serde(flatten)]
     plan: &'a Plan,
 }
 
 impl<'a> Setup<'a> {
-    fn new<T: Test>(link: &Link, plan: &'a Plan, server_host: &'a str) -> Self {
-        Self { title: T::TITLE, columns: T::Row::COLUMNS, rail: link.rail(), server_host, plan }
+    fn new<T: Test>(link: &Link, plan: &'a Plan, server_host: &'a str, gpu: Option<u32>) -> Self {
+        Self { title: T::TITLE, columns: T::Row::COLUMNS, rail: link.rail(), server_host, gpu, plan }
     }
 }
 
@@ -130,6 +149,7 @@ impl Display for Setup<'_> {
         writeln!(f, " Rail            : {}", self.rail)?;
         writeln!(f, " Client          : {}", client_host.escape_debug())?;
         writeln!(f, " Server          : {}", self.server_host.escape_debug())?;
+        let buffers = self.gpu.map_or(buffers.to_string(), |gpu| format!("cuda, device {gpu}"));
         writeln!(f, " Buffers         : {buffers}")?;
         write!(f, " TX depth        : {depth}\n{Rule}\n{}", self.columns)
     }

@@ -1,28 +1,20 @@
 //! Reads and writes of a region of the other end's.
 
 use anyhow::{Result, ensure};
-use fishplate::{Region, RegionKey, RemoteRegion};
+use fishplate::{RegionKey, RemoteRegion};
 
-use super::bandwidth::{self, buffers_for, keep_under_way};
+use super::bandwidth::{self, are_intact, buffers_for, keep_under_way};
 use super::latency::{self, Stopwatch};
 use super::link::{DATA_TAG, Link};
-use super::{Plan, Test, pattern};
-use crate::bench::Memory;
+use super::{Medium, Plan, Test, pattern};
 
 /// After this many looks at its region in a row, an end lets the other have the core that they may share.
 const LOOKS_BEFORE_YIELD: u32 = 2000;
 
-/// Memory that `prepare` has filled.
-fn buffer(link: &Link, plan: &Plan, bytes: usize, prepare: fn(&mut [u8])) -> Result<Memory<u8>> {
-    let mut memory = Memory::zeroed(&link.domain, plan.buffers, bytes)?;
-    prepare(&mut memory);
-    Ok(memory)
-}
-
-/// Exposes `memory`, and tells the other end.
-fn offer(link: &Link, memory: Memory<u8>) -> Result<Region<Memory<u8>>> {
-    let region = link.domain.expose(memory)?;
-    link.tell(&region.key().to_bytes().as_slice())?;
+/// Exposes `buffer`, and tells the other end.
+fn offer<M: Medium>(medium: &M, link: &Link, buffer: M::Buffer) -> Result<M::Region> {
+    let (region, key) = medium.expose(link, buffer)?;
+    link.tell(&key.to_bytes().as_slice())?;
     Ok(region)
 }
 
@@ -31,10 +23,10 @@ fn offered(link: &Link) -> Result<RemoteRegion<'_>> {
 }
 
 /// Keeps a region until the client is done with it. Returns whether it holds the pattern then.
-fn host(link: &Link, plan: &Plan, bytes: usize, prepare: fn(&mut [u8])) -> Result<bool> {
-    let region = offer(link, buffer(link, plan, bytes, prepare)?)?;
+fn host(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize, prepare: fn(&mut [u8])) -> Result<bool> {
+    let region = offer(medium, link, medium.buffer(link, plan, bytes, prepare)?)?;
     link.hear::<()>()?;
-    Ok(pattern::is_intact(&region.withdraw()))
+    medium.is_intact(&mut medium.withdraw(region))
 }
 
 /// As in perftest, the ends take turns to write, and each watches the last byte of its region.
@@ -42,21 +34,21 @@ pub struct WriteLatency;
 
 /// Plays all rounds, and calls `lap` after each. Returns whether the right data came.
 fn trade_writes(
+    medium: &impl Medium,
     link: &Link,
     plan: &Plan,
     bytes: usize,
     goes_first: bool,
     mut lap: impl FnMut(),
 ) -> Result<bool> {
-    let region = offer(link, buffer(link, plan, bytes, pattern::spoil)?)?;
-    let (remote, mut message) = (offered(link)?, buffer(link, plan, bytes, pattern::fill)?);
+    let region = offer(medium, link, medium.buffer(link, plan, bytes, pattern::spoil)?)?;
+    let (remote, mut message) = (offered(link)?, medium.buffer(link, plan, bytes, pattern::fill)?);
     // Nothing is sent to it. Testing it makes progress, and shows if the other end has gone.
     let mut watch = link.inbound.start_recv(Vec::<u8>::new(), DATA_TAG);
     let mut await_stamp = |stamp: u8| -> Result<()> {
-        let (mut last, mut looks) = ([!stamp], 0);
+        let mut looks = 0;
         loop {
-            region.copy_out(bytes - 1, &mut last)?;
-            if last == [stamp] {
+            if medium.byte_at(&region, bytes - 1)? == stamp {
                 return Ok(());
             }
             ensure!(!watch.test(), "the other end has gone");
@@ -66,15 +58,15 @@ fn trade_writes(
             }
         }
     };
-    let last = message[bytes - 1];
+    let last = medium.visit(&mut message, |message| message[bytes - 1])?;
     // The last round leaves the pattern whole.
     for rounds_left in (0..plan.warm_up_iterations() + plan.iterations).rev() {
         let stamp = last ^ (rounds_left % 2) as u8;
-        message[bytes - 1] = stamp;
+        medium.set_byte(&mut message, bytes - 1, stamp)?;
         if !goes_first {
             await_stamp(stamp)?;
         }
-        remote.write(&message, 0)?;
+        medium.write(&remote, &message)?;
         if goes_first {
             await_stamp(stamp)?;
         }
@@ -83,7 +75,7 @@ fn trade_writes(
     // The last byte need not land last.
     link.tell(&())?;
     link.hear::<()>()?;
-    Ok(pattern::is_intact(&region.withdraw()))
+    medium.is_intact(&mut medium.withdraw(region))
 }
 
 impl Test for WriteLatency {
@@ -91,17 +83,15 @@ impl Test for WriteLatency {
     const TITLE: &str = "RDMA_Write Latency Test";
     type Row = latency::Row;
 
-    fn client(link: &Link, plan: &Plan) -> Result<impl FnMut(usize) -> Result<Self::Row>> {
+    fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Self::Row> {
         let mut stopwatch = Stopwatch::new(plan, 2);
-        Ok(move |bytes| {
-            let is_right = trade_writes(link, plan, bytes, true, || stopwatch.lap())?;
+            let is_right = trade_writes(medium, link, plan, bytes, true, || stopwatch.lap())?;
             ensure!(is_right, "wrong data came back");
             Ok(stopwatch.finish(bytes))
-        })
     }
 
-    fn serve(link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
-        trade_writes(link, plan, bytes, false, || ())
+    fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
+        trade_writes(medium, link, plan, bytes, false, || ())
     }
 }
 
@@ -113,22 +103,20 @@ impl Test for ReadLatency {
     const TITLE: &str = "RDMA_Read Latency Test";
     type Row = latency::Row;
 
-    fn client(link: &Link, plan: &Plan) -> Result<impl FnMut(usize) -> Result<Self::Row>> {
+    fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Self::Row> {
         let mut stopwatch = Stopwatch::new(plan, 1);
-        Ok(move |bytes| {
-            let (mut target, remote) = (buffer(link, plan, bytes, pattern::spoil)?, offered(link)?);
+            let (mut target, remote) = (medium.buffer(link, plan, bytes, pattern::spoil)?, offered(link)?);
             for _ in 0..plan.warm_up_iterations() + plan.iterations {
-                remote.read(&mut target, 0)?;
+                medium.read(&remote, &mut target)?;
                 stopwatch.lap();
             }
             link.tell(&())?;
-            ensure!(pattern::is_intact(&target), "wrong data was read");
+            ensure!(medium.is_intact(&mut target)?, "wrong data was read");
             Ok(stopwatch.finish(bytes))
-        })
     }
 
-    fn serve(link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
-        host(link, plan, bytes, pattern::fill)
+    fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
+        host(medium, link, plan, bytes, pattern::fill)
     }
 }
 
@@ -140,7 +128,7 @@ fn measure_stream<'a, B>(
     buffers: &mut Vec<B>,
     start: impl Fn(B) -> fishplate::Request<'a, B>,
 ) -> Result<bandwidth::Row> {
-    let mut stream = |count| keep_under_way(buffers, count, &start, || Ok(()), |(), _| Ok(()));
+    let mut stream = |count| keep_under_way(buffers, count, &start, || Ok(()), Ok);
     stream(plan.warm_up_iterations())?;
     let began = std::time::Instant::now();
     let peak_rate = stream(plan.iterations)?;
@@ -156,16 +144,13 @@ impl Test for WriteBandwidth {
     const TITLE: &str = "RDMA_Write BW Test";
     type Row = bandwidth::Row;
 
-    fn client(link: &Link, plan: &Plan) -> Result<impl FnMut(usize) -> Result<Self::Row>> {
-        let source = bandwidth::lasting_source(link, plan)?;
-        Ok(move |bytes| {
-            let (remote, mut sources) = (offered(link)?, vec![&source[..bytes]; plan.depth]);
-            measure_stream(link, plan, bytes, &mut sources, |data| remote.start_write(data, 0))
-        })
+    fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Self::Row> {
+            let (mut sources, remote) = (medium.sources(link, plan, bytes)?, offered(link)?);
+            measure_stream(link, plan, bytes, &mut sources, |data| medium.start_write(&remote, data))
     }
 
-    fn serve(link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
-        host(link, plan, bytes, pattern::spoil)
+    fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
+        host(medium, link, plan, bytes, pattern::spoil)
     }
 }
 
@@ -176,18 +161,15 @@ impl Test for ReadBandwidth {
     const TITLE: &str = "RDMA_Read BW Test";
     type Row = bandwidth::Row;
 
-    fn client(link: &Link, plan: &Plan) -> Result<impl FnMut(usize) -> Result<Self::Row>> {
-        Ok(move |bytes| {
-            let (mut targets, remote) = (buffers_for(link, plan, bytes)?, offered(link)?);
-            targets.iter_mut().for_each(|target| pattern::spoil(target));
-            let start = |target| remote.start_read(target, 0);
+    fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Self::Row> {
+            let (mut targets, remote) = (buffers_for(medium, link, plan, bytes, pattern::spoil)?, offered(link)?);
+            let start = |target| medium.start_read(&remote, target);
             let row = measure_stream(link, plan, bytes, &mut targets, start)?;
-            ensure!(targets.iter().all(|target| pattern::is_intact(target)), "wrong data was read");
+            ensure!(are_intact(medium, &mut targets)?, "wrong data was read");
             Ok(row)
-        })
     }
 
-    fn serve(link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
-        host(link, plan, bytes, pattern::fill)
+    fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
+        host(medium, link, plan, bytes, pattern::fill)
     }
 }

@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use fishplate::{Group, Result};
+use anyhow::Result;
+use fishplate::Group;
 
 const LEFT_TAG: u64 = 1;
 const LATENESS: Duration = Duration::from_millis(5);
@@ -16,7 +17,8 @@ pub fn lets_a_rank_through(
 ) -> Result<bool> {
     if group.rank() != late_rank {
         barrier()?;
-        return group.send(&[0u8], late_rank, LEFT_TAG).map(|()| false);
+        group.send(&[0u8], late_rank, LEFT_TAG)?;
+        return Ok(false);
     }
     if group.size() == 1 {
         return barrier().map(|()| false);

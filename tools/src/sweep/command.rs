@@ -54,7 +54,7 @@ fn subcommand(collective: Collective) -> Command {
         .after_help(examples(collective))
         .mut_args(|argument| match argument.get_id().as_str() {
             "first_bytes" | "last_bytes" | "step_bytes" | "step_factor" | "data_types"
-            | "buffers" => argument.hide(!collective.has_data()),
+            | "buffers" | "use_cuda" => argument.hide(!collective.has_data()),
             "ops" => argument.hide(!collective.reduces()),
             "roots" => argument.hide(!collective.has_root()),
             "variable" => argument.hide(!collective.splits()),

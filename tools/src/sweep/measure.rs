@@ -5,6 +5,8 @@ use std::time::Instant;
 use anyhow::Result;
 use fishplate::{Group, Op, Strategy};
 
+#[cfg(feature = "cuda")]
+use super::on_gpu::GpuBuffers;
 use super::options::type_name;
 use super::table::{Figures, Row};
 use super::{Call, Number, Options, Performer, Shape, Values, barrier};
@@ -22,13 +24,18 @@ pub struct Bench<'a, T> {
     input: Memory<T>,
     /// Also the one buffer of a call in place.
     output: Memory<T>,
+    #[cfg(feature = "cuda")]
+    on_gpu: Option<GpuBuffers>,
     seed: u64,
 }
 
 impl<'a, T: Number> Bench<'a, T> {
     pub fn new(group: &Group, options: &'a Options, elements: usize) -> Result<Self> {
         let buffer = || Memory::zeroed(group.domain(), options.common.buffers, elements);
-        Ok(Self { options, input: buffer()?, output: buffer()?, seed: 0 })
+        Ok(Self { options, input: buffer()?, output: buffer()?,
+#[cfg(feature = "cuda")]
+on_gpu: options.common.gpu()?.map(|gpu| GpuBuffers::new(&gpu, elements * size_of::<T>())).transpose()?,
+seed: 0 })
     }
 
     pub fn measure<P: Performer>(&mut self, call: &Call, elements: usize) -> Result<Row> {
@@ -63,7 +70,7 @@ impl<'a, T: Number> Bench<'a, T> {
         placement: Placement,
     ) -> Result<(f64, Option<Strategy>)> {
         let Options { warm_up_iterations, iterations, .. } = *self.options;
-        self.prepare(call, shape, placement);
+        self.prepare(call, shape, placement)?;
         (0..warm_up_iterations).try_for_each(|_| self.run::<P>(call, shape, placement))?;
         call.group.barrier()?;
         let start = Instant::now();
@@ -98,19 +105,23 @@ impl<'a, T: Number> Bench<'a, T> {
         shape: &Shape,
         placement: Placement,
     ) -> Result<u64> {
-        let values = self.prepare(call, shape, placement);
+        let values = self.prepare(call, shape, placement)?;
         let mut run = || self.run::<P>(call, shape, placement);
         if !call.collective.has_data() {
             let late_rank = (scramble(values.seed) % u64::from(values.ranks)) as u32;
             return Ok(barrier::lets_a_rank_through(call.group, late_rank, run)?.into());
         }
         run()?;
+        #[cfg(feature = "cuda")]
+        if let Some(on_gpu) = &self.on_gpu {
+            on_gpu.download(&mut self.output, &shape.output)?;
+        }
         let pairs = self.output[shape.output.clone()].iter().zip(values.expected::<T>(shape));
         Ok(pairs.filter(|(got, expected)| **got != *expected).count() as u64)
     }
 
     /// Writes a new input, and makes all of the output wrong that is not also input.
-    fn prepare(&mut self, call: &Call, shape: &Shape, placement: Placement) -> Values {
+    fn prepare(&mut self, call: &Call, shape: &Shape, placement: Placement) -> Result<Values> {
         self.seed += 1;
         let values = Values { ranks: call.group.size(), op: call.op, seed: self.seed };
         fill(&mut self.output[shape.output.clone()], values.expected(shape).map(T::spoiled));
@@ -119,7 +130,11 @@ impl<'a, T: Number> Bench<'a, T> {
             Placement::InPlace => &mut self.output,
         };
         fill(&mut input[shape.input.clone()], values.input(call.group.rank(), shape.input.clone()));
-        values
+        #[cfg(feature = "cuda")]
+        if let Some(on_gpu) = &mut self.on_gpu {
+            on_gpu.upload(&self.input[..shape.elements], &self.output[..shape.elements])?;
+        }
+        Ok(values)
     }
 
     fn run<P: Performer>(
@@ -127,8 +142,15 @@ impl<'a, T: Number> Bench<'a, T> {
         call: &Call,
         shape: &Shape,
         placement: Placement,
-    ) -> fishplate::Result<()> {
-        match placement {
+    ) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        if let Some(on_gpu) = &mut self.on_gpu {
+            return match placement {
+                Placement::OutOfPlace => on_gpu.run::<T>(call, shape),
+                Placement::InPlace => on_gpu.run_in_place::<T>(call, shape),
+            };
+        }
+        Ok(match placement {
             Placement::OutOfPlace => P::run(
                 call,
                 shape,
@@ -136,7 +158,7 @@ impl<'a, T: Number> Bench<'a, T> {
                 &mut self.output[shape.output.clone()],
             ),
             Placement::InPlace => P::run_in_place(call, shape, &mut self.output[shape.in_place()]),
-        }
+        }?)
     }
 }
 

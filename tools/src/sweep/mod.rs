@@ -5,6 +5,8 @@ mod call;
 mod collective;
 mod command;
 mod measure;
+#[cfg(feature = "cuda")]
+mod on_gpu;
 mod options;
 mod plan;
 mod shape;
@@ -69,6 +71,7 @@ fn join(sweep: &Sweep) -> Result<Group> {
     );
     // The size of the group is not known yet, so any root passes.
     Plan::new(sweep, u32::MAX)?.fits(1)?;
+    sweep.options.common.open_gpu()?;
     let rendezvous = Rendezvous::from_env()?;
     Ok(Group::join_on(&Domain::new(sweep.options.common.settings()?)?, rendezvous)?)
 }
@@ -78,7 +81,7 @@ fn measure_all<P: Performer>(group: &Group, sweep: &Sweep, report: &mut Report) 
     if plan.strategy.is_some() {
         group.set_strategy(sweep.collective.operation, plan.strategy)?;
     }
-    report.begin(&Setup::new(sweep, &plan.sizes, roll_call(group)?));
+    report.begin(&Setup::new(sweep, &plan.sizes, roll_call(group, sweep.options.common.open_gpu()?)?));
     let mut output = Output { report, summary: Summary::default(), algorithm: None };
     for data_type in &plan.data_types {
         let measure_type = match data_type {
@@ -130,9 +133,9 @@ fn measure_type<P: Performer, T: Number>(
 }
 
 /// Who takes part. Only rank 0 hears of the others.
-fn roll_call(group: &Group) -> Result<Vec<Member>> {
+fn roll_call(group: &Group, gpu: Option<u32>) -> Result<Vec<Member>> {
     const TAG: u64 = 0;
-    let own = Member { rank: group.rank(), pid: std::process::id(), host: host_name(), rail: None };
+    let own = Member { rank: group.rank(), pid: std::process::id(), host: host_name(), gpu, rail: None };
     if group.rank() != 0 {
         group.send(&serde_json::to_vec(&own)?, 0, TAG)?;
         return Ok(vec![own]);

@@ -5,7 +5,6 @@ use std::fmt::{self, Display};
 use serde::{Deserialize, Serialize};
 
 use super::{Collective, Options, Sweep};
-use crate::bench::BufferKind;
 use crate::bench::amount::in_words;
 
 const COLUMNS: &str = "\
@@ -18,6 +17,8 @@ pub struct Member {
     pub rank: u32,
     pub pid: u32,
     pub host: String,
+    /// Where its buffers are, unless on the host.
+    pub gpu: Option<u32>,
     /// What joins it to rank 0.
     pub rail: Option<String>,
 }
@@ -31,7 +32,7 @@ pub struct Setup<'a> {
     iterations: usize,
     warm_up_iterations: usize,
     checked_iterations: usize,
-    buffers: BufferKind,
+    buffers: String,
     ranks: Vec<Member>,
 }
 
@@ -39,7 +40,7 @@ impl<'a> Setup<'a> {
     pub fn new(sweep: &Sweep, sizes_bytes: &'a [usize], ranks: Vec<Member>) -> Self {
         let options = &sweep.options;
         let Options { iterations, warm_up_iterations, checked_iterations, .. } = *options;
-        let buffers = options.common.buffers;
+        let buffers = options.common.name_buffers(options.common.buffers);
         Self {
             collective: sweep.collective,
             sizes_bytes,
@@ -67,9 +68,10 @@ impl Display for Setup<'_> {
             "# Calls for each figure: {} to warm up, {} timed, {} checked\n#",
             self.warm_up_iterations, self.iterations, self.checked_iterations
         )?;
-        for Member { rank, pid, host, rail } in &self.ranks {
+        for Member { rank, pid, host, gpu, rail } in &self.ranks {
             let rail = rail.as_ref().map(|rail| format!(", over {rail}")).unwrap_or_default();
-            writeln!(f, "#  Rank {rank:2} Pid {pid:7} on {host}{rail}")?;
+            let gpu = gpu.map(|gpu| format!(" device {gpu}")).unwrap_or_default();
+            writeln!(f, "#  Rank {rank:2} Pid {pid:7} on {host}{gpu}{rail}")?;
         }
         write!(f, "#\n{COLUMNS}")
     }
