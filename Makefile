@@ -8,7 +8,7 @@ version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 prefix := $(abspath $(PREFIX))
 destination := $(DESTDIR)$(prefix)
 
-.PHONY: build demo test soak install compare header
+.PHONY: build demo test soak install compare header kernels
 
 build:
 	@scripts/install-packages build
@@ -21,6 +21,7 @@ test:
 	@scripts/install-packages build test
 	$(CARGO) build --workspace
 	$(CARGO) test --workspace
+	scripts/kernels check
 	scripts/test-verbs
 
 # The tests that depend on timing, again and again with other traffic. Then the longest simulations.
@@ -56,3 +57,7 @@ compare: build
 
 header:
 	FISHPLATE_WRITE_HEADER=1 $(CARGO) test -p fishplate-c --test header
+
+kernels:
+	@scripts/install-packages kernels
+	scripts/kernels write

@@ -23,6 +23,8 @@ pub use fishplate_collectives::{
     Op, Operation, RANKS_MAX, Reduce, Reducer, Rendezvous, Shares, Strategy, Subdivision, UniqueId,
     bf16, f16,
 };
+#[cfg(feature = "cuda")]
+pub use fishplate_collectives::OnStream;
 #[cfg(feature = "verbs")]
 pub use fishplate_transport::VerbsCounters;
 #[cfg(feature = "cuda")]

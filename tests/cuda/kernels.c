@@ -13,7 +13,16 @@ static inline void *aligned(const void *at, size_t bytes) {
     return (void *)at;
 }
 
-#pragma GCC optimize("no-strict-aliasing")
+union half {
+    _Float16 value;
+    uint16_t bits;
+};
+
+static inline float from_half(uint16_t bits) { return (union half){.bits = bits}.value; }
+
+/* A GPU has one NaN of its own. */
+static inline uint16_t to_half(float wide) { return wide != wide ? 0x7fff : (union half){.value = wide}.bits; }
+
 #define KERNEL static
 #define INLINE static inline
 #define EACH_LANE for

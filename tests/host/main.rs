@@ -10,6 +10,10 @@ mod descriptors;
 mod extremes;
 mod fork;
 #[cfg(feature = "cuda")]
+mod gpu_collectives;
+#[cfg(feature = "cuda")]
+mod gpu_collectives_faults;
+#[cfg(feature = "cuda")]
 mod gpu_driver;
 mod harness;
 mod mismatch;

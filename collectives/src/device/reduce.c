@@ -12,6 +12,18 @@
 #define THREADS ((u64)__nvvm_read_ptx_sreg_nctaid_x() * __nvvm_read_ptx_sreg_ntid_x())
 /* A GPU faults unless the address is a multiple of the type's size. */
 #define AT(type, address) (*(type *)(address))
+
+INLINE float from_half(unsigned short bits) {
+    float wide;
+    __asm__("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+    return wide;
+}
+
+INLINE unsigned short to_half(float wide) {
+    unsigned short bits;
+    __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(wide));
+    return bits;
+}
 #endif
 
 typedef unsigned char u8;
@@ -49,10 +61,8 @@ INLINE i64 with_sign(type t, value v) { return (i64)(v << (64 - 8 * t.bytes)) >>
         __builtin_memcpy(&to, &from, sizeof to); \
         return to; \
     }
-CAST(as_half, _Float16, u16)
 CAST(as_float, float, u32)
 CAST(as_double, double, u64)
-CAST(half_bits, u16, _Float16)
 CAST(float_bits, u32, float)
 CAST(double_bits, u64, double)
 
@@ -96,13 +106,13 @@ INLINE value divided(type t, value v, u32 divisor) {
 
 INLINE value widened(type t, u64 bits, int is_partial) {
     if (is_partial || !is_half(t)) return bits;
-    return t.kind == HALF ? float_bits(as_half(bits)) : bits << 16;
+    return t.kind == HALF ? float_bits(from_half(bits)) : bits << 16;
 }
 
 /* What is stored. Every NaN becomes the positive quiet one, which a GPU's own instructions do not yield. */
 INLINE u64 narrowed(type t, value v, int is_partial) {
     if (is_integer(t)) return v;
-    if (t.kind == HALF && !is_partial) return is_nan(t, v) ? 0x7e00 : half_bits(as_float(v));
+    if (t.kind == HALF && !is_partial) return is_nan(t, v) ? 0x7e00 : to_half(as_float(v));
     if (is_nan(t, v)) v = t.bytes == 8 ? 0x7ff8000000000000 : 0x7fc00000;
     return t.kind == BRAIN_HALF && !is_partial ? (u32)(v + 0x7fff + (v >> 16 & 1)) >> 16 : v;
 }

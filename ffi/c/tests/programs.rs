@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+#[path = "../../../tests/cuda/mod.rs"]
+mod cuda;
+
 struct Built {
     library_folder: PathBuf,
     launcher: PathBuf,
@@ -69,19 +72,31 @@ fn compile(name: &str) -> PathBuf {
 }
 
 fn run(name: &str, rank_counts: &[u32]) {
+    run_with(name, rank_counts, None);
+}
+
+/// `driver` is a folder with a CUDA driver.
+fn run_with(name: &str, rank_counts: &[u32], driver: Option<&Path>) {
     let program = compile(name);
+    let folders = std::env::join_paths([&*BUILT.library_folder].into_iter().chain(driver)).unwrap();
     for ranks in rank_counts {
         for rails in ["", "tcp:lo"] {
             output_of(
                 Command::new(&BUILT.launcher)
                     .args(["run", "-n", &ranks.to_string(), "--"])
                     .arg(&program)
-                    .env("LD_LIBRARY_PATH", &BUILT.library_folder)
+                    .env("LD_LIBRARY_PATH", &folders)
                     .env("FISHPLATE_RAILS", rails)
                     .env("FISHPLATE_TIMEOUT", "60"),
             );
         }
     }
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+fn views_take_gpu_buffers_in_every_call() {
+    run_with("gpu", &[3], (!cuda::is_real()).then(cuda::folder));
 }
 
 #[test]

@@ -4,6 +4,8 @@
 
 mod issue;
 mod layout;
+#[cfg(feature = "cuda")]
+pub mod on_gpu;
 mod trial;
 
 use bytemuck::Pod;
@@ -111,6 +113,14 @@ impl Call {
     /// A trial of an operation that reduces nothing.
     pub fn moving<T: Reducible>(self, group: &Group, manner: Manner) -> Box<dyn Trial + '_> {
         trial::prepare::<T, _>(group, self, manner, Op::Sum, issue::moving)
+    }
+
+    /// A trial of any operation, on GPU buffers.
+    #[cfg(feature = "cuda")]
+    pub fn on_gpu<T: Reducible>(self, group: &Group, manner: Manner, op: Op) -> Box<dyn Trial + '_> {
+        // The other ranks work their data out from this.
+        let op = if self.form.reduces() { op } else { Op::Sum };
+        trial::prepare::<T, _>(group, self, manner, op, on_gpu::issue)
     }
 
     /// A trial of an operation that reduces.

@@ -49,7 +49,7 @@ pub trait Trial {
     }
 }
 
-type Issue<'a, T, R> = fn(Order<'a, '_, T>, R) -> Issued<'a, T>;
+type Issue<'a, T, R> = fn(Order<'_, &'a Group, Part<T>>, R) -> Issued<'a, Part<T>>;
 
 struct Prepared<'a, T, R> {
     group: &'a Group,
@@ -59,8 +59,8 @@ struct Prepared<'a, T, R> {
     issue: Issue<'a, T, R>,
     expected: Image,
     /// It is in `issued` from the call until the wait.
-    buffers: Option<Buffers<T>>,
-    issued: Option<Issued<'a, T>>,
+    buffers: Option<Buffers<Part<T>>>,
+    issued: Option<Issued<'a, Part<T>>>,
 }
 
 pub fn prepare<'a, T: Pod + Send + Sync, R: Rule<T> + 'a>(
@@ -103,7 +103,7 @@ impl<T: Pod + Send + Sync, R: Rule<T>> Prepared<'_, T, R> {
         } else {
             Box::new(buffer)
         };
-        let mut part = Part { whole, range };
+        let mut part = Part { whole, range, memory };
         for (range, content) in &image.pieces {
             self.elements(*content, range.len()).write(&mut part[range.clone()]);
         }

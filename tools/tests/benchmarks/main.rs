@@ -2,6 +2,8 @@
 
 mod allreduce;
 mod collectives;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod pair;
 mod support;
 

@@ -11,6 +11,7 @@ mod library;
 
 mod context;
 mod memory;
+mod module;
 mod queue;
 mod slices;
 mod span;
@@ -20,7 +21,8 @@ pub(crate) use context::gpu_in_use;
 pub use context::{Context, Entered, device_count};
 pub use cudarc;
 pub use memory::{DeviceBuffer, Pinned};
+pub use module::{Function, Module};
 pub use queue::{Event, Queue};
-pub use slices::{alloc, borrow, borrow_mut};
+pub use slices::{alloc, borrow, borrow_mut, borrow_stream};
 pub use span::{Allocation, DeviceSpan, MemoryKind};
 pub use stream::Stream;

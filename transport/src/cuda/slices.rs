@@ -51,8 +51,14 @@ pub fn borrow_mut<T: Pod>(
 }
 
 fn conclude(at: u64, bytes: usize, stream: &CudaStream) -> Result<(DeviceSpan, Stream)> {
+    let stream = borrow_stream(stream)?;
+    Ok((DeviceSpan::new(at, bytes)?, stream))
+}
+
+/// The same for a call with no buffer.
+pub fn borrow_stream(stream: &CudaStream) -> Result<Stream> {
     // This also reports a wait that could not be enqueued.
     stream.context().bind_to_thread().map_err(from_cudarc)?;
     // SAFETY: the result is for the call that has borrowed the stream.
-    Ok((DeviceSpan::new(at, bytes)?, unsafe { Stream::from_raw(stream.cu_stream().cast()) }))
+    Ok(unsafe { Stream::from_raw(stream.cu_stream().cast()) })
 }

@@ -27,13 +27,19 @@ impl Stream {
         Self(raw.cast())
     }
 
+    /// Only a default stream on a thread with no context has none.
+    pub fn context(self) -> Result<Option<Context>> {
+        super::library::start()?;
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: the stream is live, and so is its context. The pointer is to a local.
+        unsafe { cuStreamGetCtx(self.0, &mut raw).ok().map(|()| Context::from_raw(raw)).transpose() }
+    }
+
     /// A default stream on a thread with no context is taken to be `fallback`'s.
     fn enter(self, fallback: Context) -> Result<(Context, Entered)> {
-        let (mut raw, mut is_capturing) = (std::ptr::null_mut(), 0);
-        // SAFETY: the stream is live, and so is its context. The pointers are to locals.
+        let (context, mut is_capturing) = (self.context()?.unwrap_or(fallback), 0);
+        // SAFETY: the stream is live, and the pointer is to a local.
         unsafe {
-            let found = cuStreamGetCtx(self.0, &mut raw);
-            let context = found.map_or(Ok(fallback), |()| Context::from_raw(raw))?;
             let entered = context.enter()?;
             cuStreamIsCapturing(self.0, &mut is_capturing)?;
             match is_capturing {
