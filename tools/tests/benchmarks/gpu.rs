@@ -21,7 +21,7 @@ fn report_of(line: &str) -> serde_json::Value {
 
 #[test]
 fn every_collective_is_checked_on_a_gpu() {
-    let plain = ["barrier", "allreduce -d half -o all", "reduce", "broadcast", "sendrecv"].map(String::from);
+    let plain = ["barrier", "allreduce -d half -o all", "reduce", "broadcast", "permute"].map(String::from);
     let split = ["allgather", "reduce-scatter", "alltoall", "gather", "scatter"];
     let lines = split.iter().flat_map(|command| [command.to_string(), format!("{command} --variable")]);
     for (line, rail) in lines.chain(plain).zip(["shm", "tcp", "shm"].iter().cycle()) {

@@ -121,24 +121,29 @@ static void check_one_sided(void) {
     OK(fishplate_withdraw(region));
 }
 
-/* Each rank connects to itself, from a domain near its GPU. */
+/* Each rank connects to a second domain of its own, which is near its GPU. */
 static void check_comms(void) {
     const fishplate_settings settings = on_loopback();
     fishplate_domain *domain;
     fishplate_listen_comm *listener;
-    fishplate_handle handle;
+    fishplate_listen_handle handle;
+    fishplate_connecting *connecting;
     fishplate_send_comm *sender;
     fishplate_recv_comm *receiver;
     fishplate_request sending;
     INVALID(fishplate_domain_create_near(&settings, "the first", 0, &domain));
     OK(fishplate_domain_create_near(&settings, pci_address, (int32_t)rank, &domain));
-    COMMS
+    OK(fishplate_listen_at(domain, "127.0.0.1:0", &listener));
+    OK(fishplate_listen_comm_handle(listener, &handle));
+    OK(fishplate_connect(fishplate_group_domain(g), &handle, &connecting));
+    OK(fishplate_connecting_wait(connecting, &sender));
+    OK(fishplate_accept(listener, &receiver));
     for (int at_listener = 0; at_listener < 2; at_listener++) {
         prepare();
         OK(fishplate_send_comm_send(fishplate_send_comm_on_stream(sender, stream), gpu_in, BYTES, 1, &sending));
         OK(at_listener ? fishplate_listen_comm_recv(fishplate_listen_comm_on_stream(listener, stream), gpu_out, BYTES, 1, NULL, NULL)
                        : fishplate_recv_comm_recv(fishplate_recv_comm_on_stream(receiver, stream), gpu_out, BYTES, 1, NULL, NULL));
-        OK(fishplate_domain_wait(domain, sending));
+        OK(fishplate_wait(g, sending));
         download();
         check_from(rank, found);
     }
