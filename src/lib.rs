@@ -18,13 +18,13 @@
 //! Every call that blocks has a `start_` form, which takes its [`Buffer`] and returns a [`Request`]. Requests
 //! advance whenever their [`Engine`] is driven: by a wait, a test, or [`Engine::progress`].
 
+#[cfg(feature = "cuda")]
+pub use fishplate_collectives::OnStream;
 pub use fishplate_collectives::{
     Algorithm, BroadcastPlan, Clique, CliqueCache, DataType, Element, Group, Joining, Mergeable,
     Op, Operation, RANKS_MAX, Reduce, Reducer, Rendezvous, Shares, Strategy, Subdivision, UniqueId,
     bf16, f16,
 };
-#[cfg(feature = "cuda")]
-pub use fishplate_collectives::OnStream;
 #[cfg(feature = "verbs")]
 pub use fishplate_transport::VerbsCounters;
 #[cfg(feature = "cuda")]

@@ -81,12 +81,15 @@ impl Executor {
             under_way: Vec::with_capacity(TRANSFERS_MAX),
             marks: 0,
             scratch: Scratch::new(SCRATCH_BYTES, domain),
-#[cfg(feature = "cuda")]
-gpu: None,
+            #[cfg(feature = "cuda")]
+            gpu: None,
         };
-        Self { lanes: std::array::from_fn(lane), streak: Streak::default(),
-#[cfg(feature = "cuda")]
-on_gpu: None }
+        Self {
+            lanes: std::array::from_fn(lane),
+            streak: Streak::default(),
+            #[cfg(feature = "cuda")]
+            on_gpu: None,
+        }
     }
 
     pub fn begin(
@@ -133,7 +136,11 @@ on_gpu: None }
         Ok(())
     }
 
-    pub fn advance_lanes(&mut self, driver: &mut Driver, job: &mut Job<'_>) -> Result<Progress, Fault> {
+    pub fn advance_lanes(
+        &mut self,
+        driver: &mut Driver,
+        job: &mut Job<'_>,
+    ) -> Result<Progress, Fault> {
         let (mut moved, segments) = (false, job.cut.segments);
         for index in 0..LANES {
             let (before, rest) = self.lanes.split_at_mut(index);
@@ -166,7 +173,8 @@ on_gpu: None }
 
     /// The ranks whose transfers we are waiting for.
     pub fn awaited(&self) -> impl Iterator<Item = u32> {
-        let ranks = self.lanes.iter().flat_map(|lane| &lane.under_way).map(|transfer| transfer.rank);
+        let ranks =
+            self.lanes.iter().flat_map(|lane| &lane.under_way).map(|transfer| transfer.rank);
         #[cfg(feature = "cuda")]
         let ranks = ranks.chain(self.on_gpu.iter().flat_map(|run| run.absent.iter().copied()));
         ranks
@@ -229,7 +237,10 @@ impl Lane {
         let mut plan = Plan::new(job.call, &mut self.steps, scratch);
         job.planner.plan(&mut plan, &job.cut, self.segment);
         // All of it, so that no later call has to register more.
-        if scratch.len - plan.unused_bytes() > PREPARE_BYTES_MIN && self.segment < LANES && !job.cut.is_on_gpus {
+        if scratch.len - plan.unused_bytes() > PREPARE_BYTES_MIN
+            && self.segment < LANES
+            && !job.cut.is_on_gpus
+        {
             driver.prepare(scratch, true);
         }
         (self.next_step, self.segment) = (0, self.segment + LANES);
@@ -294,7 +305,8 @@ impl Lane {
     ) -> Result<Progress, Fault> {
         let label = Label { tag: self.tag, note: job.mark.digest };
         #[cfg(feature = "cuda")]
-        if let Some(gpu) = self.gpu.as_mut().filter(|_| !matches!(step, Step::Wait | Step::Host(_))) {
+        if let Some(gpu) = self.gpu.as_mut().filter(|_| !matches!(step, Step::Wait | Step::Host(_)))
+        {
             // SAFETY: passed on from the caller. The collective ends only once its lanes have settled.
             let taken = unsafe { gpu.take_step(driver, job.roster, label, step) };
             match taken.map_err(|error| Fault { error, culprit: job.planner.rank })? {

@@ -33,7 +33,9 @@ fn check(group: &Group, form: Form, bytes: usize, is_mixed: bool, dice: &mut Dic
 /// Long data is shared out among the ranks, and a ninth rank takes a step of its own.
 #[test]
 fn every_form_matches_the_reference() {
-    for (rail, size) in [(Rail::Shm, 1), (Rail::Shm, 2), (Rail::Shm, 3), (Rail::Shm, 9), (Rail::Tcp, 3)] {
+    for (rail, size) in
+        [(Rail::Shm, 1), (Rail::Shm, 2), (Rail::Shm, 3), (Rail::Shm, 9), (Rail::Tcp, 3)]
+    {
         run(rail, size, |group, dice| {
             for form in Form::all() {
                 let long = 1100 * KIB / size as usize / if form.splits() { 4 } else { 1 };
@@ -64,7 +66,9 @@ fn ranks_may_mix_host_and_gpu_buffers_under_every_strategy() {
 #[test]
 fn data_may_be_longer_than_the_scratch() {
     run(Rail::Shm, 2, |group, _| {
-        for (operation, bytes) in [(Operation::Allreduce, 33 * MIB), (Operation::Alltoall, 17 * MIB)] {
+        for (operation, bytes) in
+            [(Operation::Allreduce, 33 * MIB), (Operation::Alltoall, 17 * MIB)]
+        {
             let manner = Manner::in_place(Memory::Shared);
             Call::new(operation, bytes / 8).on_gpu::<u64>(group, manner, Op::BitXor).check();
         }
@@ -111,11 +115,20 @@ fn awkward_bytes(data_type: DataType, count: usize, random: &mut Random) -> Vec<
 }
 
 /// Runs a reduction on the host and on the GPU, with the input and the output aligned differently.
-fn assert_same_bits(group: &Group, operation: Operation, (data_type, op): (DataType, Op), count: usize, own: &mut Random) {
+fn assert_same_bits(
+    group: &Group,
+    operation: Operation,
+    (data_type, op): (DataType, Op),
+    count: usize,
+    own: &mut Random,
+) {
     let (stream, width) = (&streams()[0], data_type.bytes());
     let shares = if operation.splits_input() { group.size() as usize } else { 1 };
-    let (input, mut expected) = (awkward_bytes(data_type, count * shares, own), vec![0; count * width]);
-    let call = |input, output| Arguments::new(operation, input, output, count, Items::Reduced(data_type, op));
+    let (input, mut expected) =
+        (awkward_bytes(data_type, count * shares, own), vec![0; count * width]);
+    let call = |input, output| {
+        Arguments::new(operation, input, output, count, Items::Reduced(data_type, op))
+    };
     // SAFETY: both are long enough.
     unsafe { group.run_raw(&call(input.as_ptr(), expected.as_mut_ptr())) }.unwrap();
     let [(mut from, from_offset), (into, into_offset)] = [input.len(), expected.len()].map(|len| {
@@ -145,10 +158,19 @@ fn every_type_and_operation_gives_the_bits_of_the_processor() {
     for size in [1, 3] {
         run(Rail::Shm, size, |group, dice| {
             for data_type in DataType::ALL {
-                let is_float = matches!(data_type, DataType::F16 | DataType::Bf16 | DataType::F32 | DataType::F64);
+                let is_float = matches!(
+                    data_type,
+                    DataType::F16 | DataType::Bf16 | DataType::F32 | DataType::F64
+                );
                 for &op in if is_float { f32::OPS } else { u8::OPS } {
                     let count = if is_float { 20_001 } else { 1 + dice.plan.length(10) };
-                    assert_same_bits(group, Operation::Allreduce, (data_type, op), count, &mut dice.own);
+                    assert_same_bits(
+                        group,
+                        Operation::Allreduce,
+                        (data_type, op),
+                        count,
+                        &mut dice.own,
+                    );
                 }
             }
         });
@@ -163,9 +185,21 @@ fn every_strategy_reduces_in_the_order_of_the_processor() {
             for operation in [Operation::Allreduce, Operation::Reduce, Operation::ReduceScatter] {
                 let long = if operation.splits_input() { 20_001 } else { 100_001 };
                 with_each_strategy(group, operation, |strategy| {
-                    assert_same_bits(group, operation, (DataType::F16, Op::Avg), 999, &mut dice.own);
+                    assert_same_bits(
+                        group,
+                        operation,
+                        (DataType::F16, Op::Avg),
+                        999,
+                        &mut dice.own,
+                    );
                     if strategy.is_none_or(|it| it.algorithm == fishplate::Algorithm::Ring) {
-                        assert_same_bits(group, operation, (DataType::F32, Op::Sum), long, &mut dice.own);
+                        assert_same_bits(
+                            group,
+                            operation,
+                            (DataType::F32, Op::Sum),
+                            long,
+                            &mut dice.own,
+                        );
                     }
                 });
             }

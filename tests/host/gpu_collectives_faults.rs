@@ -24,7 +24,9 @@ fn hold_stream() {
     }
     IS_HELD.store(true, SeqCst);
     // SAFETY: the stream is live, and the function makes no call of CUDA.
-    unsafe { sys::cuLaunchHostFunc(streams()[0].cu_stream(), Some(hold), std::ptr::null_mut()) }.result().unwrap();
+    unsafe { sys::cuLaunchHostFunc(streams()[0].cu_stream(), Some(hold), std::ptr::null_mut()) }
+        .result()
+        .unwrap();
 }
 
 fn filled(len: usize, value: u32) -> CudaSlice<u32> {
@@ -50,7 +52,8 @@ fn a_call_starts_after_its_stream_and_does_not_block_for_it() {
         }
         stream.memcpy_dtod(&ones, &mut data).unwrap();
         let mut sum = group.on_stream(stream).start_allreduce(data, Op::Sum);
-        let (mut later, mut barrier) = (group.start_allreduce(vec![1u8], Op::Sum), other.on_stream(stream).start_barrier());
+        let (mut later, mut barrier) =
+            (group.start_allreduce(vec![1u8], Op::Sum), other.on_stream(stream).start_barrier());
         rank.meet();
         std::thread::sleep(Duration::from_millis(30));
         assert!(!sum.test() && !later.test() && !barrier.test());
@@ -58,7 +61,10 @@ fn a_call_starts_after_its_stream_and_does_not_block_for_it() {
         IS_HELD.store(false, SeqCst);
         let (result, data) = sum.wait();
         result.and(barrier.wait().0).unwrap();
-        assert_eq!((streams()[1].clone_dtoh(&data).unwrap(), later.wait().1), (vec![2; 1000], vec![2]));
+        assert_eq!(
+            (streams()[1].clone_dtoh(&data).unwrap(), later.wait().1),
+            (vec![2; 1000], vec![2])
+        );
     });
 }
 
@@ -85,9 +91,11 @@ fn wrong_buffers_and_reducers_are_refused_and_leave_the_group_usable() {
     Job::new(Rail::Shm, 2).with_gpu().run(|rank| {
         let (group, mut on_host) = (rank.join(), [0u32; 8]);
         let gpus = cuda::device_count().unwrap();
-        let buffers = [0, gpus - 1].map(|gpu| DeviceBuffer::new(Context::primary(gpu).unwrap(), 64).unwrap());
+        let buffers =
+            [0, gpus - 1].map(|gpu| DeviceBuffer::new(Context::primary(gpu).unwrap(), 64).unwrap());
         let [first, last] = buffers.each_ref().map(|buffer| buffer.span().at as *mut u8);
-        let (combiner, sum) = (Combiner::new(4, 4, |_, _| Ok(())).unwrap(), Items::Reduced(DataType::U32, Op::Sum));
+        let (combiner, sum) =
+            (Combiner::new(4, 4, |_, _| Ok(())).unwrap(), Items::Reduced(DataType::U32, Op::Sum));
         let cases = [
             (first, first, 8, Items::Combined(&combiner), "reducer"),
             (first, on_host.as_mut_ptr().cast(), 8, sum, "the output: "),
@@ -98,7 +106,8 @@ fn wrong_buffers_and_reducers_are_refused_and_leave_the_group_usable() {
         for (input, output, count, items, words) in &cases[..cases.len() - usize::from(gpus == 1)] {
             let call = Arguments::new(Operation::Allreduce, *input, *output, *count, *items);
             // SAFETY: none of them starts.
-            let started = unsafe { group.start_raw_device(&call, Stream::from_raw(std::ptr::null_mut())) };
+            let started =
+                unsafe { group.start_raw_device(&call, Stream::from_raw(std::ptr::null_mut())) };
             assert_names(&started.unwrap_err(), ErrorKind::InvalidArgument, &[words]);
         }
         let short = group.on_stream(&streams()[0]).allgather_into(&filled(3, 0), &mut filled(5, 0));
@@ -117,7 +126,9 @@ fn different_counts_are_a_mismatch() {
                 let group = twin(&group);
                 let result = match is_on_host {
                     true => group.allreduce(&mut vec![0u32; count], Op::Sum),
-                    false => group.on_stream(&streams()[0]).allreduce(&mut filled(count, 0), Op::Sum),
+                    false => {
+                        group.on_stream(&streams()[0]).allreduce(&mut filled(count, 0), Op::Sum)
+                    }
                 };
                 let words: &[_] = if rail == Rail::Shm { &["allreduce"] } else { &[] };
                 assert_names(&result.unwrap_err(), ErrorKind::Mismatch, words);
@@ -139,8 +150,10 @@ fn a_rank_that_dies_or_stays_away_is_named() {
                 1 => rank.board.await_count(0, 1),
                 _ => {
                     let patience = Duration::from_millis(if dies { 60_000 } else { 100 });
-                    let request = group.on_stream(&streams()[0]).start_allreduce(filled(9, 0), Op::Sum);
-                    let (result, _) = request.with_deadline(std::time::Instant::now() + patience).wait();
+                    let request =
+                        group.on_stream(&streams()[0]).start_allreduce(filled(9, 0), Op::Sum);
+                    let (result, _) =
+                        request.with_deadline(std::time::Instant::now() + patience).wait();
                     assert_names(&result.unwrap_err(), kind, &["rank 1"]);
                     rank.board.raise(0);
                 }

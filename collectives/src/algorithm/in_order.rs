@@ -51,7 +51,9 @@ fn reduce_at(
             }
             if senders.contains(&team.position) {
                 let others = (1..team.size).map(|distance| team.ahead(distance));
-                others.filter(|to| owners.contains(to)).for_each(|to| plan.send(team, to, inputs(to)));
+                others
+                    .filter(|to| owners.contains(to))
+                    .for_each(|to| plan.send(team, to, inputs(to)));
             }
             plan.wait();
             for from in senders.filter(|from| is_owner && *from > 0) {
@@ -101,7 +103,13 @@ pub(super) fn broadcast(plan: &mut Plan<'_>, team: Team<'_>, root: u32, data: Pa
         return direct::scatter(plan, team, root, &|_| data, data);
     };
     let block_for = |owner, receiver| data.block(owner, if receiver == root { 0 } else { count });
-    direct::scatter(plan, team, root, &|to| block_for(to, to), block_for(team.position, team.position));
+    direct::scatter(
+        plan,
+        team,
+        root,
+        &|to| block_for(to, to),
+        block_for(team.position, team.position),
+    );
     direct::alltoall(plan, team, &|to| block_for(team.position, to), &|from| {
         block_for(from, team.position)
     });

@@ -64,16 +64,26 @@ impl Kept {
     /// For a call without lists or a user's reducer.
     #[inline(always)]
     pub fn plain(call: &Call<'static>) -> Self {
-        Self { call: *call, shares: Vec::new(), input_shares: 0, combiner: None,
-#[cfg(feature = "cuda")]
-ticket: None }
+        Self {
+            call: *call,
+            shares: Vec::new(),
+            input_shares: 0,
+            combiner: None,
+            #[cfg(feature = "cuda")]
+            ticket: None,
+        }
     }
 
     pub fn call(&self) -> Call<'_> {
         let (inputs, outputs) = self.shares.split_at(self.input_shares);
-        Call { inputs, outputs, combiner: self.combiner.as_ref(),
-#[cfg(feature = "cuda")]
-ticket: self.ticket.as_deref(), ..self.call }
+        Call {
+            inputs,
+            outputs,
+            combiner: self.combiner.as_ref(),
+            #[cfg(feature = "cuda")]
+            ticket: self.ticket.as_deref(),
+            ..self.call
+        }
     }
 
     pub fn recycle(mut self, spare: &mut SpareLists) {

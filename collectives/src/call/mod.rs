@@ -9,8 +9,8 @@ mod signature;
 
 use std::ops::Range;
 
-pub(crate) use arguments::{Lengths, overlap};
 pub use arguments::{Arguments, Items};
+pub(crate) use arguments::{Lengths, overlap};
 use fishplate_transport::Result;
 use fishplate_transport::raw::Span;
 pub(crate) use kept::{Kept, SpareLists};

@@ -8,10 +8,11 @@ use fishplate_transport::cuda::{Context, Function, Module, Queue};
 use crate::reduce::{Form, Operand};
 use crate::{DataType, Op};
 
-const PTX: &CStr = match CStr::from_bytes_with_nul(concat!(include_str!("reduce.ptx"), "\0").as_bytes()) {
-    Ok(text) => text,
-    Err(_) => panic!("PTX is text"),
-};
+const PTX: &CStr =
+    match CStr::from_bytes_with_nul(concat!(include_str!("reduce.ptx"), "\0").as_bytes()) {
+        Ok(text) => text,
+        Err(_) => panic!("PTX is text"),
+    };
 
 /// What a thread takes in one turn.
 const VECTOR_BYTES: usize = 16;
@@ -76,6 +77,12 @@ impl Reduction {
         let blocks = (count * self.data_type.bytes()).div_ceil(VECTOR_BYTES * BLOCK_THREADS);
         let grid = [blocks.clamp(1, BLOCKS_MAX) as u32, BLOCK_THREADS as u32];
         // SAFETY: these are the kernel's parameters, and the caller vouches for the memory.
-        unsafe { queue.launch(self.function, grid, &mut [first, second, into, lanes, op, divisor, partials]) }
+        unsafe {
+            queue.launch(
+                self.function,
+                grid,
+                &mut [first, second, into, lanes, op, divisor, partials],
+            )
+        }
     }
 }

@@ -48,7 +48,8 @@ impl GpuLane {
     pub(super) fn locate(&self, span: Span) -> DeviceSpan {
         let Buffers { input, output, workplace, .. } = &self.buffers;
         let within = |whole: DeviceSpan| {
-            let part = whole.part((span.at.addr() as u64).checked_sub(whole.at)? as usize, span.len);
+            let part =
+                whole.part((span.at.addr() as u64).checked_sub(whole.at)? as usize, span.len);
             (part.len == span.len).then_some(part)
         };
         match span.len {
@@ -108,7 +109,11 @@ impl GpuLane {
                 Step::Receive { from, buffer } => {
                     let source = Source::Channel(roster.channel(driver, from));
                     let id = driver.recv_device(source, label.tag, self.locate(buffer), None);
-                    return Ok(Taken::Transfer(Transfer { id, rank: from, expected: Some(buffer.len) }));
+                    return Ok(Taken::Transfer(Transfer {
+                        id,
+                        rank: from,
+                        expected: Some(buffer.len),
+                    }));
                 }
                 Step::Copy { from, to } => {
                     let (to, from) = (self.locate(Span { at: to, ..from }), self.locate(from));
@@ -119,7 +124,8 @@ impl GpuLane {
                     self.queue().zero(span)?;
                 }
                 Step::Reduce { first, second, into, form, count } => {
-                    let reduction = self.buffers.reduction.expect("only a reduction's plan reduces");
+                    let reduction =
+                        self.buffers.reduction.expect("only a reduction's plan reduces");
                     reduction.launch(self.queue(), (first, second), (into, form), count)?;
                 }
                 Step::Wait | Step::Host(_) => unreachable!("they are the same on any memory"),

@@ -65,7 +65,8 @@ impl Mirror {
     /// # Safety
     /// As for `download`.
     pub unsafe fn upload(&mut self, call: &Call<'_>) -> Result<()> {
-        let is_written = call.outputs.is_empty() && !(call.operation == Operation::Broadcast && call.input.len > 0);
+        let is_written = call.outputs.is_empty()
+            && !(call.operation == Operation::Broadcast && call.input.len > 0);
         let whole = is_written.then_some((&call.output, &self.output));
         for (to, from) in call.outputs.iter().zip(&self.outputs).chain(whole) {
             let to = self.lane.locate(*to);
@@ -82,7 +83,8 @@ impl Mirror {
     /// Once it has settled.
     pub fn recycle(self, buffers: &Buffers) {
         if self.memory.span().len <= KEPT_BYTES_MAX {
-            *buffers.workplace.spare.lock().unwrap_or_else(PoisonError::into_inner) = Some(self.memory);
+            *buffers.workplace.spare.lock().unwrap_or_else(PoisonError::into_inner) =
+                Some(self.memory);
         }
     }
 }

@@ -90,7 +90,9 @@ impl GpuRun {
                 self.take_buffers(executor, job, ticket).map_err(own)?;
                 Phase::Downloading
             }
-            Phase::Downloading | Phase::Ending if !self.is_settled(executor, driver).map_err(own)? => {
+            Phase::Downloading | Phase::Ending
+                if !self.is_settled(executor, driver).map_err(own)? =>
+            {
                 return Ok(Progress::Blocked);
             }
             Phase::Downloading => {
@@ -119,7 +121,12 @@ impl GpuRun {
     }
 
     /// Gives them to the lanes, or starts copying them to a mirror.
-    fn take_buffers(&mut self, executor: &mut Executor, job: &Job<'_>, ticket: &Ticket) -> Result<(), Error> {
+    fn take_buffers(
+        &mut self,
+        executor: &mut Executor,
+        job: &Job<'_>,
+        ticket: &Ticket,
+    ) -> Result<(), Error> {
         match (&ticket.buffers, self.venue) {
             (None, _) => Ok(()),
             // SAFETY: the collective ends only once we have settled.
@@ -128,7 +135,10 @@ impl GpuRun {
             },
             (Some(_), Venue::Gpus) if job.cut.scratch_bytes > GPU_SCRATCH_BYTES => Err(Error::new(
                 ErrorKind::System,
-                format_args!("{} needs more scratch than a GPU has for this many ranks", job.cut.strategy),
+                format_args!(
+                    "{} needs more scratch than a GPU has for this many ranks",
+                    job.cut.strategy
+                ),
             )),
             (Some(buffers), Venue::Gpus) => {
                 for (index, lane) in executor.gpu_lanes().enumerate() {
@@ -154,8 +164,13 @@ impl GpuRun {
     }
 
     /// Whether the GPU has done all that it was given. After an error it does no more.
-    pub fn is_settled(&mut self, executor: &mut Executor, driver: &mut Driver) -> Result<bool, Error> {
-        let mut is_settled = self.mirror.as_mut().map_or(Ok(true), |mirror| mirror.is_settled(driver))?;
+    pub fn is_settled(
+        &mut self,
+        executor: &mut Executor,
+        driver: &mut Driver,
+    ) -> Result<bool, Error> {
+        let mut is_settled =
+            self.mirror.as_mut().map_or(Ok(true), |mirror| mirror.is_settled(driver))?;
         for lane in executor.gpu_lanes().flatten() {
             is_settled &= lane.is_settled(driver)?;
         }

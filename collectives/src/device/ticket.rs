@@ -37,7 +37,8 @@ impl Ticket {
                 "a user's reducer runs on the processor, and cannot reduce GPU buffers",
             ));
         }
-        let (input, output) = (on_gpu(call, call.input, "input")?, on_gpu(call, call.output, "output")?);
+        let (input, output) =
+            (on_gpu(call, call.input, "input")?, on_gpu(call, call.output, "output")?);
         let context = match (input.context().ok(), output.context().ok()) {
             (Some(first), Some(second)) if first != second => {
                 return Err(Error::invalid(format_args!(

@@ -153,7 +153,11 @@ impl Group {
     ///
     /// # Safety
     /// As there.
-    pub unsafe fn start_raw_device(&self, arguments: &Arguments<'_>, stream: Stream) -> Result<RequestId> {
+    pub unsafe fn start_raw_device(
+        &self,
+        arguments: &Arguments<'_>,
+        stream: Stream,
+    ) -> Result<RequestId> {
         // SAFETY: passed on from the caller.
         unsafe { self.start_on_gpu(arguments, None, stream) }
     }
@@ -167,7 +171,8 @@ impl Group {
         stream: Stream,
     ) -> Result<RequestId> {
         let call = arguments.check(self.rank, self.size(), lengths)?;
-        let ticket = self.unless_gpu_failed(Ticket::new(&call, arguments.items, stream, &self.workplaces))?;
+        let ticket =
+            self.unless_gpu_failed(Ticket::new(&call, arguments.items, stream, &self.workplaces))?;
         self.runner.with(|runner, driver| runner.start_on_gpu(driver, call, arguments, ticket))
     }
 

@@ -38,7 +38,11 @@ impl OnHost {
     }
 
     /// The venue of the call that we show. While that is open, `absent` gets the ranks that have yet to come.
-    pub fn find_venue(&self, driver: &Driver, absent: &mut Vec<u32>) -> Result<Option<Venue>, Fault> {
+    pub fn find_venue(
+        &self,
+        driver: &Driver,
+        absent: &mut Vec<u32>,
+    ) -> Result<Option<Venue>, Fault> {
         let (board, own) = (&self.board, self.board.sign(self.board.rank));
         let (sequence, digest) = (own.sequence.load(Acquire), own.digest.load(Acquire));
         let mut gone = None;

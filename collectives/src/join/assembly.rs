@@ -78,9 +78,17 @@ pub(crate) fn assemble(
     let runner = Runner::new(rank, Chooser::new(topology.clone(), overrides), roster, executor);
     let (runner, domain, context) =
         (TaskHandle::new(engine, runner), domain.clone(), contexts.ids[0]);
-    let group = Group { runner, domain, rank, context, channels, topology, membership,
-#[cfg(feature = "cuda")]
-workplaces: Default::default() };
+    let group = Group {
+        runner,
+        domain,
+        rank,
+        context,
+        channels,
+        topology,
+        membership,
+        #[cfg(feature = "cuda")]
+        workplaces: Default::default(),
+    };
     add_board(&group, patience)?;
     Ok(group)
 }

@@ -46,7 +46,8 @@ pub unsafe extern "C" fn fishplate_recv_comm_recv(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        let ((OnDomain { value: comm, .. }, stream), buffer) = (viewed(comm)?, span(out, capacity)?);
+        let ((OnDomain { value: comm, .. }, stream), buffer) =
+            (viewed(comm)?, span(out, capacity)?);
         // SAFETY: the caller keeps the buffer.
         unsafe { receive(comm.engine(), (comm.source(), tag, buffer), stream, received, request) }
     })

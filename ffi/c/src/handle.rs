@@ -50,14 +50,17 @@ impl<T> Slot<T> {
 
     #[cold]
     fn viewed_state(&self, name: &str) -> Result<(&T, Option<CallerStream>)> {
-        let viewed = self.viewed.get().and_then(|(slot, stream)| Some((slot.state()?, Some(*stream))));
+        let viewed =
+            self.viewed.get().and_then(|(slot, stream)| Some((slot.state()?, Some(*stream))));
         viewed.ok_or_else(|| stale(name))
     }
 
     #[cold]
     fn refusal(&self, name: &str) -> Error {
         match self.viewed.get() {
-            Some(_) => Error::invalid(format_args!("`{name}` is a view for GPU buffers, which this function does not take")),
+            Some(_) => Error::invalid(format_args!(
+                "`{name}` is a view for GPU buffers, which this function does not take"
+            )),
             None => stale(name),
         }
     }

@@ -121,9 +121,12 @@ pub unsafe extern "C" fn fishplate_listen_comm_recv(
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
     boundary(|| {
-        let ((OnDomain { value: listener, .. }, stream), buffer) = (viewed(listener)?, span(out, capacity)?);
+        let ((OnDomain { value: listener, .. }, stream), buffer) =
+            (viewed(listener)?, span(out, capacity)?);
         // SAFETY: the caller keeps the buffer.
-        unsafe { receive(listener.engine(), (listener.source(), tag, buffer), stream, received, request) }
+        unsafe {
+            receive(listener.engine(), (listener.source(), tag, buffer), stream, received, request)
+        }
     })
 }
 

@@ -41,7 +41,9 @@ pub unsafe extern "C" fn fishplate_domain_expose(
     region: Option<&mut MaybeUninit<*mut fishplate_region>>,
 ) -> fishplate_status {
     // SAFETY: the caller keeps the memory until the region is withdrawn.
-    expose(domain, (buffer, bytes), key, region, |domain, memory| unsafe { Grant::new(domain, memory) })
+    expose(domain, (buffer, bytes), key, region, |domain, memory| unsafe {
+        Grant::new(domain, memory)
+    })
 }
 
 pub(crate) fn expose(

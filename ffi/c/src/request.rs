@@ -68,7 +68,9 @@ pub(crate) unsafe fn send(
     unsafe {
         match stream {
             None => run_or_start(engine, request, |driver| driver.send(to, label, data)),
-            Some(stream) => wait_or_yield(engine, calls::send(engine, (to, label, data), stream)?, request),
+            Some(stream) => {
+                wait_or_yield(engine, calls::send(engine, (to, label, data), stream)?, request)
+            }
         }
     }
 }

@@ -52,7 +52,9 @@ pub enum Issued<'a, P> {
 impl<P> Issued<'_, P> {
     pub fn cancel(&self) {
         match self {
-            Self::Ended(..) | Self::Wrapped(_) => panic!("only a started call on these buffers can be cancelled"),
+            Self::Ended(..) | Self::Wrapped(_) => {
+                panic!("only a started call on these buffers can be cancelled")
+            }
             Self::Barrier(request, _) => request.cancel(),
             Self::InPlace(request) => request.cancel(),
             Self::OutOfPlace(request) => request.cancel(),
@@ -164,10 +166,16 @@ macro_rules! issue_reducing { ($order:ident, $op:ident) => {{
 
 pub(super) use {issue, issue_moving, issue_reducing};
 
-pub fn moving<'a, T: Element>(mut order: Order<'_, &'a Group, Part<T>>, _: Op) -> Issued<'a, Part<T>> {
+pub fn moving<'a, T: Element>(
+    mut order: Order<'_, &'a Group, Part<T>>,
+    _: Op,
+) -> Issued<'a, Part<T>> {
     issue_moving!(order)
 }
 
-pub fn reducing<'a, T: Pod + Send + Sync>(mut order: Order<'_, &'a Group, Part<T>>, op: impl Reduce<T>) -> Issued<'a, Part<T>> {
+pub fn reducing<'a, T: Pod + Send + Sync>(
+    mut order: Order<'_, &'a Group, Part<T>>,
+    op: impl Reduce<T>,
+) -> Issued<'a, Part<T>> {
     issue_reducing!(order, op)
 }

@@ -117,7 +117,12 @@ impl Call {
 
     /// A trial of any operation, on GPU buffers.
     #[cfg(feature = "cuda")]
-    pub fn on_gpu<T: Reducible>(self, group: &Group, manner: Manner, op: Op) -> Box<dyn Trial + '_> {
+    pub fn on_gpu<T: Reducible>(
+        self,
+        group: &Group,
+        manner: Manner,
+        op: Op,
+    ) -> Box<dyn Trial + '_> {
         // The other ranks work their data out from this.
         let op = if self.form.reduces() { op } else { Op::Sum };
         trial::prepare::<T, _>(group, self, manner, op, on_gpu::issue)

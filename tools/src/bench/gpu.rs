@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use fishplate::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DevicePtrMut};
+use fishplate::cuda::cudarc::driver::{
+    CudaContext, CudaSlice, CudaStream, DevicePtr, DevicePtrMut,
+};
 use fishplate::cuda::{self, Context as GpuContext};
 
 use super::GpuChoice;
@@ -28,8 +30,9 @@ impl Gpu {
     }
 
     pub fn zeroed(&self, bytes: usize) -> Result<CudaSlice<u8>> {
-        cuda::alloc(&self.stream, bytes)
-            .with_context(|| format!("cannot allocate {} on GPU {}", in_words(bytes as u64), self.ordinal))
+        cuda::alloc(&self.stream, bytes).with_context(|| {
+            format!("cannot allocate {} on GPU {}", in_words(bytes as u64), self.ordinal)
+        })
     }
 
     pub fn upload(&self, from: &[u8], to: &mut impl DevicePtrMut<u8>) -> Result<()> {

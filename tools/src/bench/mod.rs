@@ -33,7 +33,9 @@ fn parse_gpu(text: &str) -> Result<GpuChoice, &'static str> {
     match text.trim() {
         _ if !cfg!(feature = "cuda") => Err("this build has no CUDA"),
         text if text.eq_ignore_ascii_case("auto") => Ok(GpuChoice::ByLocalRank),
-        text => text.parse().map(GpuChoice::Numbered).map_err(|_| "expected a GPU's number, or auto"),
+        text => {
+            text.parse().map(GpuChoice::Numbered).map_err(|_| "expected a GPU's number, or auto")
+        }
     }
 }
 

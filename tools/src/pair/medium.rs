@@ -16,11 +16,18 @@ pub trait Medium {
     type Region;
 
     /// One that `prepare` has filled.
-    fn buffer(&self, link: &Link, plan: &Plan, bytes: usize, prepare: fn(&mut [u8])) -> Result<Self::Buffer>;
+    fn buffer(
+        &self,
+        link: &Link,
+        plan: &Plan,
+        bytes: usize,
+        prepare: fn(&mut [u8]),
+    ) -> Result<Self::Buffer>;
     /// With the pattern: one for each request that is to be under way.
     fn sources(&self, link: &Link, plan: &Plan, bytes: usize) -> Result<Vec<Self::Source>>;
     /// Lets `action` see and change the bytes.
-    fn visit<R>(&self, buffer: &mut Self::Buffer, action: impl FnOnce(&mut [u8]) -> R) -> Result<R>;
+    fn visit<R>(&self, buffer: &mut Self::Buffer, action: impl FnOnce(&mut [u8]) -> R)
+    -> Result<R>;
     fn set_byte(&self, buffer: &mut Self::Buffer, offset: usize, byte: u8) -> Result<()>;
 
     fn is_intact(&self, buffer: &mut Self::Buffer) -> Result<bool> {
@@ -30,15 +37,27 @@ pub trait Medium {
     fn send(&self, link: &Link, message: &Self::Buffer) -> fishplate::Result<()>;
     fn recv(&self, link: &Link, message: &mut Self::Buffer) -> fishplate::Result<Received>;
     fn start_send<'a>(&self, link: &'a Link, message: Self::Source) -> Request<'a, Self::Source>;
-    fn start_recv<'a>(&self, link: &'a Link, message: Self::Buffer) -> Request<'a, Self::Buffer, Received>;
+    fn start_recv<'a>(
+        &self,
+        link: &'a Link,
+        message: Self::Buffer,
+    ) -> Request<'a, Self::Buffer, Received>;
 
     fn expose(&self, link: &Link, buffer: Self::Buffer) -> Result<(Self::Region, RegionKey)>;
     fn byte_at(&self, region: &Self::Region, offset: usize) -> Result<u8>;
     fn withdraw(&self, region: Self::Region) -> Self::Buffer;
     fn write(&self, remote: &RemoteRegion, data: &Self::Buffer) -> fishplate::Result<()>;
     fn read(&self, remote: &RemoteRegion, buffer: &mut Self::Buffer) -> fishplate::Result<()>;
-    fn start_write<'a>(&self, remote: &RemoteRegion<'a>, data: Self::Source) -> Request<'a, Self::Source>;
-    fn start_read<'a>(&self, remote: &RemoteRegion<'a>, buffer: Self::Buffer) -> Request<'a, Self::Buffer>;
+    fn start_write<'a>(
+        &self,
+        remote: &RemoteRegion<'a>,
+        data: Self::Source,
+    ) -> Request<'a, Self::Source>;
+    fn start_read<'a>(
+        &self,
+        remote: &RemoteRegion<'a>,
+        buffer: Self::Buffer,
+    ) -> Request<'a, Self::Buffer>;
 }
 
 #[derive(Default)]
@@ -52,7 +71,13 @@ impl Medium for Host {
     type Source = &'static [u8];
     type Region = Region<Memory<u8>>;
 
-    fn buffer(&self, link: &Link, plan: &Plan, bytes: usize, prepare: fn(&mut [u8])) -> Result<Memory<u8>> {
+    fn buffer(
+        &self,
+        link: &Link,
+        plan: &Plan,
+        bytes: usize,
+        prepare: fn(&mut [u8]),
+    ) -> Result<Memory<u8>> {
         let mut memory = Memory::zeroed(&link.domain, plan.buffers, bytes)?;
         prepare(&mut memory);
         Ok(memory)
@@ -90,7 +115,11 @@ impl Medium for Host {
         link.outbound.start_send(message, DATA_TAG)
     }
 
-    fn start_recv<'a>(&self, link: &'a Link, message: Memory<u8>) -> Request<'a, Memory<u8>, Received> {
+    fn start_recv<'a>(
+        &self,
+        link: &'a Link,
+        message: Memory<u8>,
+    ) -> Request<'a, Memory<u8>, Received> {
         link.inbound.start_recv(message, DATA_TAG)
     }
 
@@ -118,11 +147,19 @@ impl Medium for Host {
         remote.read(buffer, 0)
     }
 
-    fn start_write<'a>(&self, remote: &RemoteRegion<'a>, data: Self::Source) -> Request<'a, Self::Source> {
+    fn start_write<'a>(
+        &self,
+        remote: &RemoteRegion<'a>,
+        data: Self::Source,
+    ) -> Request<'a, Self::Source> {
         remote.start_write(data, 0)
     }
 
-    fn start_read<'a>(&self, remote: &RemoteRegion<'a>, buffer: Memory<u8>) -> Request<'a, Memory<u8>> {
+    fn start_read<'a>(
+        &self,
+        remote: &RemoteRegion<'a>,
+        buffer: Memory<u8>,
+    ) -> Request<'a, Memory<u8>> {
         remote.start_read(buffer, 0)
     }
 }

@@ -73,7 +73,12 @@ fn play<T: Test>(options: &Options, plan: &Plan, report: &mut Report) -> Result<
     play_in::<T>(&Host::default(), options, plan, report)
 }
 
-fn play_in<T: Test>(medium: &impl Medium, options: &Options, plan: &Plan, report: &mut Report) -> Result<()> {
+fn play_in<T: Test>(
+    medium: &impl Medium,
+    options: &Options,
+    plan: &Plan,
+    report: &mut Report,
+) -> Result<()> {
     let gpu = options.common.open_gpu()?;
     match Link::open(options)? {
         (link, Role::Client) => lead::<T>(medium, gpu, &link, plan, report),
@@ -81,14 +86,21 @@ fn play_in<T: Test>(medium: &impl Medium, options: &Options, plan: &Plan, report
     }
 }
 
-fn lead<T: Test>(medium: &impl Medium, gpu: Option<u32>, link: &Link, plan: &Plan, report: &mut Report) -> Result<()> {
+fn lead<T: Test>(
+    medium: &impl Medium,
+    gpu: Option<u32>,
+    link: &Link,
+    plan: &Plan,
+    report: &mut Report,
+) -> Result<()> {
     link.tell(plan)?;
     let answer: Result<String, String> = link.hear()?;
     let server = answer.map_err(|cause| anyhow!("the server refuses: {}", cause.escape_debug()))?;
     plan.check::<T>()?;
     report.begin(&Setup::new::<T>(link, plan, &server, gpu));
     for &bytes in &plan.sizes_bytes {
-        let row = T::measure(medium, link, plan, bytes).with_context(|| format!("with messages of {bytes} bytes"))?;
+        let row = T::measure(medium, link, plan, bytes)
+            .with_context(|| format!("with messages of {bytes} bytes"))?;
         ensure!(link.hear::<bool>()?, "the server got wrong data in messages of {bytes} bytes");
         report.row(&row);
         link.tell(&(row, report.is_closed()))?;
@@ -101,7 +113,12 @@ fn lead<T: Test>(medium: &impl Medium, gpu: Option<u32>, link: &Link, plan: &Pla
     link.hear()
 }
 
-fn follow<T: Test>(medium: &impl Medium, gpu: Option<u32>, link: &Link, report: &mut Report) -> Result<()> {
+fn follow<T: Test>(
+    medium: &impl Medium,
+    gpu: Option<u32>,
+    link: &Link,
+    report: &mut Report,
+) -> Result<()> {
     let plan: Plan = link.hear()?;
     let checked = plan.check::<T>();
     link.tell(&checked.as_ref().map(|()| host_name()).map_err(ToString::to_string))?;
@@ -138,7 +155,14 @@ struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     fn new<T: Test>(link: &Link, plan: &'a Plan, server_host: &'a str, gpu: Option<u32>) -> Self {
-        Self { title: T::TITLE, columns: T::Row::COLUMNS, rail: link.rail(), server_host, gpu, plan }
+        Self {
+            title: T::TITLE,
+            columns: T::Row::COLUMNS,
+            rail: link.rail(),
+            server_host,
+            gpu,
+            plan,
+        }
     }
 }
 

@@ -23,7 +23,13 @@ fn offered(link: &Link) -> Result<RemoteRegion<'_>> {
 }
 
 /// Keeps a region until the client is done with it. Returns whether it holds the pattern then.
-fn host(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize, prepare: fn(&mut [u8])) -> Result<bool> {
+fn host(
+    medium: &impl Medium,
+    link: &Link,
+    plan: &Plan,
+    bytes: usize,
+    prepare: fn(&mut [u8]),
+) -> Result<bool> {
     let region = offer(medium, link, medium.buffer(link, plan, bytes, prepare)?)?;
     link.hear::<()>()?;
     medium.is_intact(&mut medium.withdraw(region))
@@ -85,9 +91,9 @@ impl Test for WriteLatency {
 
     fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Self::Row> {
         let mut stopwatch = Stopwatch::new(plan, 2);
-            let is_right = trade_writes(medium, link, plan, bytes, true, || stopwatch.lap())?;
-            ensure!(is_right, "wrong data came back");
-            Ok(stopwatch.finish(bytes))
+        let is_right = trade_writes(medium, link, plan, bytes, true, || stopwatch.lap())?;
+        ensure!(is_right, "wrong data came back");
+        Ok(stopwatch.finish(bytes))
     }
 
     fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
@@ -105,14 +111,15 @@ impl Test for ReadLatency {
 
     fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Self::Row> {
         let mut stopwatch = Stopwatch::new(plan, 1);
-            let (mut target, remote) = (medium.buffer(link, plan, bytes, pattern::spoil)?, offered(link)?);
-            for _ in 0..plan.warm_up_iterations() + plan.iterations {
-                medium.read(&remote, &mut target)?;
-                stopwatch.lap();
-            }
-            link.tell(&())?;
-            ensure!(medium.is_intact(&mut target)?, "wrong data was read");
-            Ok(stopwatch.finish(bytes))
+        let (mut target, remote) =
+            (medium.buffer(link, plan, bytes, pattern::spoil)?, offered(link)?);
+        for _ in 0..plan.warm_up_iterations() + plan.iterations {
+            medium.read(&remote, &mut target)?;
+            stopwatch.lap();
+        }
+        link.tell(&())?;
+        ensure!(medium.is_intact(&mut target)?, "wrong data was read");
+        Ok(stopwatch.finish(bytes))
     }
 
     fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
@@ -145,8 +152,8 @@ impl Test for WriteBandwidth {
     type Row = bandwidth::Row;
 
     fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Self::Row> {
-            let (mut sources, remote) = (medium.sources(link, plan, bytes)?, offered(link)?);
-            measure_stream(link, plan, bytes, &mut sources, |data| medium.start_write(&remote, data))
+        let (mut sources, remote) = (medium.sources(link, plan, bytes)?, offered(link)?);
+        measure_stream(link, plan, bytes, &mut sources, |data| medium.start_write(&remote, data))
     }
 
     fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
@@ -162,11 +169,12 @@ impl Test for ReadBandwidth {
     type Row = bandwidth::Row;
 
     fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Self::Row> {
-            let (mut targets, remote) = (buffers_for(medium, link, plan, bytes, pattern::spoil)?, offered(link)?);
-            let start = |target| medium.start_read(&remote, target);
-            let row = measure_stream(link, plan, bytes, &mut targets, start)?;
-            ensure!(are_intact(medium, &mut targets)?, "wrong data was read");
-            Ok(row)
+        let (mut targets, remote) =
+            (buffers_for(medium, link, plan, bytes, pattern::spoil)?, offered(link)?);
+        let start = |target| medium.start_read(&remote, target);
+        let row = measure_stream(link, plan, bytes, &mut targets, start)?;
+        ensure!(are_intact(medium, &mut targets)?, "wrong data was read");
+        Ok(row)
     }
 
     fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {

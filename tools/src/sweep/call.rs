@@ -41,7 +41,9 @@ macro_rules! out_of_place {
             (Operation::Allgather, false) => $group.allgather_into($input, $output),
             (Operation::Allgather, true) => $group.allgatherv_into($input, $output, received),
             (Operation::ReduceScatter, false) => $group.reduce_scatter_into($input, $output, op),
-            (Operation::ReduceScatter, true) => $group.reduce_scatterv_into($input, $output, sent, op),
+            (Operation::ReduceScatter, true) => {
+                $group.reduce_scatterv_into($input, $output, sent, op)
+            }
             (Operation::Alltoall, false) => $group.alltoall_into($input, $output),
             (Operation::Alltoall, true) => $group.alltoallv_into($input, $output, sent, received),
             (Operation::Gather, false) => $group.gather_into($input, $output, root),

@@ -32,10 +32,18 @@ pub struct Bench<'a, T> {
 impl<'a, T: Number> Bench<'a, T> {
     pub fn new(group: &Group, options: &'a Options, elements: usize) -> Result<Self> {
         let buffer = || Memory::zeroed(group.domain(), options.common.buffers, elements);
-        Ok(Self { options, input: buffer()?, output: buffer()?,
-#[cfg(feature = "cuda")]
-on_gpu: options.common.gpu()?.map(|gpu| GpuBuffers::new(&gpu, elements * size_of::<T>())).transpose()?,
-seed: 0 })
+        Ok(Self {
+            options,
+            input: buffer()?,
+            output: buffer()?,
+            #[cfg(feature = "cuda")]
+            on_gpu: options
+                .common
+                .gpu()?
+                .map(|gpu| GpuBuffers::new(&gpu, elements * size_of::<T>()))
+                .transpose()?,
+            seed: 0,
+        })
     }
 
     pub fn measure<P: Performer>(&mut self, call: &Call, elements: usize) -> Result<Row> {

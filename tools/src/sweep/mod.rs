@@ -81,7 +81,11 @@ fn measure_all<P: Performer>(group: &Group, sweep: &Sweep, report: &mut Report) 
     if plan.strategy.is_some() {
         group.set_strategy(sweep.collective.operation, plan.strategy)?;
     }
-    report.begin(&Setup::new(sweep, &plan.sizes, roll_call(group, sweep.options.common.open_gpu()?)?));
+    report.begin(&Setup::new(
+        sweep,
+        &plan.sizes,
+        roll_call(group, sweep.options.common.open_gpu()?)?,
+    ));
     let mut output = Output { report, summary: Summary::default(), algorithm: None };
     for data_type in &plan.data_types {
         let measure_type = match data_type {
@@ -135,7 +139,8 @@ fn measure_type<P: Performer, T: Number>(
 /// Who takes part. Only rank 0 hears of the others.
 fn roll_call(group: &Group, gpu: Option<u32>) -> Result<Vec<Member>> {
     const TAG: u64 = 0;
-    let own = Member { rank: group.rank(), pid: std::process::id(), host: host_name(), gpu, rail: None };
+    let own =
+        Member { rank: group.rank(), pid: std::process::id(), host: host_name(), gpu, rail: None };
     if group.rank() != 0 {
         group.send(&serde_json::to_vec(&own)?, 0, TAG)?;
         return Ok(vec![own]);

@@ -50,13 +50,15 @@ impl GpuBuffers {
         }
         let input = elements::<T>(&mut self.input, shape.elements)?;
         let mut output = elements::<T>(&mut self.output, shape.elements)?;
-        let (input, output) = (&input.slice(shape.input.clone()), &mut output.slice_mut(shape.output.clone()));
+        let (input, output) =
+            (&input.slice(shape.input.clone()), &mut output.slice_mut(shape.output.clone()));
         Ok(out_of_place!(group, call, shape, input, output)?)
     }
 
     pub fn run_in_place<T: Element>(&mut self, call: &Call, shape: &Shape) -> Result<()> {
         let mut data = elements::<T>(&mut self.output, shape.elements)?;
-        let (group, data) = (call.group.on_stream(&self.gpu.stream), &mut data.slice_mut(shape.in_place()));
+        let (group, data) =
+            (call.group.on_stream(&self.gpu.stream), &mut data.slice_mut(shape.in_place()));
         Ok(in_place!(group, call, shape, data)?)
     }
 }

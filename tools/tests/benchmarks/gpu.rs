@@ -21,15 +21,21 @@ fn report_of(line: &str) -> serde_json::Value {
 
 #[test]
 fn every_collective_is_checked_on_a_gpu() {
-    let plain = ["barrier", "allreduce -d half -o all", "reduce", "broadcast", "permute"].map(String::from);
+    let plain =
+        ["barrier", "allreduce -d half -o all", "reduce", "broadcast", "permute"].map(String::from);
     let split = ["allgather", "reduce-scatter", "alltoall", "gather", "scatter"];
-    let lines = split.iter().flat_map(|command| [command.to_string(), format!("{command} --variable")]);
+    let lines =
+        split.iter().flat_map(|command| [command.to_string(), format!("{command} --variable")]);
     for (line, rail) in lines.chain(plain).zip(["shm", "tcp", "shm"].iter().cycle()) {
-        let report = report_of(&format!("{line} --local 3 -b 200 -e 200K -f 1000 -n 1 --rails {rail} --use_cuda=auto"));
+        let report = report_of(&format!(
+            "{line} --local 3 -b 200 -e 200K -f 1000 -n 1 --rails {rail} --use_cuda=auto"
+        ));
         assert_eq!(report["setup"]["buffers"], "cuda");
         assert_eq!(report["setup"]["ranks"][0]["gpu"], 0);
         assert!(!rows(&report).is_empty());
-        rows(&report).iter().for_each(|row| assert_eq!(row["out_of_place"]["wrong_elements"], 0, "{row}"));
+        rows(&report)
+            .iter()
+            .for_each(|row| assert_eq!(row["out_of_place"]["wrong_elements"], 0, "{row}"));
     }
 }
 
@@ -37,7 +43,8 @@ fn every_collective_is_checked_on_a_gpu() {
 fn every_pair_is_checked_on_a_gpu() {
     for command in ["send-lat", "send-bw", "write-lat", "write-bw", "read-lat", "read-bw"] {
         for (rail, size) in [("shm", "1M"), ("tcp", "70K")] {
-            let report = report_of(&format!("{command} --local -s {size} -n 5 --rails {rail} --use_cuda 0"));
+            let report =
+                report_of(&format!("{command} --local -s {size} -n 5 --rails {rail} --use_cuda 0"));
             assert_eq!((report["setup"]["gpu"].as_u64(), rows(&report).len()), (Some(0), 1));
         }
     }

@@ -82,7 +82,21 @@ impl Queue {
     ) -> Result<()> {
         let (_entered, parameters) = (self.context().enter()?, parameters.as_mut_ptr());
         // SAFETY: passed on from the caller.
-        Ok(unsafe { cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, self.raw(), parameters, null_mut()) }?)
+        Ok(unsafe {
+            cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                self.raw(),
+                parameters,
+                null_mut(),
+            )
+        }?)
     }
 
     /// Starts filling `span` with zeros.

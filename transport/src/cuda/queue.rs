@@ -64,7 +64,11 @@ impl Queue {
         self.context
     }
 
-    pub(super) fn enqueue(&self, len: usize, call: impl FnOnce(usize) -> Result<(), Failure>) -> Result<()> {
+    pub(super) fn enqueue(
+        &self,
+        len: usize,
+        call: impl FnOnce(usize) -> Result<(), Failure>,
+    ) -> Result<()> {
         if len > 0 {
             let _entered = self.context.enter()?;
             call(len)?;

@@ -32,7 +32,9 @@ impl Stream {
         super::library::start()?;
         let mut raw = std::ptr::null_mut();
         // SAFETY: the stream is live, and so is its context. The pointer is to a local.
-        unsafe { cuStreamGetCtx(self.0, &mut raw).ok().map(|()| Context::from_raw(raw)).transpose() }
+        unsafe {
+            cuStreamGetCtx(self.0, &mut raw).ok().map(|()| Context::from_raw(raw)).transpose()
+        }
     }
 
     /// A default stream on a thread with no context is taken to be `fallback`'s.

@@ -49,7 +49,10 @@ fn start(
     buffer: Span,
     operation: impl FnOnce(&mut Driver, DeviceSpan) -> RequestId,
 ) -> Result<RequestId> {
-    as_request(engine, on_device(buffer).map(|buffer| engine.drive(|driver| operation(driver, buffer))))
+    as_request(
+        engine,
+        on_device(buffer).map(|buffer| engine.drive(|driver| operation(driver, buffer))),
+    )
 }
 
 #[cold]
@@ -58,7 +61,12 @@ pub(crate) unsafe fn send(
     (to, label, data): (ChannelId, Label, Span),
     stream: CallerStream,
 ) -> Result<RequestId> {
-    with_cuda!(start(engine, data, |driver, data| driver.send_device(to, label, data, Some(stream.get()))))
+    with_cuda!(start(engine, data, |driver, data| driver.send_device(
+        to,
+        label,
+        data,
+        Some(stream.get())
+    )))
 }
 
 #[cold]
