@@ -22,8 +22,8 @@
 pub use fishplate_collectives::OnStream;
 pub use fishplate_collectives::{
     Algorithm, BroadcastPlan, Clique, CliqueCache, DataType, Element, Group, Joining, Mergeable,
-    Op, Operation, RANKS_MAX, Reduce, Reducer, Rendezvous, Shares, Strategy, Subdivision, UniqueId,
-    bf16, f16,
+    Op, Operation, RANKS_MAX, Reduce, Reducer, Rendezvous, Shares, ShrinkOptions, Strategy,
+    Subdivision, UniqueId, bf16, f16,
 };
 #[cfg(feature = "verbs")]
 pub use fishplate_transport::VerbsCounters;

@@ -25,7 +25,7 @@ static inline uint16_t to_half(float wide) { return wide != wide ? 0x7fff : (uni
 
 #define KERNEL static
 #define INLINE static inline
-#define EACH_LANE for
+#define UNROLLED
 #define THREAD thread_index
 #define THREADS thread_count
 #define AT(type, address) (*(type *)aligned(address, sizeof(type)))
@@ -73,7 +73,7 @@ CUresult cuModuleGetFunction(CUfunction *function, const char *module, const cha
 }
 
 static u8 *operand(const struct launch *launch, const u8 *at, u32 partial_bit) {
-    size_t bytes = launch->reduction.count * bytes_in(launch->function->type, launch->reduction.partials & partial_bit);
+    size_t bytes = launch->reduction.count * bytes_in(launch->function->type, launch->reduction.flags & partial_bit);
     u8 *found = backing((uintptr_t)at, bytes);
     if (!found || find_allocation((uintptr_t)at)->kind == PINNED)
         misuse("a kernel uses memory that is not on the device");
@@ -85,10 +85,10 @@ static void run_threads(void *argument) {
     const struct launch *launch = argument;
     const reduction r = launch->reduction;
     const u8 *first = operand(launch, r.first, FIRST_IS_PARTIAL);
-    const u8 *second = r.second ? operand(launch, r.second, SECOND_IS_PARTIAL) : NULL;
+    const u8 *second = r.flags & HAS_SECOND ? operand(launch, r.second, SECOND_IS_PARTIAL) : NULL;
     u8 *into = operand(launch, r.into, TARGET_IS_PARTIAL);
     for (thread_index = thread_count = launch->threads; thread_index--;)
-        launch->function->run(first, second, into, r.count, r.op, r.divisor, r.partials);
+        launch->function->run(first, second, into, r.count, r.op, r.divisor, r.flags);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,

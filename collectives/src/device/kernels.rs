@@ -65,15 +65,16 @@ impl Reduction {
         count: usize,
     ) -> Result<()> {
         let is_partial = |form| u32::from(form == Form::Partial);
-        let partials = is_partial(first.form)
+        let flags = is_partial(first.form)
             | second.map_or(0, |second| is_partial(second.form)) << 1
-            | is_partial(form) << 2;
+            | is_partial(form) << 2
+ | u32::from(second.is_some()) << 3;
         let divisor = if self.op == Op::Avg && form == Form::Element { self.ranks } else { 1 };
         let second = second.map_or(0, |second| second.at.addr());
         let mut wide = [first.at.addr(), second, into.addr(), count].map(|it| it as u64);
-        let mut narrow = [self.op as u32, divisor, partials];
+        let mut narrow = [self.op as u32, divisor, flags];
         let [first, second, into, lanes] = wide.each_mut().map(|it| std::ptr::from_mut(it).cast());
-        let [op, divisor, partials] = narrow.each_mut().map(|it| std::ptr::from_mut(it).cast());
+        let [op, divisor, flags] = narrow.each_mut().map(|it| std::ptr::from_mut(it).cast());
         let blocks = (count * self.data_type.bytes()).div_ceil(VECTOR_BYTES * BLOCK_THREADS);
         let grid = [blocks.clamp(1, BLOCKS_MAX) as u32, BLOCK_THREADS as u32];
         // SAFETY: these are the kernel's parameters, and the caller vouches for the memory.
@@ -81,7 +82,7 @@ impl Reduction {
             queue.launch(
                 self.function,
                 grid,
-                &mut [first, second, into, lanes, op, divisor, partials],
+                &mut [first, second, into, lanes, op, divisor, flags],
             )
         }
     }

@@ -7,7 +7,7 @@
 #ifdef __CUDA__
 #define KERNEL extern "C" __attribute__((global))
 #define INLINE static inline __attribute__((device, always_inline))
-#define EACH_LANE _Pragma("unroll") for
+#define UNROLLED _Pragma("unroll")
 #define THREAD ((u64)__nvvm_read_ptx_sreg_ctaid_x() * __nvvm_read_ptx_sreg_ntid_x() + __nvvm_read_ptx_sreg_tid_x())
 #define THREADS ((u64)__nvvm_read_ptx_sreg_nctaid_x() * __nvvm_read_ptx_sreg_ntid_x())
 /* A GPU faults unless the address is a multiple of the type's size. */
@@ -36,10 +36,13 @@ typedef long long i64;
 enum { VECTOR_BYTES = 16 };
 typedef u32 vector __attribute__((vector_size(VECTOR_BYTES)));
 
+/* Only a loop with a constant bound is unrolled in time for its values to stay in registers. */
+#define EACH_LANE UNROLLED for (u32 lane = 0; lane < VECTOR_BYTES; lane++) if (lane < lanes)
+
 /* In the order of `Op::ALL`. */
 enum { SUM, PROD, MIN, MAX, AVG, BIT_AND, BIT_OR, BIT_XOR };
-/* The bits of `partials`: which buffers hold partial results, and not elements. */
-enum { FIRST_IS_PARTIAL = 1, SECOND_IS_PARTIAL = 2, TARGET_IS_PARTIAL = 4 };
+/* The bits of `flags`: which buffers hold partial results and not elements, and whether there are two operands. */
+enum { FIRST_IS_PARTIAL = 1, SECOND_IS_PARTIAL = 2, TARGET_IS_PARTIAL = 4, HAS_SECOND = 8 };
 
 enum { SIGNED, UNSIGNED, FLOAT, HALF, BRAIN_HALF };
 typedef struct {
@@ -134,16 +137,16 @@ INLINE void load_as(type t, int is_partial, const u8 *buffer, u64 index, u32 lan
     const u8 *at = buffer + index * bytes;
     if (lanes > 1 && (u64)at % VECTOR_BYTES == 0) {
         vector words = {0};
-        EACH_LANE (u32 lane = 0; lane < lanes; lane++) {
+        EACH_LANE {
             u32 byte = lane * bytes % VECTOR_BYTES;
             if (byte == 0) words = AT(vector, at + lane * bytes);
             values[lane] = bytes == 8 ? words[byte / 4] | (u64)words[byte / 4 + 1] << 32
                                       : low_bytes(words[byte / 4] >> byte % 4 * 8, bytes);
         }
     } else {
-        EACH_LANE (u32 lane = 0; lane < lanes; lane++) values[lane] = load_one(at + lane * bytes, bytes);
+        EACH_LANE values[lane] = load_one(at + lane * bytes, bytes);
     }
-    EACH_LANE (u32 lane = 0; lane < lanes; lane++) values[lane] = widened(t, values[lane], is_partial);
+    EACH_LANE values[lane] = widened(t, values[lane], is_partial);
 }
 
 INLINE void store_as(type t, int is_partial, u8 *buffer, u64 index, u32 lanes, const value *values) {
@@ -155,7 +158,7 @@ INLINE void store_as(type t, int is_partial, u8 *buffer, u64 index, u32 lanes, c
     }
     const vector zeros = {0};
     vector words = zeros;
-    EACH_LANE (u32 lane = 0; lane < lanes; lane++) {
+    EACH_LANE {
         u32 byte = lane * bytes % VECTOR_BYTES;
         u64 bits = narrowed(t, values[lane], is_partial);
         words[byte / 4] |= (u32)bits << byte % 4 * 8;
@@ -166,12 +169,12 @@ INLINE void store_as(type t, int is_partial, u8 *buffer, u64 index, u32 lanes, c
     }
 }
 
-/* `into = first op second`, or with a null `second` a change of form. `divisor` is 1 unless an average is finished. */
+/* `into = first op second`, or with one operand a change of form. `divisor` is 1 unless an average is finished. */
 typedef struct {
     const u8 *first, *second;
     u8 *into;
     u64 count;
-    u32 op, divisor, partials;
+    u32 op, divisor, flags;
 } reduction;
 
 INLINE void load(type t, int is_partial, const u8 *buffer, u64 index, u32 lanes, value *values) {
@@ -181,11 +184,11 @@ INLINE void load(type t, int is_partial, const u8 *buffer, u64 index, u32 lanes,
 
 /* All threads take the same branches, which cost nothing beside the memory. */
 INLINE void reduce_lanes(type t, reduction r, u64 index, u32 lanes) {
-#define SET(expression) EACH_LANE (u32 lane = 0; lane < lanes; lane++) a[lane] = expression
-    value a[VECTOR_BYTES], b[VECTOR_BYTES];
-    load(t, r.partials & FIRST_IS_PARTIAL, r.first, index, lanes, a);
-    if (r.second) {
-        load(t, r.partials & SECOND_IS_PARTIAL, r.second, index, lanes, b);
+#define SET(expression) do { EACH_LANE a[lane] = expression; } while (0)
+    value a[VECTOR_BYTES] = {0}, b[VECTOR_BYTES] = {0};
+    load(t, r.flags & FIRST_IS_PARTIAL, r.first, index, lanes, a);
+    if (r.flags & HAS_SECOND) {
+        load(t, r.flags & SECOND_IS_PARTIAL, r.second, index, lanes, b);
         if (r.op == PROD) SET(product(t, a[lane], b[lane]));
         else if (r.op == MIN) SET(least(t, a[lane], b[lane]));
         else if (r.op == MAX) SET(greatest(t, a[lane], b[lane]));
@@ -195,7 +198,7 @@ INLINE void reduce_lanes(type t, reduction r, u64 index, u32 lanes) {
         else SET(sum(t, a[lane], b[lane]));
     }
     if (r.divisor > 1) SET(divided(t, a[lane], r.divisor));
-    if (is_half(t) && r.partials & TARGET_IS_PARTIAL) store_as(t, 1, r.into, index, lanes, a);
+    if (is_half(t) && r.flags & TARGET_IS_PARTIAL) store_as(t, 1, r.into, index, lanes, a);
     else store_as(t, 0, r.into, index, lanes, a);
 #undef SET
 }
@@ -204,7 +207,7 @@ INLINE void reduce_lanes(type t, reduction r, u64 index, u32 lanes) {
 INLINE void reduce(type t, reduction r) {
     const u32 lanes = VECTOR_BYTES / t.bytes;
     u64 head = -(u64)r.into % VECTOR_BYTES;
-    head = r.partials & TARGET_IS_PARTIAL ? head / bytes_in(t, 1) : head / bytes_in(t, 0);
+    head = r.flags & TARGET_IS_PARTIAL ? head / bytes_in(t, 1) : head / bytes_in(t, 0);
     if (head > r.count) head = r.count;
     const u64 body = (r.count - head) / lanes * lanes;
     for (u64 index = THREAD * lanes; index < body; index += THREADS * lanes) reduce_lanes(t, r, head + index, lanes);
@@ -220,9 +223,9 @@ INLINE void reduce(type t, reduction r) {
     X(f16, HALF, 2) X(bf16, BRAIN_HALF, 2) X(f32, FLOAT, 4) X(f64, FLOAT, 8)
 
 #define DEFINE_KERNEL(name, kind, bytes) \
-    KERNEL void reduce_##name(const u8 *first, const u8 *second, u8 *into, u64 count, u32 op, u32 divisor, u32 partials) { \
+    KERNEL void reduce_##name(const u8 *first, const u8 *second, u8 *into, u64 count, u32 op, u32 divisor, u32 flags) { \
         const type t = {kind, bytes}; \
-        const reduction r = {first, second, into, count, op, divisor, partials}; \
+        const reduction r = {first, second, into, count, op, divisor, flags}; \
         reduce(t, r); \
     }
 EACH_TYPE(DEFINE_KERNEL)

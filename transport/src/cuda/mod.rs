@@ -10,9 +10,12 @@
 mod library;
 
 mod context;
+#[cfg_attr(not(feature = "verbs"), allow(dead_code))]
+pub(crate) mod gpudirect;
 mod memory;
 mod module;
 mod queue;
+mod registration;
 mod slices;
 mod span;
 mod stream;
@@ -24,5 +27,6 @@ pub use memory::{DeviceBuffer, Pinned};
 pub use module::{Function, Module};
 pub use queue::{Event, Queue};
 pub use slices::{alloc, borrow, borrow_mut, borrow_stream};
+pub use registration::DmaBuf;
 pub use span::{Allocation, DeviceSpan, MemoryKind};
 pub use stream::Stream;

@@ -9,6 +9,8 @@ mod counters;
 mod credits;
 mod device;
 mod geometry;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod inbox;
 mod link;
 mod memlock;
@@ -25,7 +27,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use counters::VerbsCounters;
-pub(crate) use device::{Device, Region};
+pub(crate) use device::{Device, Facts, Region};
 pub(crate) use offer::Offer;
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
