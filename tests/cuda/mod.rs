@@ -51,10 +51,9 @@ fn build() -> PathBuf {
     let mut places =
         Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().map(|it| it.join("tests/cuda"));
     let sources = places.find(|it| it.join("driver.h").exists()).expect("the stand-in's sources");
-    let mut files = Vec::from_iter(fs::read_dir(&sources).unwrap().map(|it| it.unwrap().path()));
+    let mut files = Vec::from_iter(fs::read_dir(sources).unwrap().map(|it| it.unwrap().path()));
     files.sort();
     let mut hasher = DefaultHasher::new();
-    fs::read(sources.join("../../collectives/src/device/reduce.c")).ok().hash(&mut hasher);
     files.iter().for_each(|file| fs::read(file).ok().hash(&mut hasher));
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("cuda-{:x}", hasher.finish()));
     if !folder.exists() {

@@ -1,4 +1,4 @@
-//! Launches the kernels of `reduce.c`, which the driver compiles from the PTX that the library carries.
+//! Launches the kernels of `reduce.cu`, which the driver compiles from the PTX that the library carries.
 
 use std::ffi::{CStr, CString};
 
@@ -68,7 +68,7 @@ impl Reduction {
         let flags = is_partial(first.form)
             | second.map_or(0, |second| is_partial(second.form)) << 1
             | is_partial(form) << 2
- | u32::from(second.is_some()) << 3;
+            | u32::from(second.is_some()) << 3;
         let divisor = if self.op == Op::Avg && form == Form::Element { self.ranks } else { 1 };
         let second = second.map_or(0, |second| second.at.addr());
         let mut wide = [first.at.addr(), second, into.addr(), count].map(|it| it as u64);
@@ -79,11 +79,7 @@ impl Reduction {
         let grid = [blocks.clamp(1, BLOCKS_MAX) as u32, BLOCK_THREADS as u32];
         // SAFETY: these are the kernel's parameters, and the caller vouches for the memory.
         unsafe {
-            queue.launch(
-                self.function,
-                grid,
-                &mut [first, second, into, lanes, op, divisor, flags],
-            )
+            queue.launch(self.function, grid, &mut [first, second, into, lanes, op, divisor, flags])
         }
     }
 }

@@ -2,11 +2,11 @@
 
 mod collectives;
 mod each_collective;
+mod ending;
+mod messages;
 mod messages;
 #[cfg(feature = "cuda")]
 mod on_stream;
-mod ending;
-mod messages;
 mod shrink;
 mod slices;
 mod split;

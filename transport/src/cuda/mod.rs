@@ -26,7 +26,7 @@ pub use cudarc;
 pub use memory::{DeviceBuffer, Pinned};
 pub use module::{Function, Module};
 pub use queue::{Event, Queue};
-pub use slices::{alloc, borrow, borrow_mut, borrow_stream};
 pub use registration::DmaBuf;
+pub use slices::{alloc, borrow, borrow_mut, borrow_stream};
 pub use span::{Allocation, DeviceSpan, MemoryKind};
 pub use stream::Stream;

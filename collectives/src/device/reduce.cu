@@ -1,13 +1,9 @@
 /* Reductions on a GPU, with the bits that reduce/arithmetic.rs gives on the processor.
  *
- * `make kernels` compiles this to reduce.ptx, as CUDA without any of its headers. The tests' stand-in driver includes it
- * as C, and brings its own version of the first section. Each kernel passes its type down as a constant, so all that
- * depends on the type folds away. */
+ * `make kernels` compiles this to reduce.ptx, with clang and none of CUDA's headers. Each kernel passes its type down as
+ * a constant, so all that depends on the type folds away. */
 
-#ifdef __CUDA__
-#define KERNEL extern "C" __attribute__((global))
 #define INLINE static inline __attribute__((device, always_inline))
-#define UNROLLED _Pragma("unroll")
 #define THREAD ((u64)__nvvm_read_ptx_sreg_ctaid_x() * __nvvm_read_ptx_sreg_ntid_x() + __nvvm_read_ptx_sreg_tid_x())
 #define THREADS ((u64)__nvvm_read_ptx_sreg_nctaid_x() * __nvvm_read_ptx_sreg_ntid_x())
 /* A GPU faults unless the address is a multiple of the type's size. */
@@ -24,7 +20,6 @@ INLINE unsigned short to_half(float wide) {
     __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(wide));
     return bits;
 }
-#endif
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -37,7 +32,7 @@ enum { VECTOR_BYTES = 16 };
 typedef u32 vector __attribute__((vector_size(VECTOR_BYTES)));
 
 /* Only a loop with a constant bound is unrolled in time for its values to stay in registers. */
-#define EACH_LANE UNROLLED for (u32 lane = 0; lane < VECTOR_BYTES; lane++) if (lane < lanes)
+#define EACH_LANE _Pragma("unroll") for (u32 lane = 0; lane < VECTOR_BYTES; lane++) if (lane < lanes)
 
 /* In the order of `Op::ALL`. */
 enum { SUM, PROD, MIN, MAX, AVG, BIT_AND, BIT_OR, BIT_XOR };
@@ -217,15 +212,20 @@ INLINE void reduce(type t, reduction r) {
 }
 
 /* The names are those of `DataType`. */
-#define EACH_TYPE(X) \
-    X(i8, SIGNED, 1) X(u8, UNSIGNED, 1) X(i16, SIGNED, 2) X(u16, UNSIGNED, 2) \
-    X(i32, SIGNED, 4) X(u32, UNSIGNED, 4) X(i64, SIGNED, 8) X(u64, UNSIGNED, 8) \
-    X(f16, HALF, 2) X(bf16, BRAIN_HALF, 2) X(f32, FLOAT, 4) X(f64, FLOAT, 8)
-
-#define DEFINE_KERNEL(name, kind, bytes) \
-    KERNEL void reduce_##name(const u8 *first, const u8 *second, u8 *into, u64 count, u32 op, u32 divisor, u32 flags) { \
-        const type t = {kind, bytes}; \
-        const reduction r = {first, second, into, count, op, divisor, flags}; \
-        reduce(t, r); \
+#define KERNEL(name, kind, bytes) \
+    extern "C" __attribute__((global)) void reduce_##name(const u8 *first, const u8 *second, u8 *into, u64 count, \
+                                                          u32 op, u32 divisor, u32 flags) { \
+        reduce({kind, bytes}, {first, second, into, count, op, divisor, flags}); \
     }
-EACH_TYPE(DEFINE_KERNEL)
+KERNEL(i8, SIGNED, 1)
+KERNEL(u8, UNSIGNED, 1)
+KERNEL(i16, SIGNED, 2)
+KERNEL(u16, UNSIGNED, 2)
+KERNEL(i32, SIGNED, 4)
+KERNEL(u32, UNSIGNED, 4)
+KERNEL(i64, SIGNED, 8)
+KERNEL(u64, UNSIGNED, 8)
+KERNEL(f16, HALF, 2)
+KERNEL(bf16, BRAIN_HALF, 2)
+KERNEL(f32, FLOAT, 4)
+KERNEL(f64, FLOAT, 8)
