@@ -2,8 +2,10 @@
 
 mod allreduce;
 mod collectives;
+mod doctor;
 #[cfg(feature = "cuda")]
 mod gpu;
+mod many_ranks;
 mod pair;
 mod support;
 

@@ -97,6 +97,10 @@ impl Device {
         }
     }
 
+    pub fn is_port(&self, device: &str, number: u8) -> bool {
+        self.name == device && self.port().number == number
+    }
+
     pub fn facts(&self) -> Facts {
         let (port, device) = (self.port(), Some(self.name.clone()));
         #[cfg(feature = "cuda")]
