@@ -38,6 +38,7 @@ soak:
 	FISHPLATE_TEST_SEEDS=100000 $(CARGO) test -q --release -p fishplate-transport --no-default-features \
 		--features simulation --lib every_byte_arrives_once
 	scripts/test_mutations.py
+	fuzz/run 60
 	$(CARGO) test -q --test host -- --ignored soak_
 	$(CARGO) test -q -p fishplate-tools --test benchmarks -- --ignored --test-threads 1 soak_
 	scripts/test_launchers.py

@@ -13,10 +13,13 @@
 
 pub mod allocations;
 pub mod calls;
+pub mod children;
 #[path = "../cuda/mod.rs"]
 pub mod cuda;
 pub mod data;
 pub mod errors;
+#[cfg(feature = "cuda")]
+pub mod gpu;
 pub mod hosts;
 mod job;
 pub mod namespaces;

@@ -5,7 +5,7 @@ use fishplate::cuda::{self, Stream};
 use fishplate::raw::{Arguments, Items};
 use fishplate::{DataType, Group, Op, Operation, bf16};
 
-use crate::common::calls::on_gpu::streams;
+use crate::common::calls::on_gpu::gpu;
 use crate::common::calls::{Call, Dice, Form, Manner, with_each_strategy};
 use crate::common::data::{KIB, MIB, Memory, Random, pattern, test_seed};
 use crate::common::reference::Reducible;
@@ -122,7 +122,7 @@ fn assert_same_bits(
     count: usize,
     own: &mut Random,
 ) {
-    let (stream, width) = (&streams()[0], data_type.bytes());
+    let (stream, width) = (&gpu().stream, data_type.bytes());
     let shares = if operation.splits_input() { group.size() as usize } else { 1 };
     let (input, mut expected) =
         (awkward_bytes(data_type, count * shares, own), vec![0; count * width]);
@@ -210,7 +210,7 @@ fn every_strategy_reduces_in_the_order_of_the_processor() {
 #[test]
 fn on_one_host_the_stand_in_reduces_and_no_data_leaves_it() {
     Job::new(Rail::Shm, 3).with_stand_in().run(|rank| {
-        let (group, stream) = (rank.join(), &streams()[0]);
+        let (group, stream) = (rank.join(), &gpu().stream);
         let mut data = cuda::alloc::<u32>(stream, MIB).unwrap();
         stream.memcpy_htod(&vec![rank.number; MIB], &mut data).unwrap();
         group.on_stream(stream).allreduce(&mut data, Op::Sum).unwrap();

@@ -1,55 +1,36 @@
 //! Collectives on GPU buffers wait for their streams, refuse what they cannot do, and fail as others do.
 
-use std::ffi::c_void;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use fishplate::cuda::cudarc::driver::{CudaSlice, sys};
+use fishplate::cuda::cudarc::driver::CudaSlice;
 use fishplate::cuda::{self, Context, DeviceBuffer, Stream};
 use fishplate::raw::{Arguments, Combiner, Items};
 use fishplate::{DataType, ErrorKind, Group, Op, Operation};
 
-use crate::common::calls::on_gpu::streams;
+use crate::common::calls::on_gpu::gpu;
 use crate::common::calls::twin;
 use crate::common::errors::assert_names;
-use crate::common::{self, Job, Rail, sleep_until};
-
-static IS_HELD: AtomicBool = AtomicBool::new(false);
-
-/// Stops the first stream until `IS_HELD` is cleared.
-fn hold_stream() {
-    extern "C" fn hold(_: *mut c_void) {
-        sleep_until(|| !IS_HELD.load(SeqCst));
-    }
-    IS_HELD.store(true, SeqCst);
-    // SAFETY: the stream is live, and the function makes no call of CUDA.
-    unsafe { sys::cuLaunchHostFunc(streams()[0].cu_stream(), Some(hold), std::ptr::null_mut()) }
-        .result()
-        .unwrap();
-}
+use crate::common::{self, Job, Rail};
 
 fn filled(len: usize, value: u32) -> CudaSlice<u32> {
-    streams()[0].clone_htod(&vec![value; len]).unwrap()
+    gpu().stream.clone_htod(&vec![value; len]).unwrap()
 }
 
 /// The first call on a group may also wait for the GPU.
 fn assert_usable(group: &Group) {
     let mut data = filled(5, 1);
-    group.on_stream(&streams()[0]).allreduce(&mut data, Op::Sum).unwrap();
-    assert_eq!(streams()[1].clone_dtoh(&data).unwrap(), [group.size(); 5]);
+    group.on_stream(&gpu().stream).allreduce(&mut data, Op::Sum).unwrap();
+    assert_eq!(gpu().aside.clone_dtoh(&data).unwrap(), [group.size(); 5]);
 }
 
-/// Rank 0's input is written behind a held stream. Its calls return, and no rank gets past them meanwhile.
+/// Rank 0's input is written behind a stalled stream. Its calls return, and no rank gets past them meanwhile.
 #[test]
 fn a_call_starts_after_its_stream_and_does_not_block_for_it() {
     Job::new(Rail::Shm, 2).with_gpu().run(|rank| {
-        let (group, stream) = (rank.join(), &streams()[0]);
+        let (group, stream) = (rank.join(), &gpu().stream);
         let (other, mut data, ones) = (twin(&group), filled(1000, 7), filled(1000, 1));
         assert_usable(&group);
-        if rank.number == 0 {
-            hold_stream();
-        }
+        let stall = (rank.number == 0).then(|| gpu().stall());
         stream.memcpy_dtod(&ones, &mut data).unwrap();
         let mut sum = group.on_stream(stream).start_allreduce(data, Op::Sum);
         let (mut later, mut barrier) =
@@ -58,30 +39,30 @@ fn a_call_starts_after_its_stream_and_does_not_block_for_it() {
         std::thread::sleep(Duration::from_millis(30));
         assert!(!sum.test() && !later.test() && !barrier.test());
         rank.meet();
-        IS_HELD.store(false, SeqCst);
+        drop(stall);
         let (result, data) = sum.wait();
         result.and(barrier.wait().0).unwrap();
         assert_eq!(
-            (streams()[1].clone_dtoh(&data).unwrap(), later.wait().1),
+            (gpu().aside.clone_dtoh(&data).unwrap(), later.wait().1),
             (vec![2; 1000], vec![2])
         );
     });
 }
 
 #[test]
-fn a_call_behind_a_held_stream_can_be_cancelled() {
+fn a_call_behind_a_stalled_stream_can_be_cancelled() {
     Job::new(Rail::Shm, 2).with_gpu().run(|rank| {
         let (group, data) = (rank.join(), filled(1000, 1));
         assert_usable(&group);
         rank.meet();
-        hold_stream();
-        let request = group.on_stream(&streams()[0]).start_allreduce(data, Op::Sum);
+        let stall = gpu().stall();
+        let request = group.on_stream(&gpu().stream).start_allreduce(data, Op::Sum);
         if rank.number == 0 {
             request.cancel();
         }
         let (result, _data) = request.wait();
         assert_names(&result.unwrap_err(), ErrorKind::Cancelled, &["rank 0"]);
-        IS_HELD.store(false, SeqCst);
+        drop(stall);
         rank.meet();
     });
 }
@@ -110,7 +91,7 @@ fn wrong_buffers_and_reducers_are_refused_and_leave_the_group_usable() {
                 unsafe { group.start_raw_device(&call, Stream::from_raw(std::ptr::null_mut())) };
             assert_names(&started.unwrap_err(), ErrorKind::InvalidArgument, &[words]);
         }
-        let short = group.on_stream(&streams()[0]).allgather_into(&filled(3, 0), &mut filled(5, 0));
+        let short = group.on_stream(&gpu().stream).allgather_into(&filled(3, 0), &mut filled(5, 0));
         assert_names(&short.unwrap_err(), ErrorKind::InvalidArgument, &["output has 5 elements"]);
         assert_usable(&group);
     });
@@ -127,7 +108,7 @@ fn different_counts_are_a_mismatch() {
                 let result = match is_on_host {
                     true => group.allreduce(&mut vec![0u32; count], Op::Sum),
                     false => {
-                        group.on_stream(&streams()[0]).allreduce(&mut filled(count, 0), Op::Sum)
+                        group.on_stream(&gpu().stream).allreduce(&mut filled(count, 0), Op::Sum)
                     }
                 };
                 let words: &[_] = if rail == Rail::Shm { &["allreduce"] } else { &[] };
@@ -151,7 +132,7 @@ fn a_rank_that_dies_or_stays_away_is_named() {
                 _ => {
                     let patience = Duration::from_millis(if dies { 60_000 } else { 100 });
                     let request =
-                        group.on_stream(&streams()[0]).start_allreduce(filled(9, 0), Op::Sum);
+                        group.on_stream(&gpu().stream).start_allreduce(filled(9, 0), Op::Sum);
                     let (result, _) =
                         request.with_deadline(std::time::Instant::now() + patience).wait();
                     assert_names(&result.unwrap_err(), kind, &["rank 1"]);
@@ -170,15 +151,14 @@ fn a_broken_stand_in_fails_the_collective_on_all_ranks() {
             let (group, data, is_ours) = (rank.join(), filled(1000, 1), rank.number == 1);
             assert_usable(&group);
             rank.meet();
-            match (is_ours, is_early) {
-                (true, true) => common::cuda::break_device(),
-                (true, false) => hold_stream(),
-                _ => {}
+            let stall = (is_ours && !is_early).then(|| gpu().stall());
+            if is_ours && is_early {
+                common::cuda::break_device();
             }
-            let request = group.on_stream(&streams()[0]).start_allreduce(data, Op::Sum);
+            let request = group.on_stream(&gpu().stream).start_allreduce(data, Op::Sum);
             if is_ours {
                 common::cuda::break_device();
-                IS_HELD.store(false, SeqCst);
+                drop(stall);
             }
             let error = request.wait().0.unwrap_err();
             match is_ours {

@@ -15,13 +15,19 @@ mod gpu_collectives;
 mod gpu_collectives_faults;
 #[cfg(feature = "cuda")]
 mod gpu_driver;
+#[cfg(feature = "cuda")]
+mod gpu_messages;
+#[cfg(feature = "cuda")]
+mod gpu_one_sided;
 mod harness;
 mod mismatch;
 mod objects;
 mod rails_failover;
 mod rails_striping;
+mod restarts;
 mod short_cuts;
 mod starting;
+mod strangers;
 mod strategies;
 
 mod shm {

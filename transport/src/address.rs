@@ -159,6 +159,11 @@ impl Address {
         self.ips.iter().map(|ip| SocketAddr::new(ip, self.port))
     }
 
+    /// Where it listens on the network, for a message.
+    pub(crate) fn first_socket(&self) -> Option<String> {
+        self.sockets().next().map(|socket| socket.to_string())
+    }
+
     /// What the domain at `own` should try, best first.
     pub(crate) fn endpoints(&self, own: &Self) -> Vec<Endpoint> {
         let could_share = self.has(RailKind::Shm) && own.has(RailKind::Shm);
@@ -187,7 +192,7 @@ impl Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.sockets().next() {
+        match self.first_socket() {
             Some(socket) => write!(f, "the process at {socket}"),
             None => write!(f, "the process with domain {:016x}", self.id),
         }

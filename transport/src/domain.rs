@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use crate::address::resolve;
 use crate::cards::Cards;
-use crate::control::{self, Command, Doorway, Mailbox};
+use crate::control::{self, Admission, Command, Doorway, Mailbox};
 use crate::engine::Driver;
 use crate::links::Rails;
 use crate::poller::Poller;
@@ -42,6 +42,8 @@ struct Parts {
     /// What this domain's handles carry.
     handle_credential: Credential,
     job_credential: OnceLock<Credential>,
+    /// Of the credentials of its listeners.
+    admission: Admission,
 }
 
 impl Domain {
@@ -88,6 +90,7 @@ impl Domain {
             heap,
             handle_credential: Credential::random()?,
             job_credential: OnceLock::new(),
+            admission: Admission::default(),
         };
         Ok(Self { engine, parts: Arc::new(parts) })
     }
@@ -116,7 +119,7 @@ impl Domain {
 
     /// Starts connecting to the listener that `handle` came from.
     pub fn connect(&self, handle: &Handle) -> Connecting {
-        Connecting::new(self, |driver, request| {
+        Connecting::new(self, handle.address.first_socket(), |driver, request| {
             let peer = driver.peer_at(&handle.address, &handle.credential);
             driver.protocol.open_at(request, peer, handle.listener());
         })
@@ -143,6 +146,7 @@ impl Domain {
     /// No transfer needs this. It moves the cost out of the first one, and it lasts where the registration
     /// cache could not keep the memory by itself.
     pub fn register<B: Buffer + DerefMut>(&self, mut buffer: B) -> Result<Registered<B>> {
+        self.engine.check_process()?;
         let span = Span::of_mut(&mut buffer);
         if !B::KEEPS_ITS_PAGES && !self.parts.heap.contains(span) {
             return Err(Error::invalid(
@@ -160,6 +164,7 @@ impl Domain {
     /// `span` must be writable. It must be this domain's `alloc` memory, or else keep its pages until the
     /// result is dropped.
     pub unsafe fn register_span(&self, span: Span) -> Result<Option<Box<dyn Send + Sync>>> {
+        self.engine.check_process()?;
         // SAFETY: passed on from the caller. The heap vouches for its own buffers, and knows when to stop.
         let lease =
             (!self.parts.heap.contains(span)).then(|| unsafe { self.vouch(span) }).flatten();
@@ -183,7 +188,8 @@ impl Domain {
         })
     }
 
-    /// What each rail has carried to each peer, past ones included.
+    /// What each rail has carried to each peer. Of those that have gone and that no comm or group
+    /// names, the latest 64 are included.
     pub fn counters(&self) -> Vec<Counters> {
         self.engine.drive(|driver| driver.counters())
     }
@@ -206,6 +212,7 @@ impl Domain {
     }
 
     fn open_doorway(&self, ip: Option<IpAddr>, listener: u32) -> Result<Doorway> {
+        self.engine.check_process()?;
         let Parts { control, address, cards, .. } = &*self.parts;
         if !address.has(RailKind::Tcp) && !address.has(RailKind::Verbs) {
             return Ok(Doorway::local_only(*address));
@@ -239,7 +246,7 @@ impl Domain {
 
     /// As [`listen_at`](Self::listen_at), for the holders of `credential`.
     pub fn listen_for(&self, at: SocketAddr, credential: Credential) -> Result<ListenComm> {
-        self.admit(credential);
+        self.admit_for_good(credential);
         ListenComm::new(self, |listener| {
             Doorway::open(&self.parts.control, self.parts.address, at, &[], listener)
         })
@@ -253,14 +260,21 @@ impl Domain {
         credential: Credential,
         is_guess: bool,
     ) -> Connecting {
-        Connecting::new(self, |_, request| {
+        let address = sockets.first().filter(|_| !is_guess).map(SocketAddr::to_string);
+        Connecting::new(self, address, |_, request| {
             self.parts.control.send(Command::Introduce { request, sockets, credential, is_guess })
         })
     }
 
-    /// Lets in the holders of `credential` from now on.
-    pub fn admit(&self, credential: Credential) {
-        self.parts.control.send(Command::Admit(credential));
+    /// Lets in the holders of `credential` for as long as the result lives.
+    pub fn admit(&self, credential: Credential) -> Admission {
+        let admission = Admission::default();
+        self.parts.control.send(Command::Admit(credential, admission.downgrade()));
+        admission
+    }
+
+    pub(crate) fn admit_for_good(&self, credential: Credential) {
+        self.parts.control.send(Command::Admit(credential, self.parts.admission.downgrade()));
     }
 
     /// Takes connections over the network for as long as the result lives: on the interfaces that the rails

@@ -79,7 +79,7 @@ pub mod raw {
     pub use crate::address::{Address, resolve};
     pub use crate::cache_lines::{LINE, PREFETCH_BYTES_MAX};
     pub use crate::card_sets::CardSet;
-    pub use crate::control::{Doorway, without_signals};
+    pub use crate::control::{Admission, Doorway, without_signals};
     pub use crate::engine::{Driver, Task, TaskHandle};
     pub use crate::protocol::{
         Absence, Batch, ChannelId, Completion, ContextId, Direction, Label, RequestId, Route,

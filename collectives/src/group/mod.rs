@@ -1,9 +1,10 @@
 //! A group of ranks: what it tells about itself, and how it runs a collective.
 
 mod collectives;
+#[cfg(feature = "cuda")]
+mod device_messages;
 mod each_collective;
 mod ending;
-mod messages;
 mod messages;
 #[cfg(feature = "cuda")]
 mod on_stream;
@@ -140,6 +141,7 @@ impl Group {
     /// As for `run_raw`, where the buffers have `lengths`.
     #[inline(always)]
     unsafe fn run(&self, arguments: &Arguments<'_>, lengths: Option<Lengths>) -> Result<()> {
+        self.engine().check_process()?;
         let pending = if arguments.is_plain() {
             let (call, may_spin) =
                 (arguments.check(self.rank, self.size(), lengths)?, !self.engine().is_crowded());
@@ -167,6 +169,7 @@ impl Group {
         arguments: &Arguments<'_>,
         lengths: Option<Lengths>,
     ) -> Result<RequestId> {
+        self.engine().check_process()?;
         let call = arguments.check(self.rank, self.size(), lengths)?;
         self.runner.with(|runner, driver| runner.start(driver, call, arguments))
     }

@@ -170,6 +170,7 @@ impl Group {
         lengths: Option<Lengths>,
         stream: Stream,
     ) -> Result<RequestId> {
+        self.engine().check_process()?;
         let call = arguments.check(self.rank, self.size(), lengths)?;
         let ticket =
             self.unless_gpu_failed(Ticket::new(&call, arguments.items, stream, &self.workplaces))?;
@@ -179,7 +180,7 @@ impl Group {
     /// Only a wrong argument leaves the group usable. After another error, the other ranks would wait for us in vain.
     fn unless_gpu_failed<T>(&self, result: Result<T>) -> Result<T> {
         result.inspect_err(|error| {
-            if error.kind() != ErrorKind::InvalidArgument {
+            if error.kind() != ErrorKind::InvalidArgument && !self.engine().is_inherited() {
                 let fault = Fault { error: error.clone(), culprit: self.rank };
                 self.runner.with(|runner, driver| runner.fail(driver, fault));
             }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use fishplate_transport::RailKind;
-use fishplate_transport::raw::{Address, ChannelId, ContextId, Credential, Doorway, Driver, Route};
+use fishplate_transport::raw::{
+    Address, Admission, ChannelId, ContextId, Credential, Doorway, Driver, Route,
+};
 
 use super::shrink_context;
 use crate::topology::{Fabric, Topology};
@@ -29,6 +31,7 @@ pub(crate) struct Membership {
     /// By rank.
     pub(super) seats: Arc<[Seat]>,
     pub(super) credential: Credential,
+    pub(super) _admission: Admission,
     /// Kept while some rank may yet connect over the network.
     pub doorway: Option<Arc<Doorway>>,
     /// As in `Fabric`. A subgroup shares its cores with the rest of the job.

@@ -221,6 +221,7 @@ fn spawn<T: Send + 'static>(run: impl FnOnce() -> T + Send + 'static) -> Result<
 }
 
 pub(crate) fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience) -> Result<Group> {
+    domain.engine().check_process()?;
     rendezvous.check()?;
     let Rendezvous { rank, size, ref place } = *rendezvous;
     let overrides = Overrides::from_env()?;
@@ -289,7 +290,7 @@ impl<'a> Applicant<'a> {
         meet: impl FnOnce(Card, Relay<'a>) -> Result<(Load, Arc<[Seat]>)>,
     ) -> Result<Group> {
         let Self { domain, rank, size, overrides, patience } = self;
-        domain.admit(credential);
+        let _admission = domain.admit(credential);
         let (doorway, contexts) = (domain.open_to_network(ip)?, Contexts::open(domain));
         let seat = Seat { address: doorway.address(), contexts: contexts.numbers() };
         let relay = Relay::open(domain);
@@ -298,7 +299,8 @@ impl<'a> Applicant<'a> {
             domain.engine().set_crowded();
         }
         let cores = Some(load.running.max(1)).filter(|running| *running < size);
-        let membership = Membership { seats, credential, doorway: Some(Arc::new(doorway)), cores };
+        let membership =
+            Membership { seats, credential, _admission, doorway: Some(Arc::new(doorway)), cores };
         assemble(domain, rank, membership, contexts, overrides, patience)
     }
 }

@@ -3,28 +3,25 @@
 //! Nothing waits for the copies to get there, and they come back on another stream. So every call also checks the
 //! order of streams. [`Memory::Shared`] stands for memory that other processes can open.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use fishplate::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
+use fishplate::cuda::cudarc::driver::{CudaSlice, DevicePtr};
 use fishplate::{Element, Group, Op, Operation, cuda};
 
 use super::issue::{Buffers, Issued, Order, Part, issue, issue_moving, issue_reducing};
 use super::layout::Layout;
 use crate::common::data::Memory;
+use crate::common::gpu::Gpu;
 
-/// This rank's streams: for its calls, and for reading their results. Ranks spread over the GPUs.
-pub fn streams() -> &'static [Arc<CudaStream>; 2] {
-    static STREAMS: OnceLock<[Arc<CudaStream>; 2]> = OnceLock::new();
-    STREAMS.get_or_init(|| {
-        let rank: u32 = std::env::var("FISHPLATE_RANK").unwrap().parse().unwrap();
-        let context = CudaContext::new((rank % cuda::device_count().unwrap()) as usize).unwrap();
-        [(); 2].map(|()| context.new_stream().unwrap())
-    })
+/// This rank's.
+pub fn gpu() -> &'static Gpu {
+    static GPU: OnceLock<Gpu> = OnceLock::new();
+    GPU.get_or_init(|| Gpu::of(std::env::var("FISHPLATE_RANK").unwrap().parse().unwrap()))
 }
 
 /// All of a part's allocation, and a slice that only borrows the part and must be leaked.
 fn upload<T: Element>(part: &Part<T>) -> (CudaSlice<u8>, CudaSlice<T>) {
-    let (stream, bytes) = (&streams()[0], bytemuck::cast_slice::<T, u8>(&part.whole));
+    let (stream, bytes) = (&gpu().stream, bytemuck::cast_slice::<T, u8>(&part.whole));
     let mut whole = match part.memory {
         Memory::Plain => stream.alloc_zeros(bytes.len()).unwrap(),
         Memory::Shared => cuda::alloc(stream, bytes.len()).unwrap(),
@@ -37,15 +34,15 @@ fn upload<T: Element>(part: &Part<T>) -> (CudaSlice<u8>, CudaSlice<T>) {
 
 fn download<T: Element>(whole: &CudaSlice<u8>, lent: CudaSlice<T>, part: &mut Part<T>) {
     lent.leak();
-    streams()[1].memcpy_dtoh(whole, bytemuck::cast_slice_mut::<T, u8>(&mut part.whole)).unwrap();
-    streams()[1].synchronize().unwrap();
+    gpu().aside.memcpy_dtoh(whole, bytemuck::cast_slice_mut::<T, u8>(&mut part.whole)).unwrap();
+    gpu().aside.synchronize().unwrap();
 }
 
 pub fn issue<'a, T: Element>(order: Order<'_, &'a Group, Part<T>>, op: Op) -> Issued<'a, Part<T>> {
     let Order { group, layout, buffers: mut on_host, is_started } = order;
     let (whole_input, input) = on_host.input.as_ref().map(upload).unzip();
     let (whole_output, output) = upload(&on_host.output);
-    let (group, buffers) = (group.on_stream(&streams()[0]), Buffers { input, output });
+    let (group, buffers) = (group.on_stream(&gpu().stream), Buffers { input, output });
     let mut order = Order { group, layout, buffers, is_started };
     let issued = match layout.call.form.reduces() {
         true => issue_reducing!(order, op),

@@ -15,6 +15,10 @@ mod access;
 mod answer;
 mod arrivals;
 mod channels;
+mod cut;
+mod departed;
+#[cfg(feature = "cuda")]
+mod device;
 mod inbound;
 mod peer;
 mod queues;
@@ -32,6 +36,7 @@ pub use access::{Batch, Direction};
 use arrivals::Arrivals;
 use channels::Channels;
 pub use channels::{ChannelId, ContextId, Route};
+use departed::Departed;
 use peer::{ANNOUNCEMENTS, CREDIT, Peer, Urgent};
 use queues::Queues;
 pub use receive::Source;
@@ -53,8 +58,11 @@ pub(crate) struct Protocol {
     order: u64,
     arrivals: Arrivals,
     accesses: Accesses,
+    #[cfg(feature = "cuda")]
+    devices: device::Devices,
     channels: Channels,
     peers: Vec<Peer>,
+    departed: Departed,
     links: usize,
     /// Peers with something to transmit.
     busy: Vec<PeerId>,
@@ -70,6 +78,8 @@ pub(crate) struct Protocol {
     pub to_dial: Vec<PeerId>,
     /// Peers whose links the engine must close, before it calls `fail_peer`.
     pub to_fail: Vec<(PeerId, Error)>,
+    /// What is stuck, for the engine to warn of.
+    pub to_warn: Vec<String>,
 }
 
 impl Protocol {
@@ -83,8 +93,11 @@ impl Protocol {
             order: 0,
             arrivals: Arrivals::new(),
             accesses: Accesses::default(),
+            #[cfg(feature = "cuda")]
+            devices: device::Devices::default(),
             channels: Channels::default(),
             peers: Vec::new(),
+            departed: Departed::default(),
             links: 0,
             busy: Vec::new(),
             owed_credit: Vec::new(),
@@ -94,7 +107,17 @@ impl Protocol {
             farewells: 0,
             to_dial: Vec::new(),
             to_fail: Vec::new(),
+            to_warn: Vec::new(),
         }
+    }
+
+    /// What a forked child gets in its place: all the same channels, each of which has failed.
+    pub fn heir(&self) -> Self {
+        let mut heir = Self::new(Duration::MAX);
+        let peer = heir.add_peer(String::new());
+        heir.peer(peer).failure = Some(crate::fork::inherited());
+        heir.inherit_channels(&self.channels, peer);
+        heir
     }
 
     #[inline(always)]
@@ -103,8 +126,17 @@ impl Protocol {
     }
 
     pub fn add_peer(&mut self, name: String) -> PeerId {
-        self.peers.push(Peer::new(name));
-        PeerId(self.peers.len() as u32 - 1)
+        let id = self.departed.vacant.pop().unwrap_or_else(|| {
+            self.peers.push(Peer::default());
+            PeerId(self.peers.len() as u32 - 1)
+        });
+        *self.peer(id) = Peer::new(name);
+        id
+    }
+
+    /// Says where a peer has connected from.
+    pub fn locate(&mut self, id: PeerId, address: std::net::SocketAddr) {
+        self.peer(id).address = Some(address.to_string().into());
     }
 
     #[inline(always)]
@@ -218,6 +250,15 @@ impl Protocol {
         }
     }
 
+    /// Whether a request may not touch its GPU memory yet.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    fn awaits_stream(&self, index: u32) -> bool {
+        #[cfg(feature = "cuda")]
+        return self.requests[index].flags.has_job && self.devices.is_gated(index);
+        #[cfg(not(feature = "cuda"))]
+        false
+    }
+
     /// One less thing keeps a transfer from being done.
     #[inline]
     fn release(&mut self, index: u32) {
@@ -231,7 +272,7 @@ impl Protocol {
             slot.error = None;
         }
         slot.transfer.exposure = None;
-        if slot.stage == Stage::Sending {
+        if slot.stage == Stage::Sending || slot.transfer.is_declined {
             self.requests.finish(index)
         } else {
             self.finish_receive(index)
@@ -253,7 +294,7 @@ impl Protocol {
             Some(slot) if !slot.flags.has_callback => {
                 (slot.stage == Stage::Done).then(|| self.requests.close(id.index()))
             }
-            _ => Some(Completion { result: Err(unknown_request(id)), cookie: 0 }),
+            _ => Some(Completion { result: Err(self.unknown_request(id)), cookie: 0 }),
         }
     }
 
@@ -274,11 +315,9 @@ impl Protocol {
 
     /// From now on the outcome comes from `take_due`.
     pub fn await_callback(&mut self, id: RequestId) -> Result<(), Error> {
-        let slot = self
-            .requests
-            .get(id)
-            .filter(|slot| !slot.flags.has_callback)
-            .ok_or_else(|| unknown_request(id))?;
+        let Some(slot) = self.requests.get(id).filter(|slot| !slot.flags.has_callback) else {
+            return Err(self.unknown_request(id));
+        };
         slot.flags.has_callback = true;
         if slot.stage == Stage::Done {
             self.requests.due.push_back(id);
@@ -294,12 +333,15 @@ impl Protocol {
     pub fn take_due(&mut self) -> Option<(RequestId, Completion)> {
         self.requests.due.pop_front().map(|id| (id, self.requests.close(id.index())))
     }
-}
 
-#[cold]
-fn unknown_request(id: RequestId) -> Error {
-    Error::invalid(format_args!(
-        "request {:#x} is unknown, has been consumed, or has a callback",
-        id.0
-    ))
+    #[cold]
+    fn unknown_request(&self, id: RequestId) -> Error {
+        if self.channels.are_inherited {
+            return crate::fork::inherited();
+        }
+        Error::invalid(format_args!(
+            "request {:#x} is unknown, has been consumed, or has a callback",
+            id.0
+        ))
+    }
 }

@@ -138,12 +138,12 @@ impl Protocol {
         self.posted_for_any -= u32::from(self.requests[index].peer == NO_PEER);
     }
 
-    /// Takes the oldest posted receive that a message matches.
+    /// Takes the oldest posted receive that a message matches. A port that is another peer's matches none.
     #[inline(always)]
     pub(super) fn match_posted(&mut self, peer: PeerId, header: &Header) -> Option<u32> {
         let key = Key { port: header.port, tag: header.tag };
         if self.posted_for_any == 0 {
-            self.posted.pop(key)
+            self.posted.pop_if(key, |index| self.requests[index].peer == peer)
         } else {
             self.match_among_any(peer, header.port, header.tag)
         }
@@ -160,6 +160,7 @@ impl Protocol {
         let index = self
             .posted
             .front(key)
+            .filter(|index| self.requests[*index].peer == peer)
             .into_iter()
             .chain(for_any)
             .min_by_key(|index| self.requests[*index].order)?;
@@ -180,7 +181,14 @@ impl Protocol {
             return self.store_eager(peer, &{ *header }, start);
         };
         let (slot, bytes) = (&mut self.requests[index], header.len as usize);
-        (slot.note, slot.bytes, slot.peer) = (header.note, bytes, peer);
+        (slot.note, slot.bytes) = (header.note, bytes);
+        #[cfg(feature = "cuda")]
+        if slot.span.is_on_device() {
+            // SAFETY: the rail lends us its bytes for this call.
+            unsafe { self.begin_eager_on_device(index, start) };
+            self.continue_eager(index, peer, bytes, start.len);
+            return Some(());
+        }
         // SAFETY: the receive is pending, and the rail lends us its bytes for this call.
         unsafe { slot.span.fill_from(start) };
         if start.len == bytes && bytes <= slot.span.len && !slot.flags.has_callback {
@@ -241,9 +249,12 @@ impl Protocol {
     }
 
     fn take_arrival(&mut self, index: u32, arrival: u32) {
-        // SAFETY: the receive is pending.
-        let Arrival { key, note, peer: id, body } =
-            unsafe { self.arrivals.remove(arrival, self.requests[index].span) };
+        let Arrival { key, note, peer: id, body } = match self.requests[index].span {
+            #[cfg(feature = "cuda")]
+            span if span.is_on_device() => self.remove_arrival_to_device(index, arrival),
+            // SAFETY: the receive is pending.
+            span => unsafe { self.arrivals.remove(arrival, span) },
+        };
         let (slot, peer) = (&mut self.requests[index], &mut self.peers[id.0 as usize]);
         (slot.peer, slot.key, slot.note) = (id, key, note);
         match body {

@@ -47,7 +47,7 @@ impl std::fmt::Display for RailKind {
 }
 
 /// A peer's place in the protocol's table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PeerId(pub u32);
 
 /// A bond, and a path's place in it.
@@ -130,7 +130,7 @@ impl Exposure {
     /// With no key yet.
     pub fn at(target: Span) -> Self {
         Self {
-            address: target.at as u64,
+            address: target.address(),
             keys: [0; CARDS_MAX],
             #[cfg(feature = "verbs")]
             regions: Default::default(),

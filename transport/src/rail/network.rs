@@ -1,5 +1,6 @@
 //! The rails that leave the host, and calls by link.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 #[cfg(feature = "simulation")]
@@ -9,7 +10,7 @@ use super::tcp::Tcp;
 use super::verbs::Verbs;
 use super::{Backlog, Errand, Exposure, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
 use crate::Span;
-use crate::poller::rail_of_key;
+use crate::poller::{Poller, rail_of_key};
 use crate::wire::{Header, RemoteKey};
 
 /// A connection on one of them.
@@ -68,6 +69,16 @@ macro_rules! on_all_rails {
 }
 
 impl Network {
+    pub fn without_devices(poller: Arc<Poller>) -> Self {
+        Self {
+            tcp: Tcp::new(poller),
+            #[cfg(feature = "verbs")]
+            verbs: Vec::new(),
+            #[cfg(feature = "simulation")]
+            simulated: None,
+        }
+    }
+
     pub fn now(&self) -> Instant {
         #[cfg(feature = "simulation")]
         if let Some(simulated) = &self.simulated {
@@ -156,6 +167,24 @@ impl Network {
         for verbs in self.verbs.iter().filter(|verbs| verbs.has_links()) {
             verbs.device().try_register(buffer, is_written);
         }
+    }
+
+    /// Lets each card keep its registrations within `span`, until the result is dropped.
+    ///
+    /// # Safety
+    /// `span` must keep its pages until then.
+    #[cfg(feature = "cuda")]
+    #[cfg_attr(not(feature = "verbs"), expect(unused_variables))]
+    pub unsafe fn vouch(&self, span: Span) -> Vec<Box<dyn Send + Sync>> {
+        // SAFETY: passed on from the caller.
+        #[cfg(feature = "verbs")]
+        return self
+            .verbs
+            .iter()
+            .map(|it| Box::new(unsafe { it.device().vouch(span) }) as _)
+            .collect();
+        #[cfg(not(feature = "verbs"))]
+        Vec::new()
     }
 
     /// The rail, and how it works here.

@@ -261,6 +261,7 @@ impl Connector {
         }
         self.end_dial(dial_key);
         self.local.drive(|driver| match handshake.theirs.address.at(socket, &[]) {
+            Ok(_) if !driver.protocol.is_pending(request) => {}
             Ok(address) => {
                 let peer = driver.peer_at(&address, &credential);
                 driver.protocol.open_at(request, peer, ContextId(handshake.theirs.listener));

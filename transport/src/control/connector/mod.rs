@@ -2,23 +2,24 @@
 
 mod dialling;
 mod mending;
+mod strangers;
 
 use std::collections::BTreeMap;
 use std::iter::repeat;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
+use rustc_hash::FxHashSet;
 
 use super::Command;
-use super::doorway::{self, SOCKET_FLAGS};
+use super::doorway;
 use super::greeting::broken;
 use super::handshake::{Handshake, Local, Next, Role};
 use crate::address::Endpoint;
 use crate::cards::Cards;
 use crate::engine::shared::Shared;
 use crate::error::During;
+use crate::fork::Descriptor;
 use crate::poller::Poller;
 use crate::rail::PeerId;
 use crate::settings::deadline_after;
@@ -26,9 +27,6 @@ use crate::{Address, Error, ErrorKind, RailKind, Result};
 use dialling::{Dial, Goal};
 use mending::{Home, MENDING_TIME};
 
-/// How long a stranger may take to prove itself, and how many may be trying.
-const PROOF_TIME: Duration = Duration::from_secs(60);
-const STRANGERS_MAX: usize = 512;
 /// Stands for the listener behind a `Home`.
 const HOME: u32 = u32::MAX;
 /// The pause after two connections have crossed, or the process has run out of descriptors.
@@ -36,7 +34,7 @@ const RETRY_TIME: Duration = Duration::from_millis(100);
 const PROBE_TIME: Duration = Duration::from_millis(1);
 
 struct Listener {
-    socket: Arc<OwnedFd>,
+    socket: Arc<Descriptor>,
     listener: u32,
     is_local: bool,
     paused_until: Option<Instant>,
@@ -52,6 +50,8 @@ pub(super) struct Connector {
     handshakes: BTreeMap<u64, (Handshake, Instant)>,
     homes: Vec<Home>,
     last_key: u64,
+    /// How many connections have been turned away, or could not be accepted.
+    complaints: u64,
 }
 
 impl Connector {
@@ -67,8 +67,14 @@ impl Connector {
             std::process::id(),
             rustix::system::uname().nodename().to_string_lossy()
         );
-        let local =
-            Local { shared, address, name, keyring: Vec::new(), cards, bonds: BTreeMap::new() };
+        let local = Local {
+            shared,
+            address,
+            name,
+            keyring: Default::default(),
+            cards,
+            bonds: BTreeMap::new(),
+        };
         let (listeners, dials, handshakes) = Default::default();
         let mut connector = Self {
             local,
@@ -79,6 +85,7 @@ impl Connector {
             handshakes,
             homes: Vec::new(),
             last_key: 0,
+            complaints: 0,
         };
         if address.has(RailKind::Shm) {
             let socket =
@@ -99,8 +106,8 @@ impl Connector {
             Command::Stop => return false,
             Command::Mend(loss) => self.handle_loss(loss),
             Command::Forget(peer) => self.local.bonds.retain(|_, upkeep| upkeep.peer != peer),
-            Command::Admit(credential) if self.local.keyring.contains(&credential) => {}
-            Command::Admit(credential) => self.local.keyring.push(credential),
+            Command::Release(peers) => self.release(&peers),
+            Command::Admit(credential, admission) => self.local.keyring.add(credential, admission),
             Command::Listen { socket, listener } => {
                 if let Err(cause) = self.listen(socket, listener, false) {
                     tracing::error!("a listener will not answer: {cause}");
@@ -121,7 +128,7 @@ impl Connector {
         true
     }
 
-    fn listen(&mut self, socket: Arc<OwnedFd>, listener: u32, is_local: bool) -> Result<u64> {
+    fn listen(&mut self, socket: Arc<Descriptor>, listener: u32, is_local: bool) -> Result<u64> {
         let key = self.fresh_key();
         self.poller.add(&socket, key)?;
         self.listeners.insert(key, Listener { socket, listener, is_local, paused_until: None });
@@ -145,6 +152,11 @@ impl Connector {
             self.advance(key, |handshake, local| {
                 if matches!(handshake.role, Role::Mender { .. }) && handshake.is_unanswered() {
                     return Err(Error::new(ErrorKind::TimedOut, "it is too busy to answer"));
+                }
+                // It may be a real peer that was only stopped, so it is told to dial again.
+                if handshake.is_stranger() {
+                    handshake.turn_away(local, None);
+                    return Ok(Next::Crossed);
                 }
                 if !handshake.is_probing() {
                     return Err(broken("it did not answer in time"));
@@ -177,44 +189,28 @@ impl Connector {
         self.advance(key, Handshake::advance);
     }
 
-    fn accept(&mut self, key: u64) {
-        let Some(listener) = self.listeners.get_mut(&key) else { return };
-        let (role, is_local) = (Role::Acceptor { listener: listener.listener }, listener.is_local);
-        let socket = match rustix::net::accept_with(&listener.socket, SOCKET_FLAGS) {
-            Ok(socket) => socket,
-            Err(Errno::AGAIN | Errno::CONNABORTED) => return,
-            Err(Errno::INVAL) => {
-                self.poller.remove(&listener.socket);
-                return drop(self.listeners.remove(&key));
+    /// Ends all that names these peers, and frees their places.
+    fn release(&mut self, peers: &FxHashSet<PeerId>) {
+        self.local.bonds.retain(|_, upkeep| !peers.contains(&upkeep.peer));
+        peers.iter().for_each(|peer| self.stop_dialling(*peer));
+        let theirs = self.handshakes.iter().filter(|(_, (handshake, _))| {
+            handshake.counterpart().is_some_and(|peer| peers.contains(&peer))
+        });
+        for key in Vec::from_iter(theirs.map(|(key, _)| *key)) {
+            if let Some(mut handshake) = self.remove_handshake(key) {
+                self.local.drive(|driver| handshake.discard(driver));
             }
-            Err(cause) => {
-                tracing::warn!("{}", Error::system("accept a connection", cause));
-                self.poller.remove(&listener.socket);
-                listener.paused_until = Some(Instant::now() + RETRY_TIME);
-                return self.drop_strangers_beyond(STRANGERS_MAX / 8);
-            }
-        };
-        self.drop_strangers_beyond(STRANGERS_MAX);
-        let key = self.fresh_key();
-        if let Ok(handshake) = Handshake::new(socket, is_local, role, None)
-            && self.poller.add(&handshake.socket, key).is_ok()
-        {
-            self.handshakes.insert(key, (handshake, Instant::now() + PROOF_TIME));
         }
+        self.local.drive(|driver| driver.protocol.vacate(&driver.rails, peers));
     }
 
-    /// A real peer that is dropped here is told to dial again.
-    fn drop_strangers_beyond(&mut self, allowed: usize) {
-        let is_stranger = |handshake: &Handshake| {
-            handshake.peer.is_none() && matches!(handshake.role, Role::Acceptor { .. })
-        };
-        let strangers =
-            self.handshakes.iter().rev().filter(|(_, (handshake, _))| is_stranger(handshake));
-        for key in strangers.map(|(key, _)| *key).skip(allowed).collect::<Vec<_>>() {
-            if let Some(handshake) = self.remove_handshake(key) {
-                handshake.turn_away(&self.local, None);
+    /// A handshake that a peer began has failed. Unless something wants that peer, it is forgotten.
+    fn handle_failed_entry(&mut self, peer: PeerId) {
+        self.local.drive(|driver| {
+            if driver.protocol.is_unwanted(peer) && !self.is_accepting_from(peer) {
+                driver.protocol.to_fail.push((peer, broken("it left during the handshake")));
             }
-        }
+        });
     }
 
     fn is_accepting_from(&self, peer: PeerId) -> bool {
@@ -256,6 +252,7 @@ impl Connector {
         if let Some(peer) = handshake.peer {
             self.local.drive(|driver| handshake.discard(driver));
             self.expect(peer, handshake.purpose.path, false);
+            self.handle_failed_entry(peer);
         }
         match (handshake.role, cause) {
             (Role::Mender { route, .. }, cause) => {
@@ -264,7 +261,10 @@ impl Connector {
             (_, None) => self.put_off(key),
             (Role::Acceptor { .. }, Some(cause)) => {
                 if cause.kind() != ErrorKind::Unreachable && handshake.theirs.bond == 0 {
-                    tracing::warn!("turned {:?} away: {cause}", handshake.theirs.text());
+                    self.complain(format_args!(
+                        "turned {} away: {cause}",
+                        handshake.describe_caller()
+                    ));
                 }
             }
             (_, Some(cause)) => self.handle_dial_failure(key, cause),

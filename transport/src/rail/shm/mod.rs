@@ -19,6 +19,7 @@ use rustix::net::{RecvFlags, SendFlags};
 use slab::Slab;
 
 use super::{Backlog, Exposure, Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
+use crate::fork::Descriptor;
 use crate::poller::{Poller, rail_key};
 use crate::wire::{Header, RemoteKey};
 use crate::{Error, ErrorKind, Result, Span, fence};
@@ -44,13 +45,13 @@ struct Link {
     /// A frame found the ring full.
     blocked: bool,
     /// A domain's link to itself has neither.
-    socket: Option<OwnedFd>,
+    socket: Option<Descriptor>,
     heap: Option<Window>,
 }
 
 /// What a peer passed in the handshake.
 pub(crate) struct Counterpart {
-    pub socket: OwnedFd,
+    pub socket: Descriptor,
     pub ring: OwnedFd,
     pub heap: OwnedFd,
     pub has_membarrier: bool,
@@ -120,7 +121,7 @@ impl Shm {
         Ok(LinkId(id))
     }
 
-    pub fn heap(&self) -> &Heap {
+    pub fn heap(&self) -> &Arc<Heap> {
         &self.heap
     }
 
@@ -186,11 +187,16 @@ impl Shm {
     ///
     /// # Safety
     /// `target` must be writable.
-    pub unsafe fn read(&self, link: LinkId, source: RemoteKey, target: Span) -> Result<()> {
-        let link = &self.links[link.0 as usize];
+    pub unsafe fn read(&self, id: LinkId, source: RemoteKey, target: Span) -> Result<()> {
+        let link = &self.links[id.0 as usize];
         // SAFETY: the peer's memory is mapped, and is none of ours.
         unsafe { target.fill_from(link.peer_memory(source, target.len)?) };
-        if link.rings.is_closed() {
+        self.check_open(id)
+    }
+
+    /// After a copy from the peer's memory: fails if the peer may have had that memory back before its end.
+    pub fn check_open(&self, link: LinkId) -> Result<()> {
+        if self.links[link.0 as usize].rings.is_closed() {
             return Err(Error::new(
                 ErrorKind::PeerFailed,
                 "it closed the connection during a transfer",
