@@ -22,6 +22,7 @@ pub(crate) struct GroupState {
     pub belongings: Belongings,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a box would cost every call a load")]
 pub(crate) enum Held {
     Owned(Group),
     /// The group of the local device with this ordinal.

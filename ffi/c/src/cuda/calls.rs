@@ -8,7 +8,7 @@
 #[cfg(feature = "cuda")]
 use fishplate::cuda::{DeviceSpan, Stream};
 use fishplate::raw::{Arguments, Batch, ChannelId, Driver, Grant, Label, RequestId, Source, Span};
-use fishplate::{Domain, Engine, Error, ErrorKind, Group, Result};
+use fishplate::{Domain, Engine, ErrorKind, Group, Result};
 
 use super::CallerStream;
 
@@ -18,7 +18,9 @@ macro_rules! with_cuda {
         // SAFETY: see above.
         return unsafe { $call };
         #[cfg(not(feature = "cuda"))]
-        Err(Error::invalid("this build of fishplate has no CUDA, and takes no GPU buffers"))
+        Err(fishplate::Error::invalid(
+            "this build of fishplate has no CUDA, and takes no GPU buffers",
+        ))
     }};
 }
 
