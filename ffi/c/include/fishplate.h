@@ -5,6 +5,7 @@
  * - So does a handle that has ended, until 1024 more of its type have.
  * - Outputs are written only on success, but for a test's `done` and a truncated receive's `received`.
  * - A call that starts a request succeeds unless an argument is wrong. Other errors are the request's.
+ * - Buffers are host memory. For GPU memory, see `fishplate_on_stream`.
  * - Texts are UTF-8 and end in a zero.
  *
  * Collectives:
@@ -200,6 +201,13 @@ typedef struct fishplate_counters {
     uint64_t cache_hits;
 } fishplate_counters;
 
+// Lets whoever is connected to a region's owner read and write the region. It holds a secret, so pass it by a way
+// that you trust.
+typedef struct fishplate_region_key {
+    // Plain bytes, with a checksum.
+    uint8_t bytes[128];
+} fishplate_region_key;
+
 // Which group to join, and as which rank. Exactly one of `id` and `root` is null.
 typedef struct fishplate_rendezvous {
     // The ranks meet where this was made.
@@ -262,13 +270,6 @@ typedef struct fishplate_tree_node {
 // It must not call fishplate or throw.
 typedef int (*fishplate_combine)(void *context, void *accumulator, const void *other, size_t count);
 
-// Lets whoever is connected to a region's owner read and write the region. It holds a secret, so pass it by a way
-// that you trust.
-typedef struct fishplate_region_key {
-    // Plain bytes, with a checksum.
-    uint8_t bytes[128];
-} fishplate_region_key;
-
 // One range of a batch.
 typedef struct fishplate_batch_entry {
     // In the caller's buffer.
@@ -289,6 +290,19 @@ typedef struct fishplate_notice {
 
 // Told how a request ended. Unless `status` is `FISHPLATE_OK`, `fishplate_last_error` has the details.
 typedef void (*fishplate_callback)(void *context, enum fishplate_status status);
+
+// What a shrink does about ranks that are not known to be dead, and do not call it. All zeroes are the defaults.
+// Such ranks are left out only if the rest are more than half of the old group, or half with rank 0.
+typedef struct fishplate_shrink_options {
+    // Ranks to leave out without waiting. It is enough that one caller names them. It may be null if there are none.
+    const uint32_t *without;
+    // How many ranks `without` has.
+    uint32_t without_count;
+    // How long to wait for the others, or 0 for the domain's timeout.
+    double wait_seconds;
+    // Go on however few have come. Set it on all ranks, and only if you know that the absent ones will not go on too.
+    bool allows_minority;
+} fishplate_shrink_options;
 
 // `int8_t`.
 #define FISHPLATE_I8 0
@@ -729,10 +743,55 @@ enum fishplate_status fishplate_recv_comm_counters(const struct fishplate_recv_c
                                                    size_t capacity,
                                                    size_t *count);
 
+// A view of `g` on which buffers are GPU memory, or null if `g` is null or stale. `stream` is a `cudaStream_t` or a
+// `CUstream`, and null is the default stream. Any thread may call it.
+//
+//     fishplate_allreduce(fishplate_on_stream(g, stream), in, out, count, FISHPLATE_F32, FISHPLATE_SUM, NULL);
+//
+// - A view serves for `fishplate_send`, `fishplate_recv`, the collectives that take a `fishplate_type`, the barrier,
+//   and for asking rank and size, testing, waiting and cancelling. Other functions refuse it.
+// - An operation starts after the work that is on the stream at the call. Once it has ended, all later work on any
+//   stream sees its results. The stream need last only for the call, and must not be capturing a graph.
+// - Other ranks may pass host memory. Lists, `received` and `request` are always host memory.
+// - The view is the group's, and is not ended by itself. Asking again for the same stream is cheap, and gives the same.
+struct fishplate_group *fishplate_on_stream(const struct fishplate_group *g, void *stream);
+
+// As `fishplate_on_stream`, for `fishplate_send_comm_send`. Any thread may call it.
+struct fishplate_send_comm *fishplate_send_comm_on_stream(const struct fishplate_send_comm *comm, void *stream);
+
+// As `fishplate_on_stream`, for `fishplate_recv_comm_recv`. Any thread may call it.
+struct fishplate_recv_comm *fishplate_recv_comm_on_stream(const struct fishplate_recv_comm *comm, void *stream);
+
+// As `fishplate_on_stream`, for `fishplate_listen_comm_recv`. Any thread may call it.
+struct fishplate_listen_comm *fishplate_listen_comm_on_stream(const struct fishplate_listen_comm *listener,
+                                                              void *stream);
+
+// As `fishplate_on_stream`, for `fishplate_write`, `fishplate_read` and their batches. The region may be memory of
+// either kind. Any thread may call it.
+struct fishplate_remote *fishplate_remote_on_stream(const struct fishplate_remote *remote, void *stream);
+
+// As `fishplate_domain_expose`, for GPU memory. It first waits for the work that is on `stream`. Peers wait for no
+// later work. Any thread may call it.
+enum fishplate_status fishplate_domain_expose_device(const struct fishplate_domain *domain,
+                                                     void *buffer,
+                                                     size_t bytes,
+                                                     void *stream,
+                                                     struct fishplate_region_key *key,
+                                                     struct fishplate_region **region);
+
 // Makes a domain, which the caller ends with `fishplate_domain_destroy`. Nothing listens yet. `settings` is
 // copied, and may be null. Any thread may call it.
 enum fishplate_status fishplate_domain_create(const struct fishplate_settings *settings,
                                               struct fishplate_domain **domain);
+
+// As `fishplate_domain_create`, and says which network cards to prefer. `gpu` is the PCI address of the GPU that they
+// should be near, as `cudaDeviceGetPCIBusId` gives it. `local_rank` is this rank's number among those of its host, by
+// which they spread over equally near cards. A null `gpu` or a negative `local_rank` comes from the environment. Any
+// thread may call it.
+enum fishplate_status fishplate_domain_create_near(const struct fishplate_settings *settings,
+                                                   const char *gpu,
+                                                   int32_t local_rank,
+                                                   struct fishplate_domain **domain);
 
 // Ends the handle, which no other thread may be using. The domain lasts until all that was made on it has ended
 // too. Then its remaining requests are cancelled, their callbacks run, and its buffers are freed, in that order.
@@ -761,14 +820,15 @@ enum fishplate_status fishplate_domain_arm(const struct fishplate_domain *domain
 // limit. Any thread may call it.
 enum fishplate_status fishplate_domain_next_deadline(const struct fishplate_domain *domain, int *timeout_ms);
 
-// Leaves the group and ends the handle, which no other thread may be using. It does not wait for the other
-// ranks. Pending requests are cancelled and give their buffers back, and their callbacks run, which must not use
+// Leaves the group and ends the handle, which no other thread may be using. It returns within a second, whatever
+// the other ranks do. Pending requests are cancelled and give their buffers back, and their callbacks run, which must not use
 // `g`. Then the `fishplate_alloc` buffers are freed, so no request from outside the group may be using them.
 // Its subgroups, and the group that it was split from, go on. A clique's group cannot be left.
 enum fishplate_status fishplate_leave(struct fishplate_group *g);
 
 // Cancels all that the group has under way and all that follows. Ranks that depend on this one get an error
-// that names it. The caller must still leave. Any thread may call it, even while another is blocked in the group.
+// that names it. Any thread may call it. It does not wait, and calls that are blocked in the group return within a
+// second. The caller may then shrink, and must still leave.
 enum fishplate_status fishplate_abort(const struct fishplate_group *g);
 
 // This process's rank, or `UINT32_MAX` if `g` is null or stale. Any thread may call it.
@@ -1108,6 +1168,23 @@ enum fishplate_status fishplate_subgroup(const struct fishplate_group *g,
                                          const uint32_t *ranks,
                                          uint32_t size,
                                          struct fishplate_group **subgroup);
+
+// Makes a group of the ranks of `g` that are left, in their old order. Each of them calls it, once, whenever it has
+// seen an error. It blocks, and ends `g` as `fishplate_abort` does, which brings the others to their errors. `options`
+// may be null, and is copied.
+//
+// All that succeed get the same members. A rank that dies during the call may be among them, and then `subgroup`
+// fails and can be shrunk in turn. A rank that the others have gone on without gets `FISHPLATE_REFUSED`. If too few
+// come, the status is `FISHPLATE_TIMED_OUT`. `fishplate_abort` on `g` from another thread ends the call.
+//
+// The caller must still leave `g`. `subgroup` and the buffers of both are as after `fishplate_split`.
+enum fishplate_status fishplate_shrink(const struct fishplate_group *g,
+                                       const struct fishplate_shrink_options *options,
+                                       struct fishplate_group **subgroup);
+
+// For each rank, its number in the group that `g` was shrunk or split from, or its own if `g` was joined. Null if `g`
+// is null or stale. The list is the group's, and ends with `fishplate_leave`. Any thread may call it.
+const uint32_t *fishplate_parent_ranks(const struct fishplate_group *g);
 
 // The text of this thread's last error, or an empty string. The library owns it, and it is valid
 // until this thread's next failure.
