@@ -10,7 +10,6 @@ enum { COUNT = 30001, ELEMENTS = RANKS_MAX * COUNT, BYTES = ELEMENTS * sizeof(fl
 
 static void *driver, *stream;
 static float host_in[ELEMENTS], host_out[ELEMENTS], found[ELEMENTS], *gpu_in, *gpu_out;
-static char pci_address[32];
 
 static void open_gpu(void) {
     int gpus, device;
@@ -19,7 +18,6 @@ static void open_gpu(void) {
     CUDA(cuInit, (unsigned), 0);
     CUDA(cuDeviceGetCount, (int *), &gpus);
     CUDA(cuDeviceGet, (int *, int), &device, rank % gpus);
-    CUDA(cuDeviceGetPCIBusId, (char *, int, int), pci_address, sizeof pci_address, device);
     CUDA(cuDevicePrimaryCtxRetain, (void **, int), &context, device);
     CUDA(cuCtxSetCurrent, (void *), context);
     CUDA(cuStreamCreate, (void **, unsigned), &stream, 1);
@@ -121,7 +119,7 @@ static void check_one_sided(void) {
     OK(fishplate_withdraw(region));
 }
 
-/* Each rank connects to a second domain of its own, which is near its GPU. */
+/* Each rank connects to a second domain of its own. */
 static void check_comms(void) {
     const fishplate_settings settings = on_loopback();
     fishplate_domain *domain;
@@ -132,7 +130,9 @@ static void check_comms(void) {
     fishplate_recv_comm *receiver;
     fishplate_request sending;
     INVALID(fishplate_domain_create_near(&settings, "the first", 0, &domain));
-    OK(fishplate_domain_create_near(&settings, pci_address, (int32_t)rank, &domain));
+    CHECK(fishplate_domain_create_near(&settings, "ffff:fe:1f.7", 0, &domain) != FISHPLATE_OK);
+    ERROR_SAYS("ffff:fe:1f.7 is no PCI device");
+    OK(fishplate_domain_create_near(&settings, NULL, (int32_t)rank, &domain));
     OK(fishplate_listen_at(domain, "127.0.0.1:0", &listener));
     OK(fishplate_listen_comm_handle(listener, &handle));
     OK(fishplate_connect(fishplate_group_domain(g), &handle, &connecting));
