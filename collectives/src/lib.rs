@@ -23,6 +23,8 @@
 mod algorithm;
 mod call;
 mod clique;
+#[cfg(feature = "cuda")]
+mod device;
 mod executor;
 mod fault;
 mod group;
@@ -41,6 +43,8 @@ mod topology;
 pub use algorithm::{Algorithm, BroadcastPlan, Strategy, Subdivision};
 pub use call::{Operation, Shares};
 pub use clique::{Clique, CliqueCache};
+#[cfg(feature = "cuda")]
+pub use group::OnStream;
 pub use group::{Group, ShrinkOptions};
 pub use half::{bf16, f16};
 pub use join::{Joining, RANKS_MAX, Rendezvous, UniqueId};
