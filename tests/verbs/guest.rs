@@ -10,6 +10,11 @@ use crate::common::{Job, Rail};
 
 /// Runs `part` in a process whose `FISHPLATE_RAILS` is `rails`. A test may call this once.
 pub fn on_both_guests(rails: &str, part: impl FnOnce(&Site)) {
+    on_both_guests_with(rails, &[], part);
+}
+
+/// The same, with more in its environment.
+pub fn on_both_guests_with(rails: &str, variables: &[(String, String)], part: impl FnOnce(&Site)) {
     let Ok(folder) = std::env::var("SOFT_ROCE_SHARED") else {
         return println!("skipped: this is not one of the two guests of tests/soft-roce");
     };
@@ -22,7 +27,7 @@ pub fn on_both_guests(rails: &str, part: impl FnOnce(&Site)) {
         .env("FISHPLATE_SECRET", &test)
         .env("FISHPLATE_RAILS", rails)
         .env("FISHPLATE_LOG", "info");
-    job.run(|_| {
+    variables.iter().fold(job, |job, (name, value)| job.env(name, value)).run(|_| {
         marks.meet();
         part(&Site {
             rank: guest,

@@ -7,6 +7,8 @@ mod common;
 mod budgets;
 mod devices;
 mod failures;
+#[cfg(feature = "cuda")]
+mod gpu_mixed;
 mod guest;
 mod memlock;
 mod memory;

@@ -222,3 +222,37 @@ fn ports_with_different_mtus_use_the_smaller() {
         shell("ip link set rail1 mtu 9000");
     });
 }
+
+/// The receive is advertised to the card, and its sender's stream holds the bytes back until the link is gone.
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn gpu_memory_is_staged_once_only_tcp_is_left() {
+    use crate::common::cuda::{count, gpudirect_variables};
+    use crate::common::gpu::{Gpu, Kind, Place, assert_counts, traffic};
+
+    crate::guest::on_both_guests_with("verbs:rxe1,tcp:rail0", &gpudirect_variables(), |site| {
+        let (gpu, group) = (Gpu::of(site.rank), site.join());
+        let is_up = |name| group.domain().counters().iter().any(|it| it.rail == name && it.is_up);
+        group.barrier().unwrap();
+        crate::common::sleep_until(|| is_up("verbs:rxe1") && is_up("tcp:rail0"));
+        site.meet();
+        let exchange = |meanwhile: &dyn Fn()| {
+            let data = Place::new(&gpu, &group, Kind::Plain, &pattern(MIB, 1));
+            let receive = Place::blank(&gpu, &group, Kind::Plain, MIB).start_recv(None, 1);
+            let stall = gpu.stall();
+            let send = data.start_send(site.peer(), 1);
+            // The second follows the adverts.
+            (0..2).for_each(|_| group.barrier().unwrap());
+            meanwhile();
+            drop(stall);
+            assert_pattern(&receive.wait().1.bytes(), 1);
+            send.wait().0.unwrap();
+        };
+        assert_counts(&[("bytes up", 0), ("bytes down", 0)], || exchange(&|| ()));
+        exchange(&|| site.cause(BlackHole, 1));
+        assert_eq!(["bytes up", "bytes down"].map(count), [Some(MIB as u64); 2]);
+        traffic::write_and_read_back(&group, &gpu, [Kind::Plain; 2], 300 * KIB, 2);
+        site.repair(BlackHole, 1);
+    });
+}

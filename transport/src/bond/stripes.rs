@@ -257,7 +257,7 @@ impl Bond {
             );
         }
         #[cfg(feature = "cuda")]
-        if written.is_none() && source.is_on_device() {
+        if written.is_none() && bulk.source.is_on_device() {
             client.handle_unwritten(bulk.token, offset, next.len);
             self.stripes.advance(next.len);
             self.stripes.count_landed(next.bulk, next.len, client);

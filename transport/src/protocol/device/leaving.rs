@@ -164,7 +164,8 @@ impl Protocol {
             return self.break_off(peer, &cause);
         }
         match link.filter(|_| job.gate.is_none()) {
-            Some(link) if !link.is_shm && bulk.keys != [0; CARDS_MAX] => {
+            // The bond hands back what no card can write.
+            Some(link) if !link.is_shm => {
                 // SAFETY: the request is not done until the token is back.
                 unsafe { rails.bonds.send_bulk(link.id, bulk) }
             }
