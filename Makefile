@@ -8,7 +8,7 @@ version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 prefix := $(abspath $(PREFIX))
 destination := $(DESTDIR)$(prefix)
 
-.PHONY: build demo test soak install compare header
+.PHONY: build demo test soak install compare header kernels
 
 build:
 	@scripts/install-packages build
@@ -21,6 +21,7 @@ test:
 	@scripts/install-packages build test
 	$(CARGO) build --workspace
 	$(CARGO) test --workspace
+	scripts/kernels check
 	scripts/test-verbs
 
 # The tests that depend on timing, again and again with other traffic. Then the longest simulations.
@@ -29,9 +30,9 @@ soak:
 	for seed in $$(seq $(SEEDS)); do \
 		echo "FISHPLATE_TEST_SEED=$$seed"; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q --test host -- \
-			random_traffic replies_and_bursts completion comms collectives:: event_loop threads joining links_flap sequences faults operations || exit; \
+			random_traffic replies_and_bursts completion comms collectives:: event_loop threads joining links_flap sequences faults shrinking endings operations || exit; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- \
-			simulation --skip scale --skip rail_tests || exit; \
+			simulation shrink --skip scale --skip rail_tests || exit; \
 	done
 	$(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- --ignored --test-threads 1 scale
 	FISHPLATE_TEST_SEEDS=100000 $(CARGO) test -q --release -p fishplate-transport --no-default-features \
@@ -60,3 +61,7 @@ compare: build
 
 header:
 	FISHPLATE_WRITE_HEADER=1 $(CARGO) test -p fishplate-c --test header
+
+kernels:
+	@scripts/install-packages kernels
+	scripts/kernels write
