@@ -8,7 +8,11 @@ version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 prefix := $(abspath $(PREFIX))
 destination := $(DESTDIR)$(prefix)
 
-.PHONY: build demo test soak install compare header
+# The link is found by the plugin alone. NCCL 2.28 and 2.29 ask for that name once they have unloaded it.
+install_plugin = install -D -m 755 $(release)/libnccl_net_fishplate.so "$(1)/libnccl-net-fishplate.so" && \
+	install -d "$(1)/fishplate" && ln -sf ../libnccl-net-fishplate.so "$(1)/fishplate/libnccl-net.so"
+
+.PHONY: build demo test soak install compare header gpu-checks
 
 build:
 	@scripts/install-packages build
@@ -44,6 +48,7 @@ install: build
 	install -D -m 755 $(release)/fishplate "$(destination)/bin/fishplate"
 	install -D -m 644 ffi/c/include/fishplate.h "$(destination)/include/fishplate.h"
 	install -D -m 755 $(release)/libfishplate.so "$(destination)/lib/libfishplate.so"
+	$(call install_plugin,$(destination)/lib)
 	sed -e 's|@PREFIX@|$(prefix)|' -e 's|@VERSION@|$(version)|' ffi/c/fishplate.pc.in >$(release)/fishplate.pc
 	install -D -m 644 $(release)/fishplate.pc "$(destination)/lib/pkgconfig/fishplate.pc"
 
@@ -53,6 +58,18 @@ compare: build
 	python3 benches/compare $(ARGS)
 	$(if $(filter -h --help,$(ARGS)),,mr-cache/benches/compare)
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/rails.py)
+
+# One folder to take to a host with a GPU, where its `test-gpu` needs neither Rust nor a compiler.
+checks := target/gpu-checks
+gpu-checks: build
+	rm -rf $(checks)
+	$(call install_plugin,$(checks))
+	install -s "$$(scripts/test-executables host)" $(checks)/host
+	$(CC) -D_GNU_SOURCE -O2 -pthread -s ffi/nccl/tests/harness/*.c -ldl -o $(checks)/nccl-harness
+	strip $(checks)/libnccl-net-fishplate.so
+	install scripts/test-gpu scripts/test_gpu_nccl.py $(checks)
+	ldd $(checks)/host | awk '/libhwloc|libudev/ { print $$3 }' | xargs -r install -t $(checks)
+	du -sh $(checks)
 
 header:
 	FISHPLATE_WRITE_HEADER=1 $(CARGO) test -p fishplate-c --test header

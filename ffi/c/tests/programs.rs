@@ -1,46 +1,27 @@
 //! Compiles the C programs in `programs/` against the header and the shared library, and runs them as real
 //! processes, on the default rails and on TCP alone.
 
+#[path = "../../../tests/common/artifacts.rs"]
+mod artifacts;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+
+use artifacts::{Artifacts, output_of};
 
 struct Built {
     library_folder: PathBuf,
     launcher: PathBuf,
 }
 
-/// Cargo builds neither a `cdylib` nor another package's program for a test, so ask it for both.
 static BUILT: LazyLock<Built> = LazyLock::new(|| {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--workspace", "--message-format=json"]);
-    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
-    cargo.args((!cfg!(feature = "verbs")).then_some("--no-default-features"));
-    // Cargo sets these for this test, and build scripts that watch them would all run again.
-    let is_about_test =
-        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    for (name, _) in std::env::vars_os().filter(|(name, _)| is_about_test(&name.to_string_lossy()))
-    {
-        cargo.env_remove(name);
-    }
-    let messages = output_of(&mut cargo);
-    let artifact = |key: &str, name: &str| {
-        let paths = messages.split(key).skip(1).filter_map(|rest| rest.split('"').next());
-        paths.map(PathBuf::from).find(|path| path.ends_with(name)).expect(name)
-    };
+    let artifacts = Artifacts::build();
     Built {
-        library_folder: artifact(r#""filenames":[""#, "libfishplate.so").parent().unwrap().into(),
-        launcher: artifact(r#""executable":""#, "fishplate"),
+        library_folder: artifacts.library("libfishplate.so").parent().unwrap().into(),
+        launcher: artifacts.program("fishplate"),
     }
 });
-
-fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
-    let [stdout, stderr] =
-        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    assert!(output.status.success(), "{command:?}: {}\n{stderr}\n{stdout}", output.status);
-    stdout.into_owned()
-}
 
 fn compile(name: &str) -> PathBuf {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));
