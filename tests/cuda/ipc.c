@@ -61,8 +61,10 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *at, CUipcMemHandle handle, unsigned 
     return found ? SUCCESS : MAP_FAILED;
 }
 
+/* The real driver may wait for the device here. */
 CUresult cuIpcCloseMemHandle(CUdeviceptr at) {
     ENTER();
+    await_context(current_context());
     pthread_mutex_lock(&lock);
     struct allocation *found = find_allocation(at);
     bool is_open = found && found->kind == IMPORTED && found->base == at;

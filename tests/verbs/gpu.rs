@@ -42,7 +42,12 @@ fn each_buffer_is_registered_once_and_never_copied(job: Job, way: &str) {
     job.run(|rank| {
         let (gpu, group) = (Gpu::of(rank.number), Group::join().unwrap());
         let receives = usize::from(rank.number == 1);
-        let buffers = [(Kind::Plain, 8), (Kind::Plain, 100 * KIB), (Kind::Plain, 100 * KIB), (Kind::Virtual, 2 * MIB)];
+        let buffers = [
+            (Kind::Plain, 8),
+            (Kind::Plain, 100 * KIB),
+            (Kind::Plain, 100 * KIB),
+            (Kind::Virtual, 2 * MIB),
+        ];
         for (seed, (kind, len)) in (0..).zip(buffers) {
             let expected = [
                 (way, 1),
@@ -103,11 +108,13 @@ fn regions_on_a_gpu_are_read_and_written_in_place() {
             let mut key = [0; fishplate::RegionKey::BYTES];
             group.recv(&mut key, 1, 0).unwrap();
             let region = group.remote(1, &fishplate::RegionKey::from_bytes(&key).unwrap()).unwrap();
-            let all = [fishplate::BatchEntry { local: 0, remote: 0, len }];
+            let all = [fishplate::BatchEntry { local_offset: 0, remote_offset: 0, len }];
             let mut place = Place::blank(&gpu, &group, Kind::Plain, len);
             place.read(&region, &all, None).unwrap();
             assert_pattern(&place.bytes(), 1);
-            Place::new(&gpu, &group, Kind::Plain, &pattern(len, 2)).write(&region, &all, None).unwrap();
+            Place::new(&gpu, &group, Kind::Plain, &pattern(len, 2))
+                .write(&region, &all, None)
+                .unwrap();
             rank.meet();
         }
         assert_eq!(staged_bytes(), 0);

@@ -1,6 +1,8 @@
 //! A group of ranks: what it tells about itself, and how it runs a collective.
 
 mod collectives;
+#[cfg(feature = "cuda")]
+mod device_messages;
 mod ending;
 mod messages;
 mod shrink;
@@ -131,6 +133,7 @@ impl Group {
     /// As for `run_raw`, where the buffers have `lengths`.
     #[inline(always)]
     unsafe fn run(&self, arguments: &Arguments<'_>, lengths: Option<Lengths>) -> Result<()> {
+        self.engine().check_process()?;
         let pending = if arguments.is_plain() {
             let (call, may_spin) =
                 (arguments.check(self.rank, self.size(), lengths)?, !self.engine().is_crowded());
@@ -158,6 +161,7 @@ impl Group {
         arguments: &Arguments<'_>,
         lengths: Option<Lengths>,
     ) -> Result<RequestId> {
+        self.engine().check_process()?;
         let call = arguments.check(self.rank, self.size(), lengths)?;
         self.runner.with(|runner, driver| runner.start(driver, call, arguments))
     }

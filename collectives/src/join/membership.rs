@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use bytemuck::{Pod, Zeroable};
 use fishplate_transport::RailKind;
-use fishplate_transport::raw::{Address, ChannelId, ContextId, Credential, Doorway, Driver, Route};
+use fishplate_transport::raw::{
+    Address, Admission, ChannelId, ContextId, Credential, Doorway, Driver, Route,
+};
 
 use super::shrink_context;
 use crate::topology::{Fabric, Topology};
@@ -14,7 +17,9 @@ const BOARD_RANKS_MAX: usize = 256;
 /// The same where ranks take turns on the cores, and so make those links one after another.
 const CROWDED_BOARD_RANKS_MAX: usize = 64;
 
-#[derive(Clone, Copy)]
+/// What all ranks know of each.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub(super) struct Seat {
     pub address: Address,
     /// For messages, and for collectives.
@@ -26,6 +31,7 @@ pub(crate) struct Membership {
     /// By rank.
     pub(super) seats: Arc<[Seat]>,
     pub(super) credential: Credential,
+    pub(super) _admission: Admission,
     /// Kept while some rank may yet connect over the network.
     pub doorway: Option<Arc<Doorway>>,
     /// As in `Fabric`. A subgroup shares its cores with the rest of the job.

@@ -52,9 +52,10 @@ impl Comm {
         let End::Sending(comm) = &self.end else {
             return Err(Error::invalid("isend was given a comm that receives"));
         };
+        let (label, is_in_place) = (Label::tag(tag as u64), self.seat.device.reaches_gpus());
         Ok(self.requests.start(|driver, parts| {
             // SAFETY: passed on from the caller.
-            let id = unsafe { data.send(driver, comm.channel(), Label::tag(tag as u64)) };
+            let id = unsafe { data.send(driver, comm.channel(), label, is_in_place) };
             // A rank may be any time late to its receive. Whether that is too long is for NCCL's user to say.
             driver.set_limited(id, false);
             parts.push(Part::send(id, data.len(), data.memory));

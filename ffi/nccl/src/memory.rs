@@ -53,6 +53,10 @@ impl Memory {
             #[cfg(feature = "cuda")]
             POINTER_CUDA if seat.device.reaches_gpus() => {
                 let span = DeviceSpan::new(span.at as u64, span.len)?;
+                if span.len > 0 {
+                    // Later a kernel may be waiting for us, and allocating could wait for that.
+                    seat.domain.engine().drive(|driver| driver.prepare_device(span))?;
+                }
                 let dma_buf = dma_buf.map(|(file, offset)| DmaBuf { file, offset });
                 // SAFETY: passed on from the caller.
                 (Place::Device(span), unsafe { seat.domain.register_device(span, dma_buf) }?)
@@ -105,13 +109,25 @@ impl Buffer {
         }
     }
 
+    /// `is_in_place` is for a receiver whose buffers may be on a GPU, where a copy could queue behind the very kernel
+    /// that waits for it.
+    ///
     /// # Safety
     /// As for `Driver::send`.
     #[inline]
-    pub unsafe fn send(self, driver: &mut Driver, to: ChannelId, label: Label) -> RequestId {
+    pub unsafe fn send(
+        self,
+        driver: &mut Driver,
+        to: ChannelId,
+        label: Label,
+        is_in_place: bool,
+    ) -> RequestId {
         // SAFETY: passed on from the caller.
         unsafe {
             match self.place {
+                Place::Host(span) if is_in_place && span.len > 0 => {
+                    driver.send_in_place(to, label, span)
+                }
                 Place::Host(span) => driver.send(to, label, span),
                 #[cfg(feature = "cuda")]
                 Place::Device(span) => driver.send_device(to, label, span, None),

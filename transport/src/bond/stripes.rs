@@ -100,6 +100,29 @@ impl Stripes {
         }
     }
 
+    /// Drops the unsent pieces of the bulk with `token`. Returns their bytes, and whether none is left under way,
+    /// so that the token will not come back.
+    pub fn withhold(&mut self, token: Token) -> (usize, bool) {
+        let found = self.bulks.iter_mut().find(|(_, (bulk, _))| bulk.token == token);
+        let Some((index, (_, left))) = found else { return (0, false) };
+        let bytes = self.unsent.iter().filter(|it| it.bulk == index).map(|it| it.len).sum();
+        self.unsent.retain(|piece| piece.bulk != index);
+        (self.unsent_bytes, *left) = (self.unsent_bytes - bytes, *left - bytes);
+        let is_over = *left == 0;
+        if is_over {
+            self.bulks.remove(index);
+        }
+        (bytes, is_over)
+    }
+
+    #[inline]
+    fn count_landed(&mut self, bulk: usize, len: usize, client: &mut impl Client) {
+        self.bulks[bulk].1 -= len;
+        if self.bulks[bulk].1 == 0 {
+            client.handle_sent(self.bulks.remove(bulk).0.token);
+        }
+    }
+
     /// Has the pieces of a retired path sent again, before all others.
     pub fn take_back(&mut self, pieces: &mut VecDeque<Piece>) {
         while let Some(piece) = pieces.pop_back() {
@@ -138,7 +161,7 @@ impl Bond {
         {
             refusals[slot] = !match self.stripes.bulks[next.bulk].0.direct {
                 Some(direct) => self.start_direct(network, (slot, len), next, direct, client),
-                None => self.send_piece(network, slot, next, len),
+                None => self.send_piece(network, (slot, len), next, client),
             };
             moved |= !refusals[slot];
         }
@@ -195,7 +218,14 @@ impl Bond {
     }
 
     /// Offers a path up to `len` bytes from the start of `next`. Returns whether it took any.
-    fn send_piece(&mut self, network: &mut Network, slot: usize, next: Piece, len: usize) -> bool {
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    fn send_piece(
+        &mut self,
+        network: &mut Network,
+        (slot, len): (usize, usize),
+        next: Piece,
+        client: &mut impl Client,
+    ) -> bool {
         let is_measured = self.serving_paths().count() > 1;
         let (id, path) = (PathId::new(self.index, slot), &mut self.paths[slot]);
         let (bulk, tally) = (&mut self.stripes.bulks[next.bulk].0, &mut self.tallies[path.tally]);
@@ -225,6 +255,13 @@ impl Bond {
             tally.cache_hits += u64::from(
                 written == Some(Taken::Later) && registered == network.registrations(path.link),
             );
+        }
+        #[cfg(feature = "cuda")]
+        if written.is_none() && source.is_on_device() {
+            client.handle_unwritten(bulk.token, offset, next.len);
+            self.stripes.advance(next.len);
+            self.stripes.count_landed(next.bulk, next.len, client);
+            return true;
         }
         let taken = written.unwrap_or_else(|| {
             (*key, source) = (if path.is_direct() { 0 } else { *key }, framed);
@@ -299,10 +336,7 @@ impl Bond {
             (path.confirmed, path.was_served) = (path.confirmed + len as u64, true);
             path.speed.handle_landed(len);
             client.handle_activity(self.peer);
-            self.stripes.bulks[bulk].1 -= len;
-            if self.stripes.bulks[bulk].1 == 0 {
-                client.handle_sent(self.stripes.bulks.remove(bulk).0.token);
-            }
+            self.stripes.count_landed(bulk, len, client);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use cudarc::driver::sys::CUcontext;
 
 use super::{Context, library};
-use crate::{Error, Result};
+use crate::{Error, Result, Span};
 
 driver_calls! {
     cuPointerGetAttribute(value: *mut c_void, attribute: c_int, at: u64);
@@ -20,7 +20,6 @@ pub(super) enum Attribute {
     BufferId = 7,
     IsManaged = 8,
     Ordinal = 9,
-    CanIpc = 10,
     RangeStart = 11,
     RangeSize = 12,
     CanRdma = 15,
@@ -41,7 +40,7 @@ pub(super) fn attributes<const N: usize>(at: u64, which: [Attribute; N]) -> Resu
 }
 
 /// A device address and a length, with no claim that they stay valid: whoever starts a request promises that.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct DeviceSpan {
     /// The first byte, which the processor must never touch.
     pub at: u64,
@@ -103,7 +102,7 @@ impl DeviceSpan {
             return Err(Error::invalid(format_args!("{at:#x} is no GPU memory: {what}")));
         }
         let last = at.saturating_add(len as u64 - 1);
-        let is_within = last.wrapping_sub(base) < size;
+        let is_within = last.wrapping_sub(base) < size || (size == 0 && is_managed != 0);
         // Virtual memory belongs to no context. Its range may have holes, and may go on in another.
         let fits = match raw {
             0 => attributes(last, [MemoryType, Attribute::Pool]).map(|[memory_type, pool]| {
@@ -131,6 +130,17 @@ impl DeviceSpan {
         Self { at, len, context: Some(context) }
     }
 
+    /// As the protocol carries it.
+    pub(crate) fn disguised(self) -> Span {
+        Span::on_device(self.at, self.len)
+    }
+
+    /// The opposite, where the context is not at hand.
+    #[cfg(feature = "verbs")]
+    pub(crate) fn behind(span: Span) -> Result<Self> {
+        Self::new(span.address(), span.len)
+    }
+
     /// Up to `len` bytes from `offset` on: whatever lies past the end is cut off.
     #[must_use]
     pub fn part(self, offset: usize, len: usize) -> Self {
@@ -151,11 +161,11 @@ impl DeviceSpan {
 
     /// Asks the driver.
     pub fn allocation(self) -> Result<Allocation> {
-        use Attribute::{BufferId, CanIpc, CanRdma, IsManaged, Pool, RangeSize, RangeStart};
+        use Attribute::{BufferId, CanRdma, IsManaged, Pool, RangeSize, RangeStart};
         let _entered = self.context()?.enter()?;
-        let [base, len, buffer_id, can_ipc, is_managed, pool, context] = attributes(
+        let [base, len, buffer_id, is_managed, pool, context] = attributes(
             self.at,
-            [RangeStart, RangeSize, BufferId, CanIpc, IsManaged, Pool, Attribute::Context],
+            [RangeStart, RangeSize, BufferId, IsManaged, Pool, Attribute::Context],
         )?;
         if len == 0 {
             return Err(Error::invalid(format_args!("the GPU memory at {:#x} is gone", self.at)));
@@ -171,7 +181,8 @@ impl DeviceSpan {
         // SAFETY: the pointer is to a local that is wide enough. A failure leaves it 0.
         let _ =
             unsafe { cuPointerGetAttribute((&raw mut can_rdma).cast(), CanRdma as c_int, self.at) };
-        let (can_ipc, can_rdma) = (can_ipc != 0 && kind == MemoryKind::Plain, can_rdma != 0);
+        // Some drivers deny that plain memory can be opened by others, so they are not asked.
+        let (can_ipc, can_rdma) = (kind == MemoryKind::Plain, can_rdma != 0);
         Ok(Allocation { base, len: len as usize, buffer_id, kind, can_ipc, can_rdma })
     }
 }

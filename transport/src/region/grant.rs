@@ -21,6 +21,7 @@ impl Grant {
     /// `span` must stay readable and writable, and keep its pages, until the result has been dropped. No
     /// reference to it may exist meanwhile.
     pub unsafe fn new(domain: &Domain, span: Span) -> Result<Self> {
+        domain.engine().check_process()?;
         let mut fields = Fields::new(domain.id(), span)?;
         let ticket = fields.ticket();
         #[cfg_attr(not(feature = "verbs"), expect(unused_mut))]
@@ -59,5 +60,7 @@ impl Drop for Grant {
         self.registrations.clear();
         // One that fails has lost its link, which frees the memory just as well.
         replies.into_iter().for_each(|replies| drop(replies.wait()));
+        #[cfg(feature = "cuda")]
+        self.engine.drive(|driver| driver.protocol.settle_device_region(self.key.0.number));
     }
 }

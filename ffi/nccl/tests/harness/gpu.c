@@ -71,7 +71,7 @@ void case_gpu(void) {
         check_traffic(context);
         meet(0);
     }
-    CHECK(gpu_count("cuMemcpyHtoDAsync_v2") + gpu_count("cuMemcpyDtoHAsync_v2") == 0);
+    CHECK(gpu_count("bytes up") + gpu_count("bytes down") == 0);
     CHECK(!gpu_count("cuInit") || gpu_count("cuFlushGPUDirectRDMAWrites") > 0);
     finalize(context);
 }

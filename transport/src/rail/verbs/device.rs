@@ -97,6 +97,10 @@ impl Device {
         }
     }
 
+    pub fn is_port(&self, device: &str, number: u8) -> bool {
+        self.name == device && self.port().number == number
+    }
+
     pub fn facts(&self) -> Facts {
         let (port, device) = (self.port(), Some(self.name.clone()));
         #[cfg(feature = "cuda")]
@@ -153,6 +157,10 @@ impl Device {
     /// Registers exactly `span`, outside the cache, for peers to read and write at `address`. Returns their key,
     /// and what ends that when it is dropped. `None` means that locked memory has run out.
     pub fn expose(&self, span: Span, address: u64) -> Result<Option<(u32, Box<dyn Send + Sync>)>> {
+        #[cfg(feature = "cuda")]
+        if span.is_on_device() {
+            return self.expose_device(crate::cuda::DeviceSpan::behind(span)?, address);
+        }
         let action = format_args!("expose {} bytes at {:p} on {}", span.len, span.at, self.name);
         match self.with_room(|| MemoryRegion::named(&self.context, span, address, EXPOSED)) {
             Ok(region) => Ok(Some((region.remote_key, Box::new(region)))),
@@ -170,6 +178,10 @@ impl Device {
     /// As `register`, for a transfer that can do without.
     #[inline]
     pub fn try_register(&self, span: Span, writable: bool) -> Option<Region> {
+        #[cfg(feature = "cuda")]
+        if span.is_on_device() {
+            return self.try_register_device(crate::cuda::DeviceSpan::behind(span).ok()?);
+        }
         let report = |error: &_| tracing::debug!("{} bytes go in copies: {error}", span.len);
         self.find_or_register(span, writable).inspect_err(report).ok()
     }
