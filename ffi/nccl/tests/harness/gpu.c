@@ -68,7 +68,7 @@ void case_gpu(void) {
     OK(init(&context, -1));
     for (int gpu_sides = 2; gpu_sides > 0; gpu_sides--) {
         uses_gpu = side < gpu_sides;
-        check_traffic(context);
+        check_traffic(context, false);
         meet(0);
     }
     CHECK(gpu_count("bytes up") + gpu_count("bytes down") == 0);

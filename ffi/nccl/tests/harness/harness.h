@@ -21,6 +21,7 @@ extern const char *plugin_path;
 _Noreturn void fail(const char *what, const char *file, int line);
 void swap_with_peer(int lane, void *bytes, size_t size);
 void meet(int lane);
+bool holds_on_both(bool ours);
 void shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
 double now(void);
 
@@ -69,7 +70,7 @@ result await(void *request, int *sizes);
 
 /* traffic.c */
 void exchange(duplex link, const size_t *sizes, int count, int rounds);
-void check_traffic(void *context);
+void check_traffic(void *context, bool counts_allocations);
 
 /* gpu.c */
 void start_gpu(void);

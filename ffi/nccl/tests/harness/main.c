@@ -80,6 +80,12 @@ void swap_with_peer(int lane, void *bytes, size_t size) {
 
 void meet(int lane) { swap_with_peer(lane, &(char){0}, 1); }
 
+bool holds_on_both(bool ours) {
+    bool theirs = ours;
+    swap_with_peer(0, &theirs, sizeof theirs);
+    return ours && theirs;
+}
+
 static void enter_own_network(void) {
     char map[64];
     sprintf(map, "0 %d 1", geteuid());

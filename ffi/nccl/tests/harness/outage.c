@@ -62,12 +62,6 @@ static void run_round(flow *it, const char *command) {
     CHECK(gpu_waits() == waits);
 }
 
-static bool holds_on_both(bool ours) {
-    bool theirs = ours;
-    swap_with_peer(0, &theirs, sizeof theirs);
-    return ours && theirs;
-}
-
 static void run_until_carried_by(flow *it, int rail) {
     long before = bytes_sent(rail);
     for (double start = now(); !holds_on_both(bytes_sent(rail) > before + MESSAGE / 2); run_round(it, NULL))

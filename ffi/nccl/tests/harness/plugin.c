@@ -54,9 +54,9 @@ void load(const char *name, int wanted_version) {
 void unload(void) { CHECK(dlclose(library) == 0); }
 
 result init(void **context, int traffic_class) {
-    *context = NULL;
+    if (version <= 10) *context = NULL;
     if (version == 9) return net->init.v9(log_line);
-    if (version == 10) return __atomic_store_n(&last_config.traffic_class, traffic_class, __ATOMIC_RELAXED), net->init.v10(log_line, NULL);
+    if (version == 10) return last_config.traffic_class = traffic_class, net->init.v10(log_line, NULL);
     return net->init.v11(context, 4711, &(config){traffic_class}, log_line, NULL);
 }
 

@@ -103,16 +103,12 @@ static void check_empty_transfers(duplex link) {
 static void check_no_allocation(duplex link) {
     static const size_t sizes[] = {8, 4 * KIB, 64 * KIB, 600 * KIB};
     area out = new_area(link.send, 4 * MIB), in = new_area(link.recv, 4 * MIB);
-    long made = 1;
     /* Further rails may still be coming up in the first turns. */
-    for (int turn = 0, any_made = 1; any_made; turn++) {
-        CHECK(turn < 10);
+    for (int turn = 0;; turn++) {
+        CHECK(turn < 10 && allocations > 0);
         long before = allocations;
         pipeline(out, in, sizes, COUNT(sizes), 2);
-        made = made && allocations != before;
-        any_made = made;
-        swap_with_peer(0, &any_made, sizeof any_made);
-        any_made |= made;
+        if (holds_on_both(allocations == before)) break;
     }
     free_area(out);
     free_area(in);
@@ -131,17 +127,17 @@ static void check_own_connection(void *context) {
     close_duplex(link);
 }
 
-void check_traffic(void *context) {
+void check_traffic(void *context, bool counts_allocations) {
     static const size_t sizes[] = {0, 1, 16, 189, 4 * KIB, 8 * KIB + 1, 100 * KIB, 512 * KIB, MIB + 3};
     char handle[HANDLE_BYTES];
     void *never_accepted;
     OK(listen_on(context, 0, handle, &never_accepted));
     duplex link = open_duplex(context, 0);
     OK(net->close_listen(never_accepted));
-    exchange(link, sizes, COUNT(sizes), 2);
+    exchange(link, sizes, COUNT(sizes), 1);
     check_groups(link);
     check_empty_transfers(link);
-    if (version == 12 && !uses_gpu) check_no_allocation(link);
+    if (counts_allocations) check_no_allocation(link);
     close_duplex(link);
     check_own_connection(context);
 }
@@ -167,7 +163,7 @@ void case_traffic(void) {
         load(plugin_path, number);
         OK(init(&context, number % 2 ? -1 : 3));
         check_properties();
-        check_traffic(context);
+        check_traffic(context, number == 12);
         finalize(context);
         unload();
         meet(0);

@@ -31,8 +31,9 @@ static void check_bad_arguments(void *context, duplex link, area out, area in) {
     GIVES(INVALID_ARGUMENT, isend(link.send, in.at, 8, 0, out.memory, &made));
     GIVES(INVALID_ARGUMENT, isend(link.send, NULL, 8, 0, NULL, &made));
     GIVES(INVALID_ARGUMENT, irecv(link.send, 1, &data, &(size_t){8}, &(int){0}, &in.memory, &made));
-    for (int count = -1; count <= GROUP_MAX + 1; count += count ? 1 : GROUP_MAX + 1)
-        GIVES(INVALID_ARGUMENT, irecv(link.recv, count, &data, &(size_t){8}, &(int){0}, &in.memory, &made));
+    static const int counts[] = {-1, 0, GROUP_MAX + 1};
+    for (int index = 0; index < COUNT(counts); index++)
+        GIVES(INVALID_ARGUMENT, irecv(link.recv, counts[index], &data, &(size_t){8}, &(int){0}, &in.memory, &made));
     GIVES(INVALID_ARGUMENT, net->test(NULL, &(int){0}, NULL));
     CHECK(made == NULL && logged(LOG_WARN, "outside the memory of their handle") == 3);
 }
