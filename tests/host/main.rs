@@ -10,18 +10,24 @@ mod descriptors;
 mod extremes;
 mod fork;
 #[cfg(feature = "cuda")]
+mod gpu_collectives;
+#[cfg(feature = "cuda")]
+mod gpu_collectives_faults;
+#[cfg(feature = "cuda")]
 mod gpu_driver;
 #[cfg(feature = "cuda")]
 mod gpu_messages;
 #[cfg(feature = "cuda")]
 mod gpu_one_sided;
 mod harness;
+mod kills;
 mod mismatch;
 mod objects;
 mod rails_failover;
 mod rails_striping;
 mod restarts;
 mod short_cuts;
+mod silent_host;
 mod starting;
 mod strangers;
 mod strategies;

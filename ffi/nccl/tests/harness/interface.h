@@ -3,7 +3,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef enum { SUCCESS, CUDA_ERROR, SYSTEM_ERROR, INTERNAL_ERROR, INVALID_ARGUMENT, INVALID_USAGE, REMOTE_ERROR } result;
+typedef enum { SUCCESS, INVALID_ARGUMENT = 4, INVALID_USAGE, REMOTE_ERROR } result;
 enum { PTR_HOST = 1, PTR_CUDA = 2, PTR_DMABUF = 4, HANDLE_BYTES = 128, REQUESTS_MAX = 32, LOG_WARN = 2, LOG_INFO = 3 };
 
 /* What NCCL leaves in `*request` for a receive whose kernel watches flags. */

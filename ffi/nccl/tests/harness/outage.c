@@ -24,7 +24,8 @@ static long bytes_sent(int rail) {
     char line[512];
     long bytes = -1, found;
     for (int number; fgets(line, sizeof line, file);)
-        if (sscanf(line, " rail%d: %*d %*d %*d %*d %*d %*d %*d %*d %ld", &number, &found) == 2 && number == rail) bytes = found;
+        if (sscanf(line, " rail%d: %*d %*d %*d %*d %*d %*d %*d %*d %ld", &number, &found) == 2 && number == rail)
+            bytes = found;
     fclose(file);
     CHECK(bytes >= 0);
     return bytes;

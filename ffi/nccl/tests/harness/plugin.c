@@ -35,7 +35,8 @@ static void log_line(int level, unsigned long flags, const char *file, int line,
 int logged(int level, const char *text) {
     int count = 0;
     pthread_mutex_lock(&log_lock);
-    for (int index = 0; index < line_count; index++) count += lines[index].level == level && strstr(lines[index].text, text);
+    for (int index = 0; index < line_count; index++)
+        count += lines[index].level == level && strstr(lines[index].text, text);
     pthread_mutex_unlock(&log_lock);
     return count;
 }
@@ -86,7 +87,8 @@ properties_v12 properties_of(int device) {
 }
 
 result listen_on(void *context, int device, void *handle, void **listener) {
-    return version <= 10 ? net->listen.v9(device, handle, listener) : net->listen.v11(context, device, handle, listener);
+    if (version <= 10) return net->listen.v9(device, handle, listener);
+    return net->listen.v11(context, device, handle, listener);
 }
 
 result connect_to(void *context, int device, void *handle, void **comm) {

@@ -72,7 +72,8 @@ void case_timing(void) {
     }
     for (int index = 0; index < COUNT(sizes); index++) {
         double lone = median(all, sizes[index], 1), pipelined = median(all, sizes[index], STEPS);
-        if (side == 0) printf("%10zu %18.2f %26.3f\n", sizes[index], lone * 1e6, CHANNELS * sizes[index] / pipelined * 1e-9);
+        if (side == 0)
+            printf("%10zu %18.2f %26.3f\n", sizes[index], lone * 1e6, CHANNELS * sizes[index] / pipelined * 1e-9);
     }
     meet(0);
     for (channel *it = all; it < all + CHANNELS; it++) {

@@ -30,7 +30,8 @@ static void pipeline(area out, area in, const size_t *sizes, int count, int roun
             fill(out, sent % STEPS * slot, sizes[sent % count], 2 * sent + side);
             CHECK((sends[sent % STEPS] = start_send(out, sent % STEPS * slot, sizes[sent % count], side)));
         }
-        if (confirmed < sent && is_done(sends[confirmed % STEPS], &size)) CHECK((size_t)size == sizes[confirmed++ % count]);
+        if (confirmed < sent && is_done(sends[confirmed % STEPS], &size))
+            CHECK((size_t)size == sizes[confirmed++ % count]);
         if (received < posted && is_done(recvs[received % STEPS], &size)) {
             flush(in, received % STEPS * slot, size);
             CHECK((size_t)size == sizes[received % count]);
