@@ -75,9 +75,10 @@ pub(super) struct Agreement {
 }
 
 enum Role {
-    /// Once we are overdue, we move on at `until`.
+    /// Once we are overdue, we move on at `until`. `is_led` says that the leader has been heard from.
     Follower {
         until: Instant,
+        is_led: bool,
     },
     Leader(Lead),
 }
@@ -90,7 +91,7 @@ impl Agreement {
             gone: BTreeSet::new(),
             out_of_reach: BTreeSet::new(),
             turn: 0,
-            role: Role::Follower { until: now },
+            role: Role::Follower { until: now, is_led: false },
             accepted: None,
             is_overdue: false,
             stride: 1,
@@ -125,7 +126,7 @@ impl Agreement {
         if self.leader() == self.terms.rank {
             self.role = Role::Leader(Lead::begin(self, now));
         } else {
-            self.role = Role::Follower { until: now + ANSWER_TIME };
+            self.role = Role::Follower { until: now + ANSWER_TIME, is_led: false };
             self.send_report();
         }
     }
@@ -155,7 +156,7 @@ impl Agreement {
 
     /// Runs `action` if we lead. Returns whether we do.
     fn as_leader(&mut self, action: impl FnOnce(&mut Lead, &mut Self)) -> bool {
-        let vacant = Role::Follower { until: self.terms.deadline };
+        let vacant = Role::Follower { until: self.terms.deadline, is_led: false };
         let mut role = std::mem::replace(&mut self.role, vacant);
         if let Role::Leader(lead) = &mut role {
             action(lead, self);
@@ -166,7 +167,7 @@ impl Agreement {
 
     /// The leader of `turn`, which is ours or later, is at work.
     fn follow(&mut self, turn: u32, now: Instant) {
-        (self.turn, self.role) = (turn, Role::Follower { until: now + LEADER_TIME });
+        (self.turn, self.role) = (turn, Role::Follower { until: now + LEADER_TIME, is_led: true });
     }
 
     /// This and the other `handle_` calls take effect by the next [`handle_time`](Self::handle_time).
@@ -180,6 +181,13 @@ impl Agreement {
             Message::Invite { turn } if turn >= self.turn && turn % size == from => {
                 self.follow(turn, now);
                 self.send_report();
+            }
+            // We have passed this leader for one that may be absent. We cannot go back, so it must come forward.
+            Message::Invite { .. }
+                if matches!(self.role, Role::Follower { is_led: false, .. })
+                    && self.is_expected(from) =>
+            {
+                self.enter(self.turn + (from + size - self.leader()) % size, now);
             }
             Message::Invite { .. } => {}
             Message::Report { .. } if self.named.contains(&from) => {
@@ -273,13 +281,13 @@ impl Agreement {
             return self.give_up(Setback::Undecided);
         }
         let was_overdue = std::mem::replace(&mut self.is_overdue, now >= self.terms.deadline);
-        if let Role::Follower { until } = self.role {
+        if let Role::Follower { until, is_led } = self.role {
             let leader = self.leader();
             if self.gone.contains(&leader) || self.out_of_reach.contains(&leader) {
                 self.enter(self.first_turn_from(self.turn + 1, 1), now);
             } else if self.is_overdue && !was_overdue {
                 // A leader that is in the call answers this with a proposal or a refusal.
-                self.role = Role::Follower { until: until.max(now + 2 * ANSWER_TIME) };
+                self.role = Role::Follower { until: until.max(now + 2 * ANSWER_TIME), is_led };
                 self.send_report();
             } else if self.is_overdue && now >= until {
                 self.enter(self.first_turn_from(self.turn + 1, self.stride), now);

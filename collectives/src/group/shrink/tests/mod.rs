@@ -1,5 +1,6 @@
 //! The agreement on seeded schedules. `FISHPLATE_TEST_SEED` gives others, and a failure shows its own.
 
+mod promises;
 mod world;
 
 use std::time::Duration;

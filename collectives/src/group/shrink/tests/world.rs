@@ -68,6 +68,19 @@ pub fn contexts_of(rank: u32) -> [u32; 2] {
     [2 * rank, 2 * rank + 1]
 }
 
+pub fn terms_of(rank: u32, size: u32, deadline: Instant) -> Terms {
+    let (overrides, without) = Default::default();
+    Terms {
+        rank,
+        size,
+        contexts: contexts_of(rank),
+        overrides,
+        without,
+        allows_minority: false,
+        deadline,
+    }
+}
+
 impl World {
     pub fn new(size: u32, wait: Duration, seed: u64) -> Self {
         let (queues, due, parked) = Default::default();
@@ -177,15 +190,8 @@ impl World {
         let (size, now) = (self.size(), self.start + self.elapsed);
         let rank = &mut self.ranks[number as usize];
         let agreement = rank.agreement.get_or_insert_with(|| {
-            let terms = Terms {
-                rank: number,
-                size,
-                contexts: contexts_of(number),
-                overrides: Default::default(),
-                without: rank.without.clone(),
-                allows_minority: false,
-                deadline: now + rank.wait,
-            };
+            let terms =
+                Terms { without: rank.without.clone(), ..terms_of(number, size, now + rank.wait) };
             Agreement::new(terms, now)
         });
         action(agreement, now);
