@@ -108,6 +108,8 @@ pub(crate) fn build(
         channels,
         topology,
         membership,
+        #[cfg(feature = "cuda")]
+        workplaces: Default::default(),
         parent_ranks: (0..size).collect(),
         ending: Default::default(),
     }

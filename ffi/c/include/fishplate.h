@@ -5,6 +5,7 @@
  * - So does a handle that has ended, until 1024 more of its type have.
  * - Outputs are written only on success, but for a test's `done` and a truncated receive's `received`.
  * - A call that starts a request succeeds unless an argument is wrong. Other errors are the request's.
+ * - Buffers are host memory. For GPU memory, see `fishplate_on_stream`.
  * - Texts are UTF-8 and end in a zero.
  *
  * Collectives:
@@ -200,6 +201,13 @@ typedef struct fishplate_counters {
     uint64_t cache_hits;
 } fishplate_counters;
 
+// Lets whoever is connected to a region's owner read and write the region. It holds a secret, so pass it by a way
+// that you trust.
+typedef struct fishplate_region_key {
+    // Plain bytes, with a checksum.
+    uint8_t bytes[128];
+} fishplate_region_key;
+
 // Which group to join, and as which rank. Exactly one of `id` and `root` is null.
 typedef struct fishplate_rendezvous {
     // The ranks meet where this was made.
@@ -261,13 +269,6 @@ typedef struct fishplate_tree_node {
 // which may be the library's own, and on several at once if several domains use it.
 // It must not call fishplate or throw.
 typedef int (*fishplate_combine)(void *context, void *accumulator, const void *other, size_t count);
-
-// Lets whoever is connected to a region's owner read and write the region. It holds a secret, so pass it by a way
-// that you trust.
-typedef struct fishplate_region_key {
-    // Plain bytes, with a checksum.
-    uint8_t bytes[128];
-} fishplate_region_key;
 
 // One range of a batch.
 typedef struct fishplate_batch_entry {
@@ -742,10 +743,55 @@ enum fishplate_status fishplate_recv_comm_counters(const struct fishplate_recv_c
                                                    size_t capacity,
                                                    size_t *count);
 
+// A view of `g` on which buffers are GPU memory, or null if `g` is null or stale. `stream` is a `cudaStream_t` or a
+// `CUstream`, and null is the default stream. Any thread may call it.
+//
+//     fishplate_allreduce(fishplate_on_stream(g, stream), in, out, count, FISHPLATE_F32, FISHPLATE_SUM, NULL);
+//
+// - A view serves for `fishplate_send`, `fishplate_recv`, the collectives that take a `fishplate_type`, the barrier,
+//   and for asking rank and size, testing, waiting and cancelling. Other functions refuse it.
+// - An operation starts after the work that is on the stream at the call. Once it has ended, all later work on any
+//   stream sees its results. The stream need last only for the call, and must not be capturing a graph.
+// - Other ranks may pass host memory. Lists, `received` and `request` are always host memory.
+// - The view is the group's, and is not ended by itself. Asking again for the same stream is cheap, and gives the same.
+struct fishplate_group *fishplate_on_stream(const struct fishplate_group *g, void *stream);
+
+// As `fishplate_on_stream`, for `fishplate_send_comm_send`. Any thread may call it.
+struct fishplate_send_comm *fishplate_send_comm_on_stream(const struct fishplate_send_comm *comm, void *stream);
+
+// As `fishplate_on_stream`, for `fishplate_recv_comm_recv`. Any thread may call it.
+struct fishplate_recv_comm *fishplate_recv_comm_on_stream(const struct fishplate_recv_comm *comm, void *stream);
+
+// As `fishplate_on_stream`, for `fishplate_listen_comm_recv`. Any thread may call it.
+struct fishplate_listen_comm *fishplate_listen_comm_on_stream(const struct fishplate_listen_comm *listener,
+                                                              void *stream);
+
+// As `fishplate_on_stream`, for `fishplate_write`, `fishplate_read` and their batches. The region may be memory of
+// either kind. Any thread may call it.
+struct fishplate_remote *fishplate_remote_on_stream(const struct fishplate_remote *remote, void *stream);
+
+// As `fishplate_domain_expose`, for GPU memory. It first waits for the work that is on `stream`. Peers wait for no
+// later work. Any thread may call it.
+enum fishplate_status fishplate_domain_expose_device(const struct fishplate_domain *domain,
+                                                     void *buffer,
+                                                     size_t bytes,
+                                                     void *stream,
+                                                     struct fishplate_region_key *key,
+                                                     struct fishplate_region **region);
+
 // Makes a domain, which the caller ends with `fishplate_domain_destroy`. Nothing listens yet. `settings` is
 // copied, and may be null. Any thread may call it.
 enum fishplate_status fishplate_domain_create(const struct fishplate_settings *settings,
                                               struct fishplate_domain **domain);
+
+// As `fishplate_domain_create`, and says which network cards to prefer. `gpu` is the PCI address of the GPU that they
+// should be near, as `cudaDeviceGetPCIBusId` gives it. `local_rank` is this rank's number among those of its host, by
+// which they spread over equally near cards. A null `gpu` or a negative `local_rank` comes from the environment. Any
+// thread may call it.
+enum fishplate_status fishplate_domain_create_near(const struct fishplate_settings *settings,
+                                                   const char *gpu,
+                                                   int32_t local_rank,
+                                                   struct fishplate_domain **domain);
 
 // Ends the handle, which no other thread may be using. The domain lasts until all that was made on it has ended
 // too. Then its remaining requests are cancelled, their callbacks run, and its buffers are freed, in that order.
