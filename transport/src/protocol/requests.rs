@@ -100,6 +100,8 @@ pub(super) struct Flags {
     /// It has been found stuck, and that has been said.
     pub was_warned_of: bool,
     pub has_callback: bool,
+    /// A send that must not go eagerly.
+    pub awaits_receive: bool,
     /// Its memory is on a GPU, which must be done with that before it ends.
     #[cfg(feature = "cuda")]
     pub has_job: bool,
