@@ -23,7 +23,7 @@ demo: build
 
 test:
 	@scripts/install-packages build test
-	$(CARGO) build --workspace
+	$(CARGO) build --workspace --lib --bins --examples --tests
 	$(CARGO) test --workspace
 	scripts/kernels check
 	scripts/test-verbs

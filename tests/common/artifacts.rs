@@ -12,7 +12,15 @@ impl Artifacts {
     /// Cargo builds neither a `cdylib` nor another package's program for a test, so this asks it for them.
     pub fn build() -> Self {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--workspace", "--message-format=json"]);
+        // With the examples, features resolve as for `cargo test --workspace`, so nothing is built twice.
+        cargo.args([
+            "build",
+            "--workspace",
+            "--lib",
+            "--bins",
+            "--examples",
+            "--message-format=json",
+        ]);
         cargo.args((!cfg!(debug_assertions)).then_some("--release"));
         cargo.args((!cfg!(feature = "verbs")).then_some("--no-default-features"));
         // Cargo sets these for this test, and build scripts that watch them would all run again.

@@ -1,9 +1,8 @@
 //! Reductions that users supply.
 
-use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytemuck::Pod;
 use fishplate_transport::raw::Span;
@@ -18,17 +17,14 @@ const BLOCK_BYTES: usize = 16 << 10;
 
 type Combine = dyn Fn(&mut [u8], &[u8]) -> Result<()> + Send + Sync;
 
-thread_local! {
-    /// Operands may be unaligned, or lie in another process's memory. The user's code sees copies in here.
-    static WORKSPACE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
-
 /// A user's reduction over elements that the library knows only as bytes. Clones share it.
 #[derive(Clone)]
 pub struct Combiner {
     element_bytes: usize,
     alignment: usize,
     combine: Arc<Combine>,
+    /// Operands may be unaligned, or lie in another process's memory, so the user's code sees copies in one of these.
+    spare_workspaces: Arc<Mutex<Vec<Vec<u8>>>>,
 }
 
 impl Combiner {
@@ -49,7 +45,12 @@ impl Combiner {
                 "an alignment of {alignment} is no power of two that divides the element's {element_bytes} bytes"
             )));
         }
-        Ok(Self { element_bytes, alignment, combine: Arc::new(combine) })
+        Ok(Self {
+            element_bytes,
+            alignment,
+            combine: Arc::new(combine),
+            spare_workspaces: Arc::default(),
+        })
     }
 
     /// The size of one element.
@@ -97,9 +98,12 @@ impl Combiner {
             }
             Ok(())
         };
+        let spares = || self.spare_workspaces.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut workspace = spares().pop().unwrap_or_default();
         // Unwinding through the engine would hand buffers back that peers still use.
-        catch_unwind(AssertUnwindSafe(|| WORKSPACE.with_borrow_mut(reduce_in)))
-            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Reducer, "the reducer panicked")))
+        let result = catch_unwind(AssertUnwindSafe(|| reduce_in(&mut workspace)));
+        spares().push(workspace);
+        result.unwrap_or_else(|_| Err(Error::new(ErrorKind::Reducer, "the reducer panicked")))
     }
 }
 
@@ -140,6 +144,7 @@ impl<T: Pod> Reducer<T> {
             element_bytes: size_of::<T>(),
             alignment: align_of::<T>(),
             combine: Arc::new(combine_all),
+            spare_workspaces: Arc::default(),
         };
         Self { combiner, element: PhantomData }
     }
