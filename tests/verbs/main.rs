@@ -8,11 +8,7 @@ mod budgets;
 mod devices;
 mod failures;
 #[cfg(feature = "cuda")]
-<<<<<<< HEAD
-mod gpu_mixed;
-=======
 mod gpu;
->>>>>>> next
 mod guest;
 mod memlock;
 mod memory;
