@@ -9,6 +9,8 @@ mod devices;
 mod failures;
 #[cfg(feature = "cuda")]
 mod gpu;
+#[cfg(feature = "cuda")]
+mod gpu_mixed;
 mod guest;
 mod memlock;
 mod memory;
