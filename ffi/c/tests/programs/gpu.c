@@ -154,6 +154,11 @@ static void check_comms(void) {
     OK(fishplate_domain_destroy(domain));
 }
 
+static int never_combine(void *context, void *accumulator, const void *other, size_t count) {
+    (void)context, (void)accumulator, (void)other, (void)count;
+    abort();
+}
+
 static void check_refusals(fishplate_group *view) {
     fishplate_request request;
     CHECK(fishplate_on_stream(g, stream) == view && fishplate_on_stream(view, stream) == view);
@@ -163,6 +168,11 @@ static void check_refusals(fishplate_group *view) {
     ERROR_SAYS("no GPU memory");
     INVALID(fishplate_send(view, host_in, 4, rank, 0, &request));
     ERROR_SAYS("no GPU memory");
+    fishplate_reducer *reducer;
+    OK(fishplate_reducer_create(4, 4, never_combine, NULL, &reducer));
+    INVALID(fishplate_allreduce_with(view, gpu_in, gpu_out, 4, reducer, NULL));
+    ERROR_SAYS("cannot reduce GPU buffers");
+    OK(fishplate_reducer_destroy(reducer));
     INVALID(fishplate_leave(view));
     ERROR_SAYS("is a view");
     OK(fishplate_allreduce(fishplate_on_stream(g, NULL), NULL, NULL, 0, FISHPLATE_F32, FISHPLATE_SUM, NULL));
