@@ -1,0 +1,135 @@
+//! Finds the best words for a group's failure. Its requests wait for them, but only for so long.
+
+use std::time::{Duration, Instant};
+
+use fishplate_transport::raw::{Absence, Driver};
+use fishplate_transport::{Error, ErrorKind};
+
+use super::question::Summons;
+use super::{Position, Watch};
+use crate::fault::Fault;
+
+/// For a verdict: long enough for a claim and a survey that meet ranks that do not answer.
+pub(super) const EXPLAINING_TIME: Duration = Duration::from_secs(6);
+/// For word of the death, or the leave, that made a rank refuse a connection.
+const RUMOUR_TIME: Duration = Duration::from_millis(300);
+
+pub(super) struct Case {
+    kind: ErrorKind,
+    culprit: u32,
+    /// We saw the cause ourselves.
+    pub is_witness: bool,
+    /// `None` once the requests may end.
+    until: Option<Instant>,
+}
+
+impl Watch {
+    /// Looks behind a rank that has gone: it may only have acted on another's death, or have made another call.
+    pub fn first_cause(&mut self, driver: &mut Driver, at: &Position<'_>, fault: Fault) -> Fault {
+        let (kind, culprit) = (fault.error.kind(), fault.culprit);
+        if !matches!(kind, ErrorKind::PeerFailed | ErrorKind::Closed) {
+            return fault;
+        }
+        self.take_news(driver, at, Instant::now());
+        let summons = Summons::new(at, None);
+        let differing = self.stances_of_the_departed(&summons).find_map(|it| {
+            it.difference.map(|(sequence, call)| (it.rank, sequence, call.summary))
+        });
+        if let Some((culprit, sequence, summary)) = differing {
+            let name = self.directory.name(culprit);
+            let message = format_args!("{name} called {summary} as collective {sequence}, and left");
+            return Fault { error: Error::new(ErrorKind::Mismatch, message), culprit };
+        }
+        self.departure_behind(driver, kind, culprit).unwrap_or(fault)
+    }
+
+    fn departure_behind(&self, driver: &mut Driver, kind: ErrorKind, culprit: u32) -> Option<Fault> {
+        if let Some(casualty) = driver.casualty(self.context()) {
+            let fault = Fault { error: casualty.error.clone(), culprit: casualty.rank };
+            driver.strike(self.context());
+            return Some(fault);
+        }
+        let has_left = self.ring.as_ref().is_some_and(|ring| ring.has_left(culprit));
+        (has_left && kind == ErrorKind::PeerFailed).then(|| {
+            let message = format!("{} has left the group", self.directory.name(culprit));
+            Fault { error: Error::new(ErrorKind::Closed, message), culprit }
+        })
+    }
+
+    /// The group fails with `fault`, and says `farewell`. Returns the error to report unless a better one is found.
+    pub fn open_case(
+        &mut self,
+        driver: &mut Driver,
+        at: &Position<'_>,
+        fault: &Fault,
+        farewell: u64,
+    ) -> Error {
+        let (kind, culprit, hearsay) = (fault.error.kind(), fault.culprit, fault.hearsay());
+        let time = match kind {
+            ErrorKind::TimedOut if hearsay.is_none() && self.was_hurried(driver, at) => None,
+            ErrorKind::Mismatch | ErrorKind::TimedOut => {
+                if self.verdict.is_none() {
+                    self.open_inquest(farewell);
+                }
+                Some(EXPLAINING_TIME)
+            }
+            ErrorKind::PeerFailed if driver.casualty(self.context()).is_none() => Some(RUMOUR_TIME),
+            _ => None,
+        };
+        let now = Instant::now();
+        let until = time.map(|time| now + time);
+        self.case = Some(Case { kind, culprit, is_witness: hearsay.is_none(), until });
+        driver.attend_by(now);
+        hearsay.map_or_else(
+            || fault.error.clone(),
+            |what| Error::new(kind, format_args!("{} {what}", self.directory.name(culprit))),
+        )
+    }
+
+    /// Whether the requests of the failed group must wait.
+    pub fn is_explaining(&self) -> bool {
+        self.case.as_ref().is_some_and(|case| case.until.is_some())
+    }
+
+    pub fn stop_explaining(&mut self) {
+        self.case.iter_mut().for_each(|case| case.until = None);
+    }
+
+    /// Closes the case if it can. Returns the better error, if there is one.
+    pub fn poll_case(&mut self, driver: &mut Driver, now: Instant) -> Option<Error> {
+        let &Case { kind, culprit, is_witness, until: Some(until) } = self.case.as_ref()? else {
+            return None;
+        };
+        let found = match kind {
+            ErrorKind::PeerFailed => {
+                self.departure_behind(driver, kind, culprit).map(|fault| Some(fault.error))
+            }
+            _ if self.is_presiding() && now < until => None,
+            _ => self.verdict.as_ref().map(|verdict| {
+                let is_better = verdict.is_conclusive || !(is_witness || verdict.text.is_empty());
+                let fault = Fault::of_farewell(verdict.farewell, u64::MAX).filter(|_| is_better)?;
+                Some(Error::new(fault.error.kind(), &verdict.text))
+            }),
+        };
+        if found.is_none() && now < until {
+            driver.attend_by(until);
+            return None;
+        }
+        if found.is_none() && kind == ErrorKind::PeerFailed {
+            self.declare_dead(driver, culprit);
+        }
+        self.stop_explaining();
+        found.flatten()
+    }
+
+    /// A rank that a collective needs has refused us, and nobody knows that it has left.
+    fn declare_dead(&self, driver: &mut Driver, rank: u32) {
+        if let Some(&channel) = self.channels.get(rank as usize)
+            && driver.absence(channel) == Some(Absence::Ended)
+            && let Some(error) = driver.channel_error(channel).cloned()
+        {
+            driver.declare_casualty(channel, error);
+            driver.strike(self.context());
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Has one rank ask all others, for a warning or after a failure.
+//!
+//! Every rank may want to. Each asks the lowest rank that answers for leave, which only the first gets. That one
+//! surveys the group, and then warns, or tells all ranks its verdict. So a rank makes a few calls, and one makes two
+//! for each rank. If two ever go ahead, that only doubles the work.
+
+use std::time::{Duration, Instant};
+
+use fishplate_transport::raw::{Driver, warn_of_stall};
+use fishplate_transport::{Error, ErrorKind};
+
+use super::codec::Wire;
+use super::findings::{Absentees, Disagreement, explain_message_wait};
+use super::question::{Claim, Question, Summons, Verdict};
+use super::round::{Answer, CALLS_MAX, Round, Survey, Token};
+use super::testimony::Reply;
+use super::{Position, Watch};
+use crate::fault::Fault;
+
+/// Each time that this passes without an answer, a claim goes to twice as many ranks.
+const CLAIM_PAUSE: Duration = Duration::from_millis(250);
+/// Ranks that have yet to make the disputed call are asked this often. They are waited for until the first time if
+/// most ranks agree already, and else until the second.
+const RECALL_PAUSE: Duration = Duration::from_millis(50);
+const LATECOMER_TIMES: [Duration; 2] = [Duration::from_millis(700), Duration::from_millis(2500)];
+
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    /// To warn that this collective is stuck, or a message to or from this rank or any.
+    Collective(u64),
+    Message(Option<u32>),
+    /// To explain the failure with this farewell.
+    Failure(u64),
+}
+
+pub(super) struct Inquest {
+    purpose: Purpose,
+    /// The start of the warning.
+    warning: String,
+    phase: Phase,
+}
+
+enum Phase {
+    Opened,
+    Claiming { round: Round, calls: usize, widen_at: Instant },
+    Granted,
+    Surveying { survey: Survey, since: Instant, recall_at: Option<Instant> },
+    Announcing(Round, Verdict),
+}
+
+impl Watch {
+    pub(super) fn open_warning(&mut self, warning: String, purpose: Purpose) {
+        self.inquest.get_or_insert(Inquest { purpose, warning, phase: Phase::Opened });
+    }
+
+    pub(super) fn open_inquest(&mut self, farewell: u64) {
+        let purpose = Purpose::Failure(farewell);
+        self.inquest = Some(Inquest { purpose, warning: String::new(), phase: Phase::Opened });
+    }
+
+    /// Other ranks may be waiting for our verdict, so our own program must not go on to leave.
+    pub(super) fn is_presiding(&self) -> bool {
+        self.inquest.as_ref().is_some_and(|inquest| {
+            matches!(inquest.purpose, Purpose::Failure(_)) && !matches!(inquest.phase, Phase::Opened)
+        })
+    }
+
+    pub(super) fn handle_inquest_answer(&mut self, token: Token, answer: &Answer) {
+        let Some(Inquest { phase, .. }) = &mut self.inquest else { return };
+        let ruling = match phase {
+            Phase::Claiming { round, .. } => answer
+                .as_ref()
+                .ok()
+                .zip(round.takes(token).then_some(()))
+                .and_then(|(bytes, ())| <(bool, Option<Verdict>)>::from_bytes(bytes)),
+            Phase::Surveying { survey, .. } => return survey.handle_answer(token, answer),
+            Phase::Announcing(round, _) => return _ = round.takes(token),
+            Phase::Opened | Phase::Granted => return,
+        };
+        match ruling {
+            None => {}
+            Some((true, None)) => *phase = Phase::Granted,
+            Some((_, verdict)) => {
+                self.inquest = None;
+                verdict.into_iter().for_each(|verdict| self.accept(verdict));
+            }
+        }
+    }
+
+    pub(super) fn advance_inquest(&mut self, driver: &mut Driver, at: &Position<'_>, now: Instant) {
+        while let Some(mut inquest) = self.inquest.take() {
+            match self.next_phase(driver, at, &mut inquest, now) {
+                Next::Wait => return self.inquest = Some(inquest),
+                Next::Phase(phase) => self.inquest = Some(Inquest { phase, ..inquest }),
+                Next::End => {}
+            }
+        }
+    }
+
+    fn next_phase(
+        &mut self,
+        driver: &mut Driver,
+        at: &Position<'_>,
+        Inquest { purpose, warning, phase }: &mut Inquest,
+        now: Instant,
+    ) -> Next {
+        let (stall, farewell) = match *purpose {
+            Purpose::Collective(sequence) => (Some(sequence), None),
+            Purpose::Message(_) => (Some(0), None),
+            Purpose::Failure(farewell) => (None, Some(farewell)),
+        };
+        let directory = &mut self.directory;
+        match phase {
+            Phase::Opened => {
+                let rank = directory.rank;
+                let round = directory.round(&Question::Claim(Claim { rank, stall }), 0..=rank);
+                Next::Phase(Phase::Claiming { round, calls: 1, widen_at: now + CLAIM_PAUSE })
+            }
+            Phase::Claiming { round, calls, widen_at } => {
+                if *widen_at <= now {
+                    (*calls, *widen_at) = (CALLS_MAX.min(2 * *calls), now + CLAIM_PAUSE);
+                }
+                driver.attend_by(*widen_at);
+                if round.advance(driver, directory, *calls) { Next::End } else { Next::Wait }
+            }
+            Phase::Granted => {
+                let survey = Survey::new(directory, Summons::new(at, farewell));
+                Next::Phase(Phase::Surveying { survey, since: now, recall_at: None })
+            }
+            Phase::Surveying { survey, since, recall_at } => {
+                if let Some(time) = recall_at.filter(|time| *time > now) {
+                    driver.attend_by(time);
+                    return Next::Wait;
+                }
+                if !survey.advance(driver, directory) {
+                    return Next::Wait;
+                }
+                let disagreement = Disagreement::find(&survey.replies, |it| at.call(it));
+                if let Some(found) = disagreement.as_ref().filter(|it| !it.latecomers.is_empty())
+                    && now < *since + LATECOMER_TIMES[usize::from(!found.has_majority())]
+                {
+                    survey.ask_again(found.latecomers.iter().copied());
+                    driver.attend_by(*recall_at.insert(now + RECALL_PAUSE));
+                    return Next::Wait;
+                }
+                let Some(farewell) = farewell else {
+                    self.warn(at, *purpose, warning, disagreement, &survey.replies);
+                    return Next::End;
+                };
+                let verdict = self.judge(farewell, disagreement, &survey.replies);
+                let present = (0..).zip(&survey.replies).filter(|(_, reply)| reply.is_ok());
+                let question = Question::Accept(verdict.clone());
+                let round = self.directory.round(&question, present.map(|(rank, _)| rank));
+                Next::Phase(Phase::Announcing(round, verdict))
+            }
+            Phase::Announcing(round, verdict) => {
+                if !round.advance(driver, directory, CALLS_MAX) {
+                    return Next::Wait;
+                }
+                self.accept(verdict.clone());
+                Next::End
+            }
+        }
+    }
+
+    fn warn(
+        &self,
+        at: &Position<'_>,
+        purpose: Purpose,
+        warning: &str,
+        disagreement: Option<Disagreement>,
+        replies: &[Reply],
+    ) {
+        let name = |rank| self.directory.name(rank);
+        let facts = match purpose {
+            Purpose::Collective(sequence) if sequence != at.begun || !self.is_stalled() => return,
+            Purpose::Message(rank) => explain_message_wait(rank, replies, name),
+            _ => disagreement
+                .map(|found| found.explain(name))
+                .or_else(|| Some(Absentees::find(replies)?.explain(replies, name)))
+                .unwrap_or_else(|| "all ranks have entered it, and answer".to_owned()),
+        };
+        warn_of_stall(format_args!("{warning}: {facts}"));
+    }
+
+    fn judge(&self, farewell: u64, disagreement: Option<Disagreement>, replies: &[Reply]) -> Verdict {
+        let name = |rank| self.directory.name(rank);
+        let conclusive = |kind, culprit, sequence, text| {
+            let farewell = Fault { error: Error::new(kind, ""), culprit }.farewell(sequence);
+            Verdict { farewell, text, is_conclusive: true }
+        };
+        if let Some(found) = disagreement {
+            return conclusive(ErrorKind::Mismatch, found.culprit(), found.sequence, found.explain(name));
+        }
+        let has_timed_out = Fault::of_farewell(farewell, u64::MAX)
+            .is_some_and(|fault| fault.error.kind() == ErrorKind::TimedOut);
+        if let Some(absent) = Absentees::find(replies).filter(|_| has_timed_out) {
+            let text = absent.explain(replies, name);
+            return conclusive(ErrorKind::TimedOut, absent.ranks[0], absent.sequence, text);
+        }
+        let seen = (0..).zip(replies).find_map(|(rank, reply)| {
+            let failure = reply.as_ref().ok().filter(|it| it.is_witness)?.failure.as_ref()?;
+            Some(format!("{} found this: {failure}", name(rank)))
+        });
+        Verdict { farewell, text: seen.unwrap_or_default(), is_conclusive: false }
+    }
+}
+
+enum Next {
+    Wait,
+    Phase(Phase),
+    End,
+}

@@ -1,0 +1,219 @@
+//! Names the rank at fault when a group stalls or fails.
+//!
+//! A watch does nothing while collectives move. Whoever drives the engine has it attend to a stall, to memos from
+//! other watches, which travel over links that exist anyway, and to their questions, which the control thread brings.
+
+mod answering;
+mod case;
+mod codec;
+mod findings;
+mod inquest;
+mod logbook;
+mod memo;
+mod question;
+mod ring;
+mod round;
+mod stall;
+mod status;
+mod testimony;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use answering::{Claims, Report};
+use case::Case;
+use fishplate_transport::Error;
+use fishplate_transport::raw::{ChannelId, ContextId, Driver, News, RequestId};
+use inquest::{Inquest, Purpose};
+pub(crate) use logbook::Logbook;
+use memo::Note;
+use question::Verdict;
+use ring::Ring;
+pub(crate) use ring::greet_neighbours;
+use round::Directory;
+use stall::{Stall, Suspicions};
+pub use status::{GroupStatus, RailStatus, RankState, RankStatus, Status};
+
+use crate::call::Summary;
+use crate::fault::Fault;
+use crate::host::Mark;
+use crate::join::Membership;
+
+pub(crate) struct Watch {
+    directory: Directory,
+    /// The group's channels for messages, which outlast its collectives.
+    channels: Box<[ChannelId]>,
+    timeout: Duration,
+    /// `None` if a board links all ranks.
+    ring: Option<Ring>,
+    stall: Option<Stall>,
+    suspicions: Suspicions,
+    /// The last calls of ranks that have left, by sequence number.
+    legacies: BTreeMap<u32, Vec<(u64, Summary)>>,
+    /// As a farewell says it: why another rank has ended the group's collectives.
+    pub farewell: Option<u64>,
+    verdict: Option<Verdict>,
+    case: Option<Case>,
+    inquest: Option<Inquest>,
+    claims: Claims,
+    reports: Vec<Report>,
+    remarks_asked_for: BTreeSet<u32>,
+}
+
+/// Where a rank stands with its collectives.
+pub(crate) struct Position<'a> {
+    pub logbook: &'a Logbook,
+    /// How many have begun.
+    pub begun: u64,
+    /// The last of them has not ended, or has failed.
+    pub is_inside: bool,
+    /// Its request, if that is pending.
+    pub request: Option<RequestId>,
+    pub awaited: Awaited,
+    pub failure: Option<&'a Error>,
+}
+
+/// The first few of the ranks that a collective waits for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Awaited {
+    ranks: [u32; 8],
+    count: usize,
+    pub has_more: bool,
+}
+
+impl Awaited {
+    pub fn add(&mut self, rank: u32) {
+        let Err(place) = self.ranks().binary_search(&rank) else { return };
+        if self.count == self.ranks.len() {
+            self.has_more = true;
+        } else {
+            self.ranks.copy_within(place..self.count, place + 1);
+            (self.ranks[place], self.count) = (rank, self.count + 1);
+        }
+    }
+
+    /// In ascending order.
+    pub fn ranks(&self) -> &[u32] {
+        &self.ranks[..self.count]
+    }
+}
+
+impl Position<'_> {
+    fn call(&self, sequence: u64) -> Option<Mark> {
+        self.logbook.get(self.begun, sequence)
+    }
+}
+
+impl Watch {
+    pub fn new(
+        driver: &mut Driver,
+        rank: u32,
+        membership: &Membership,
+        channels: Box<[ChannelId]>,
+        timeout: Duration,
+    ) -> Self {
+        let directory = Directory::new(rank, membership);
+        for (seat, channel) in membership.seats.iter().zip(&channels) {
+            driver.name_peer(*channel, || seat.process.to_string());
+        }
+        // Each rank may say that it has stalled while one memo still waits.
+        let memos = 2 * channels.len().min(256);
+        driver.watch_context(directory.context, status::label(rank, membership), memos);
+        Self {
+            directory,
+            channels,
+            timeout,
+            ring: None,
+            stall: None,
+            suspicions: Suspicions::default(),
+            legacies: BTreeMap::new(),
+            farewell: None,
+            verdict: None,
+            case: None,
+            inquest: None,
+            claims: Claims::default(),
+            reports: Vec::new(),
+            remarks_asked_for: BTreeSet::new(),
+        }
+    }
+
+    pub fn context(&self) -> ContextId {
+        self.directory.context
+    }
+
+    /// Does what is due. Returns why the group's collectives must end, if that is news.
+    pub fn attend(&mut self, driver: &mut Driver, at: &Position<'_>, now: Instant) -> Option<Fault> {
+        self.take_news(driver, at, now);
+        let fault = self.check_suspicions(driver, at, now).or(self.check_stall(driver, at, now));
+        if let Some(ring) = &mut self.ring {
+            ring.attend(driver, &self.channels, self.directory.context, now);
+        }
+        self.advance_inquest(driver, at, now);
+        self.advance_reports(driver);
+        fault
+    }
+
+    pub fn take_news(&mut self, driver: &mut Driver, at: &Position<'_>, now: Instant) {
+        while let Some(news) = driver.take_news(self.context()) {
+            match news {
+                News::Memo(from, memo) if from < self.directory.size() => {
+                    self.handle_note(driver, at, from, Note::from_memo(memo, at.begun), now)
+                }
+                News::Memo(..) => {}
+                News::Question(caller, bytes) => self.answer(driver, at, caller, &bytes, now),
+                News::Answer(token, answer) => self.handle_answer(driver, token, answer),
+                News::Stuck(rank, warning) => self.open_warning(warning, Purpose::Message(rank)),
+                News::Expiring(rank) => self.ask_for_remark(driver, rank),
+            }
+        }
+    }
+
+    fn handle_note(
+        &mut self,
+        driver: &mut Driver,
+        at: &Position<'_>,
+        from: u32,
+        note: Note,
+        now: Instant,
+    ) {
+        match (note, &mut self.ring) {
+            (Note::Stalled { sequence, digest }, _) => {
+                if let Some(earlier) = self.suspicions.add(from, sequence, digest, now)
+                    && sequence > at.begun
+                {
+                    // Both wait for us, and can tell from each other's note that they differ.
+                    driver.send_memo(self.channels[from as usize], earlier.to_memo());
+                }
+            }
+            (Note::Called { sequence, summary }, _) => {
+                let calls = self.legacies.entry(from).or_default();
+                if calls.len() < memo::LEGACY_CALLS {
+                    calls.push((sequence, summary));
+                }
+            }
+            (Note::Left(ranks), Some(ring)) => ring.handle_departures(driver, &self.channels, ranks),
+            (Note::Left(_), None) => {}
+        }
+    }
+
+    /// Tells the others what they can no longer ask, just before this rank leaves.
+    pub fn take_leave(&mut self, driver: &mut Driver, at: &Position<'_>) {
+        let now = Instant::now();
+        self.take_news(driver, at, now);
+        if let Some(ring) = &mut self.ring {
+            ring.pass_departures_on(driver, &self.channels, now);
+        }
+        // Any other call has ended only because all ranks had made the same ones.
+        let unconfirmed = (1..=at.begun).rev().take(memo::LEGACY_CALLS).map_while(|sequence| {
+            let summary = at.call(sequence)?.summary;
+            summary.operation()?.is_one_way().then_some(Note::Called { sequence, summary })
+        });
+        for note in unconfirmed {
+            for &channel in &self.channels {
+                if driver.is_linked(channel) {
+                    driver.send_memo(channel, note.to_memo());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Where a user's own processes on a host can put questions to a domain's watches, without the job's secret.
+//!
+//! A desk is an abstract Unix socket: it leaves no file, and no other network namespace sees it. The kernel tells each
+//! end who the other is, and both hang up on another user.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Instant;
+
+use rustix::net::sockopt::socket_peercred;
+
+use super::doorway;
+use super::line::{INDEX, Line};
+use crate::Result;
+use crate::error::During;
+use crate::fork::Descriptor;
+use crate::poller::any_readable;
+use crate::protocol::ContextId;
+
+const PREFIX: &str = "fishplate-status-";
+/// An answer may tell of every rank of the largest group.
+const ANSWER_BYTES_MAX: usize = 256 << 20;
+
+pub(super) fn open(id: u64) -> rustix::io::Result<Descriptor> {
+    doorway::listen_at_name(&format!("{PREFIX}{id:016x}"))
+}
+
+pub(super) fn is_own_user(socket: &OwnedFd) -> bool {
+    let own = rustix::process::geteuid();
+    socket_peercred(socket).is_ok_and(|peer| peer.uid == own) && !stands_for_others(own.as_raw())
+}
+
+/// A user namespace shows all users that it does not know as one.
+fn stands_for_others(user: u32) -> bool {
+    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
+    read("/proc/sys/kernel/overflowuid").trim().parse().unwrap_or(65534) == user
+        && !read("/proc/self/uid_map").split_whitespace().eq(["0", "0", "4294967295"])
+}
+
+/// The desk of some domain on this host.
+pub struct Desk(String);
+
+/// A question that a [`Desk`] has been asked.
+pub struct Enquiry(Line);
+
+impl Desk {
+    /// Those of all users.
+    pub fn all() -> Result<Vec<Self>> {
+        let table = std::fs::read("/proc/net/unix").during("list this host's sockets")?;
+        let table = String::from_utf8_lossy(&table);
+        let names = table.lines().filter_map(|line| line.rsplit(' ').next()?.strip_prefix('@'));
+        // A connection that the desk has taken is listed under the same name.
+        let names = std::collections::BTreeSet::from_iter(names.filter(|it| it.starts_with(PREFIX)));
+        Ok(names.into_iter().map(|name| Self(name.to_owned())).collect())
+    }
+
+    /// Asks the watch of `context`, or with `None` for the labels of all. Gives `None` if the desk has closed, or is
+    /// another user's.
+    pub fn ask(&self, context: Option<ContextId>, question: &[u8]) -> Result<Option<Enquiry>> {
+        let socket = match doorway::dial_name(&self.0) {
+            Ok(socket) if is_own_user(&socket) => socket,
+            Err(cause @ (rustix::io::Errno::MFILE | rustix::io::Errno::NFILE)) => {
+                return Err(doorway::dial_error(cause));
+            }
+            _ => return Ok(None),
+        };
+        let mut line = Line::new(socket);
+        line.queue_question(context.unwrap_or(INDEX), question);
+        Ok(line.write().is_ok().then_some(Enquiry(line)))
+    }
+}
+
+impl Enquiry {
+    /// The desk's process, if our PID namespace has it.
+    pub fn process(&self) -> Option<u32> {
+        socket_peercred(&self.0.socket).ok().map(|peer| peer.pid.as_raw_pid() as u32)
+    }
+
+    /// `None` if there is no answer by `deadline`. It is empty if the desk or the context has closed.
+    pub fn answer(&mut self, deadline: Instant) -> Option<Vec<u8>> {
+        loop {
+            match self.0.read(ANSWER_BYTES_MAX) {
+                Ok(None) => {
+                    let left = deadline.checked_duration_since(Instant::now())?;
+                    any_readable([self.0.socket.as_fd()], Some(left));
+                }
+                Ok(answer) => return answer,
+                Err(_) => return Some(Vec::new()),
+            }
+        }
+    }
+}
