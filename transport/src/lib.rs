@@ -26,6 +26,7 @@ mod address;
 mod bond;
 mod buffer;
 mod cache_lines;
+mod card_sets;
 mod cards;
 mod comm;
 mod control;
@@ -75,10 +76,12 @@ use trust::Credential;
 pub mod raw {
     pub use crate::address::{Address, resolve};
     pub use crate::cache_lines::{LINE, PREFETCH_BYTES_MAX};
+    pub use crate::card_sets::CardSet;
     pub use crate::control::{Doorway, without_signals};
     pub use crate::engine::{Driver, Task, TaskHandle};
     pub use crate::protocol::{
-        Batch, ChannelId, Completion, ContextId, Direction, Label, RequestId, Route, Source,
+        Absence, Batch, ChannelId, Completion, ContextId, Direction, Label, RequestId, Route,
+        Source,
     };
     pub use crate::rail::shm::{HeapView, JointMemory, whole_pages};
     pub use crate::region::Grant;
