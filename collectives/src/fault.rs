@@ -60,13 +60,13 @@ impl Fault {
     #[cold]
     pub fn of_channel(driver: &Driver, channel: ChannelId, rank: u32, error: Error) -> Self {
         let passed_on = driver.farewell(channel).and_then(|said| Self::of_farewell(said, u64::MAX));
-        match passed_on {
-            Some(Self { error, culprit }) if error.kind() == ErrorKind::Mismatch => {
-                let message = format_args!("{error}, as rank {rank} reports");
-                Self { error: Error::new(ErrorKind::Mismatch, message), culprit }
-            }
-            _ => passed_on.unwrap_or(Self { error, culprit: rank }),
-        }
+        passed_on.unwrap_or(Self { error, culprit: rank })
+    }
+
+    /// If this says no more than a farewell can, what it says of the culprit.
+    pub fn hearsay(&self) -> Option<&'static str> {
+        let (_, what) = CAUSES.iter().find(|(kind, _)| *kind == self.error.kind())?;
+        (self.error.to_string() == format!("rank {} {what}", self.culprit)).then_some(what)
     }
 
     /// A user's reducer on `rank` has given `error`.

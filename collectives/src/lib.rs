@@ -37,6 +37,7 @@ mod scratch;
 mod simulation;
 mod streak;
 mod topology;
+mod watch;
 
 pub use algorithm::{Algorithm, BroadcastPlan, Strategy, Subdivision};
 pub use call::{Operation, Shares};
@@ -46,6 +47,7 @@ pub use half::{bf16, f16};
 pub use join::{Joining, RANKS_MAX, Rendezvous, UniqueId};
 pub use objects::Mergeable;
 pub use reduce::{DataType, Element, Op, Reduce, Reducer};
+pub use watch::{GroupStatus, RailStatus, RankState, RankStatus, Status};
 
 /// What language bindings are built from. Programs do not need it, and it changes freely.
 pub mod raw {

@@ -20,7 +20,7 @@ pub(crate) fn mix(hash: u64, word: u64) -> u64 {
 }
 
 /// A call in a form that can be shown. From the lowest bit: operation, type, reduction, form, root and count.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Summary(pub u64);
 
 /// All that ranks must agree on.
@@ -72,10 +72,17 @@ impl History {
     }
 }
 
+impl Summary {
+    /// `None` if a peer has made it up.
+    pub fn operation(self) -> Option<Operation> {
+        Operation::ALL.get(self.0 as usize & 0xf).copied()
+    }
+}
+
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let field = |shift: u32| (self.0 >> shift & 0xf) as usize;
-        let operation = match Operation::ALL.get(field(0)) {
+        let operation = match self.operation() {
             Some(Operation::Barrier) => return f.write_str("barrier"),
             Some(operation) => operation,
             None => return f.write_str("an unknown collective"),

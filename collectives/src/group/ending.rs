@@ -58,7 +58,10 @@ impl Group {
         self.runner.with(|runner, driver| {
             let fault =
                 Fault { error: Error::new(ErrorKind::Cancelled, reason), culprit: self.rank };
-            driver.close_context(self.context, runner.farewell(&fault));
+            // If a death has brought us here, that is what the others should hear of.
+            let first = runner.known_fault(driver);
+            driver.close_context(self.context, runner.farewell(first.as_ref().unwrap_or(&fault)));
+            first.into_iter().for_each(|first| runner.fail(driver, first));
             runner.fail(driver, fault);
         });
     }

@@ -68,7 +68,7 @@ pub(super) enum Place {
 }
 
 /// What all ranks must post in a round, if they made the same calls.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Mark {
     pub summary: Summary,
     pub digest: u32,

@@ -17,9 +17,9 @@ impl OnHost {
     }
 
     /// The ranks of the group that we are waiting for.
-    pub fn awaited_ranks(&self, call: &Call<'_>) -> Vec<u32> {
+    pub fn awaited_ranks(&self, call: &Call<'_>) -> impl Iterator<Item = u32> {
         let awaited = (0..self.size()).filter(|rank| self.is_awaited(call, *rank));
-        awaited.map(|rank| self.board.members[rank].rank).collect()
+        awaited.map(|rank| self.board.members[rank].rank)
     }
 
     /// Fails if a rank that we wait for will never post.

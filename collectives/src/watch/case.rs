@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fishplate_transport::raw::{Absence, Driver};
 use fishplate_transport::{Error, ErrorKind};
 
-use super::question::Summons;
+use super::question::{Summons, Verdict};
 use super::{Position, Watch};
 use crate::fault::Fault;
 
@@ -25,10 +25,10 @@ pub(super) struct Case {
 
 impl Watch {
     /// Looks behind a rank that has gone: it may only have acted on another's death, or have made another call.
-    pub fn first_cause(&mut self, driver: &mut Driver, at: &Position<'_>, fault: Fault) -> Fault {
+    pub fn first_cause(&mut self, driver: &mut Driver, at: &Position<'_>, fault: &Fault) -> Option<Fault> {
         let (kind, culprit) = (fault.error.kind(), fault.culprit);
         if !matches!(kind, ErrorKind::PeerFailed | ErrorKind::Closed) {
-            return fault;
+            return None;
         }
         self.take_news(driver, at, Instant::now());
         let summons = Summons::new(at, None);
@@ -38,9 +38,9 @@ impl Watch {
         if let Some((culprit, sequence, summary)) = differing {
             let name = self.directory.name(culprit);
             let message = format_args!("{name} called {summary} as collective {sequence}, and left");
-            return Fault { error: Error::new(ErrorKind::Mismatch, message), culprit };
+            return Some(Fault { error: Error::new(ErrorKind::Mismatch, message), culprit });
         }
-        self.departure_behind(driver, kind, culprit).unwrap_or(fault)
+        self.departure_behind(driver, kind, culprit)
     }
 
     fn departure_behind(&self, driver: &mut Driver, kind: ErrorKind, culprit: u32) -> Option<Fault> {
@@ -65,6 +65,7 @@ impl Watch {
         farewell: u64,
     ) -> Error {
         let (kind, culprit, hearsay) = (fault.error.kind(), fault.culprit, fault.hearsay());
+        let now = Instant::now();
         let time = match kind {
             ErrorKind::TimedOut if hearsay.is_none() && self.was_hurried(driver, at) => None,
             ErrorKind::Mismatch | ErrorKind::TimedOut => {
@@ -76,7 +77,6 @@ impl Watch {
             ErrorKind::PeerFailed if driver.casualty(self.context()).is_none() => Some(RUMOUR_TIME),
             _ => None,
         };
-        let now = Instant::now();
         let until = time.map(|time| now + time);
         self.case = Some(Case { kind, culprit, is_witness: hearsay.is_none(), until });
         driver.attend_by(now);
@@ -84,6 +84,12 @@ impl Watch {
             || fault.error.clone(),
             |what| Error::new(kind, format_args!("{} {what}", self.directory.name(culprit))),
         )
+    }
+
+    /// What other ranks have told us that dooms the group.
+    pub fn bad_news(&self, driver: &Driver) -> Option<Error> {
+        let verdict = self.verdict.as_ref().and_then(Verdict::error);
+        verdict.or_else(|| Some(driver.casualty(self.context())?.error.clone()))
     }
 
     /// Whether the requests of the failed group must wait.
@@ -106,9 +112,7 @@ impl Watch {
             }
             _ if self.is_presiding() && now < until => None,
             _ => self.verdict.as_ref().map(|verdict| {
-                let is_better = verdict.is_conclusive || !(is_witness || verdict.text.is_empty());
-                let fault = Fault::of_farewell(verdict.farewell, u64::MAX).filter(|_| is_better)?;
-                Some(Error::new(fault.error.kind(), &verdict.text))
+                verdict.error().filter(|_| verdict.is_conclusive || !is_witness)
             }),
         };
         if found.is_none() && now < until {

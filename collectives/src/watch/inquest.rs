@@ -195,7 +195,7 @@ impl Watch {
         let has_timed_out = Fault::of_farewell(farewell, u64::MAX)
             .is_some_and(|fault| fault.error.kind() == ErrorKind::TimedOut);
         if let Some(absent) = Absentees::find(replies).filter(|_| has_timed_out) {
-            let text = absent.explain(replies, name);
+            let text = format!("the time ran out: {}", absent.explain(replies, name));
             return conclusive(ErrorKind::TimedOut, absent.ranks[0], absent.sequence, text);
         }
         let seen = (0..).zip(replies).find_map(|(rank, reply)| {

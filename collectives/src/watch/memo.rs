@@ -19,6 +19,8 @@ pub(super) enum Note {
     Stalled { sequence: u64, digest: u32 },
     /// The sender leaves, and has made this call.
     Called { sequence: u64, summary: Summary },
+    /// Answers `Stalled`: some rank has made other calls up to this one.
+    Differs(u64),
     /// These ranks have left in good order.
     Left(Range<u32>),
 }
@@ -30,7 +32,8 @@ impl Note {
         match *self {
             Self::Stalled { sequence, digest } => Memo(numbered(0, sequence), digest.into()),
             Self::Called { sequence, summary } => Memo(numbered(1, sequence), summary.0),
-            Self::Left(Range { start, end }) => Memo(2 << KIND_SHIFT, bytemuck::cast([start, end])),
+            Self::Differs(sequence) => Memo(numbered(2, sequence), 0),
+            Self::Left(Range { start, end }) => Memo(3 << KIND_SHIFT, bytemuck::cast([start, end])),
         }
     }
 
@@ -42,6 +45,7 @@ impl Note {
         match head >> KIND_SHIFT {
             0 => Self::Stalled { sequence, digest: value as u32 },
             1 => Self::Called { sequence, summary: Summary(value) },
+            2 => Self::Differs(sequence),
             _ => Self::Left(value as u32..(value >> 32) as u32),
         }
     }
@@ -58,6 +62,7 @@ mod tests {
                 for note in [
                     Note::Stalled { sequence, digest: u32::MAX },
                     Note::Called { sequence, summary: Summary(u64::MAX) },
+                    Note::Differs(sequence),
                     Note::Left(3..1 << 16),
                 ] {
                     assert_eq!(Note::from_memo(note.to_memo(), own), note);

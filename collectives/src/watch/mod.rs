@@ -31,7 +31,7 @@ use question::Verdict;
 use ring::Ring;
 pub(crate) use ring::greet_neighbours;
 use round::Directory;
-use stall::{Stall, Suspicions};
+use stall::{Stall, Suspicion};
 pub use status::{GroupStatus, RailStatus, RankState, RankStatus, Status};
 
 use crate::call::Summary;
@@ -47,7 +47,9 @@ pub(crate) struct Watch {
     /// `None` if a board links all ranks.
     ring: Option<Ring>,
     stall: Option<Stall>,
-    suspicions: Suspicions,
+    suspicions: [Option<Suspicion>; 8],
+    /// Another rank has answered our stall in this collective with a difference.
+    disputed: Option<u64>,
     /// The last calls of ranks that have left, by sequence number.
     legacies: BTreeMap<u32, Vec<(u64, Summary)>>,
     /// As a farewell says it: why another rank has ended the group's collectives.
@@ -125,7 +127,8 @@ impl Watch {
             timeout,
             ring: None,
             stall: None,
-            suspicions: Suspicions::default(),
+            suspicions: Default::default(),
+            disputed: None,
             legacies: BTreeMap::new(),
             farewell: None,
             verdict: None,
@@ -144,7 +147,8 @@ impl Watch {
     /// Does what is due. Returns why the group's collectives must end, if that is news.
     pub fn attend(&mut self, driver: &mut Driver, at: &Position<'_>, now: Instant) -> Option<Fault> {
         self.take_news(driver, at, now);
-        let fault = self.check_suspicions(driver, at, now).or(self.check_stall(driver, at, now));
+        self.check_suspicions(driver, at, now);
+        let fault = self.check_dispute().or(self.check_stall(driver, at, now));
         if let Some(ring) = &mut self.ring {
             ring.attend(driver, &self.channels, self.directory.context, now);
         }
@@ -178,13 +182,9 @@ impl Watch {
     ) {
         match (note, &mut self.ring) {
             (Note::Stalled { sequence, digest }, _) => {
-                if let Some(earlier) = self.suspicions.add(from, sequence, digest, now)
-                    && sequence > at.begun
-                {
-                    // Both wait for us, and can tell from each other's note that they differ.
-                    driver.send_memo(self.channels[from as usize], earlier.to_memo());
-                }
+                self.handle_stalled(driver, at, Suspicion::new(from, sequence, digest, now))
             }
+            (Note::Differs(sequence), _) => self.disputed = Some(sequence),
             (Note::Called { sequence, summary }, _) => {
                 let calls = self.legacies.entry(from).or_default();
                 if calls.len() < memo::LEGACY_CALLS {

@@ -1,8 +1,11 @@
 //! What one watch can ask another.
 
+use fishplate_transport::Error;
+
 use super::Position;
 use super::codec::{Wire, wire_struct};
 use super::logbook::CALLS_KEPT;
+use crate::fault::Fault;
 use crate::host::Mark;
 
 pub(super) enum Question {
@@ -43,6 +46,13 @@ pub(super) struct Verdict {
     pub is_conclusive: bool,
 }
 wire_struct!(Verdict { farewell, text, is_conclusive });
+
+impl Verdict {
+    pub fn error(&self) -> Option<Error> {
+        let fault = Fault::of_farewell(self.farewell, u64::MAX).filter(|_| !self.text.is_empty())?;
+        Some(Error::new(fault.error.kind(), &self.text))
+    }
+}
 
 impl Summons {
     pub fn new(at: &Position<'_>, farewell: Option<u64>) -> Self {

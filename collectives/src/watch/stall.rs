@@ -1,8 +1,8 @@
 //! What a rank does once its collective has stopped moving.
 //!
 //! It tells the ranks that it waits for where it is. That finds every difference that holds it up: a rank that made the
-//! same calls has either served it, or waits in turn, and equal calls cannot wait in a circle. No answer is needed,
-//! and no link is made or memory taken.
+//! same calls has either served it, or waits in turn, and equal calls cannot wait in a circle. Only a rank that
+//! differs answers, and no link is made or memory taken.
 
 use std::time::{Duration, Instant};
 
@@ -25,51 +25,56 @@ pub(super) struct Stall {
 
 /// Another rank's note that it has stalled, until we have come as far.
 #[derive(Clone, Copy)]
-struct Suspicion {
+pub(super) struct Suspicion {
     from: u32,
     sequence: u64,
     digest: u32,
     until: Instant,
 }
 
-#[derive(Default)]
-pub(super) struct Suspicions([Option<Suspicion>; 8]);
-
-impl Suspicions {
-    /// Returns an earlier note that contradicts this one.
-    pub fn add(&mut self, from: u32, sequence: u64, digest: u32, now: Instant) -> Option<Note> {
-        let is_same = |it: &Suspicion| (it.sequence, it.digest) == (sequence, digest);
-        let place = self.0.iter().position(|it| it.as_ref().is_some_and(is_same));
-        if let Some(place) = place.or_else(|| self.0.iter().position(Option::is_none)) {
-            let until = now + REPEAT_TIME + 2 * STALL_TIME;
-            self.0[place] = Some(Suspicion { from, sequence, digest, until });
-        }
-        let other = self.0.iter().flatten().find(|it| it.sequence == sequence && !is_same(it))?;
-        Some(Note::Stalled { sequence, digest: other.digest })
+impl Suspicion {
+    pub fn new(from: u32, sequence: u64, digest: u32, now: Instant) -> Self {
+        Self { from, sequence, digest, until: now + REPEAT_TIME + 2 * STALL_TIME }
     }
 }
 
 impl Watch {
-    pub(super) fn check_suspicions(
-        &mut self,
-        driver: &mut Driver,
-        at: &Position<'_>,
-        now: Instant,
-    ) -> Option<Fault> {
-        let mut fault = None;
-        for place in &mut self.suspicions.0 {
+    pub(super) fn handle_stalled(&mut self, driver: &mut Driver, at: &Position<'_>, new: Suspicion) {
+        if new.sequence <= at.begun {
+            return self.compare(driver, new, at.call(new.sequence).map(|own| own.digest));
+        }
+        // Two ranks that wait for us may differ from each other.
+        let is_alike = |it: &Option<Suspicion>| it.is_some_and(|it| it.sequence == new.sequence);
+        let alike = self.suspicions.iter().position(is_alike);
+        self.compare(driver, new, alike.and_then(|place| Some(self.suspicions[place]?.digest)));
+        if let Some(place) = alike.or_else(|| self.suspicions.iter().position(Option::is_none)) {
+            self.suspicions[place] = Some(new);
+        }
+    }
+
+    pub(super) fn check_suspicions(&mut self, driver: &mut Driver, at: &Position<'_>, now: Instant) {
+        for place in 0..self.suspicions.len() {
             let is_due = |it: &mut Suspicion| it.sequence <= at.begun || it.until <= now;
-            if let Some(Suspicion { from, sequence, digest, .. }) = place.take_if(is_due)
-                && at.call(sequence).is_some_and(|own| own.digest != digest)
-            {
-                let name = self.directory.name(from);
-                let message = format_args!("{name} has seen other calls up to collective {sequence}");
-                fault = Some(Fault { error: Error::new(ErrorKind::Mismatch, message), culprit: from });
-            } else if place.is_some() {
+            if let Some(due) = self.suspicions[place].take_if(is_due) {
+                self.compare(driver, due, at.call(due.sequence).map(|own| own.digest));
+            } else if self.suspicions[place].is_some() {
                 driver.attend_by(now + STALL_TIME);
             }
         }
-        fault
+    }
+
+    /// The rank that has stalled is the one to act, since this one's program may be about to end.
+    fn compare(&self, driver: &mut Driver, suspicion: Suspicion, digest: Option<u32>) {
+        if digest.is_some_and(|digest| digest != suspicion.digest) {
+            let note = Note::Differs(suspicion.sequence);
+            driver.send_memo(self.channels[suspicion.from as usize], note.to_memo());
+        }
+    }
+
+    pub(super) fn check_dispute(&mut self) -> Option<Fault> {
+        let sequence = self.disputed.take()?;
+        let message = format_args!("some rank has made other calls, up to collective {sequence}");
+        Some(Fault { error: Error::new(ErrorKind::Mismatch, message), culprit: self.directory.rank })
     }
 
     /// A death fails a collective only once that has stalled, since the rank may have done its part.

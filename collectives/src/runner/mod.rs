@@ -1,9 +1,12 @@
 //! Runs a group's collectives one after another, as a task of its engine.
 
-use std::collections::{BTreeSet, VecDeque};
+mod failing;
+
+use std::collections::VecDeque;
+use std::time::Instant;
 
 use fishplate_transport::raw::{Driver, RequestId, Task};
-use fishplate_transport::{Error, ErrorKind, Result};
+use fishplate_transport::{Error, Result};
 
 use crate::algorithm::{Chooser, Cut, Planner};
 use crate::call::{Arguments, Call, History, Kept, SpareLists};
@@ -11,19 +14,20 @@ use crate::executor::{Executor, Job};
 use crate::fault::{Fault, Progress};
 use crate::host::{Mark, OnHost};
 use crate::roster::Roster;
+use crate::watch::{Logbook, Watch};
 
 /// The queue grows, and so allocates, only beyond this.
 const QUEUE_RESERVED: usize = 256;
 /// How often a blocking call looks at shared memory alone, before it makes general progress.
 const SPINS: u32 = 400;
-/// A rank that cancels connects to this many others to tell them. The rest hear from those that they wait for.
-const TOLD_RANKS_MAX: usize = 64;
 
 pub(crate) struct Runner {
     rank: u32,
     pub chooser: Chooser,
     pub roster: Roster,
     pub on_host: Option<OnHost>,
+    /// `None` in a simulation, which has no control thread.
+    pub watch: Option<Box<Watch>>,
     executor: Executor,
     queue: VecDeque<(RequestId, Kept)>,
     spare_lists: SpareLists,
@@ -32,6 +36,7 @@ pub(crate) struct Runner {
     /// How many collectives have begun, and what they were.
     pub sequence: u64,
     history: History,
+    logbook: Logbook,
     interruptions_seen: u64,
     /// The engine's count of farewells, when none of them was this group's.
     farewells_seen: u64,
@@ -54,12 +59,14 @@ impl Runner {
             chooser,
             roster,
             on_host: None,
+            watch: None,
             executor,
             queue: VecDeque::with_capacity(QUEUE_RESERVED),
             spare_lists: SpareLists::default(),
             running: None,
             sequence: 0,
             history: History::default(),
+            logbook: Logbook::new(),
             interruptions_seen: 0,
             farewells_seen: 0,
             doom: None,
@@ -108,6 +115,7 @@ impl Runner {
         self.sequence += 1;
         self.history.record(call.signature);
         let mark = Mark { summary: call.signature.summary, digest: self.history.digest() };
+        self.logbook.record(self.sequence, mark);
         match on_host.begin(driver, call, mark, if may_spin { SPINS } else { 1 }) {
             Ok(Progress::Done) => None,
             outcome => Some(self.keep_running(driver, Kept::plain(call), outcome.err())),
@@ -136,15 +144,10 @@ impl Runner {
             self.chooser.choose(call).map_or(Way::OnBoard, Way::ByPlan)
         });
         let mark = Mark { summary: call.signature.summary, digest: self.history.digest() };
-        let mut told = None;
+        self.logbook.record(self.sequence, mark);
         if self.farewells_seen != driver.farewells() {
-            match driver.least_farewell(self.roster.context) {
-                Some(farewell) => told = Fault::of_farewell(farewell, self.sequence),
-                None => self.farewells_seen = driver.farewells(),
-            }
+            self.check_farewells(driver)?;
         }
-        // A mismatch that we see ourselves can show both calls.
-        told.take_if(|fault| fault.error.kind() != ErrorKind::Mismatch).map_or(Ok(()), Err)?;
         let progress = match (way, self.on_host.as_mut()) {
             (Way::OnBoard, None) => unreachable!("the board is chosen only where there is one"),
             (Way::OnBoard, Some(on_host)) if begins => on_host.begin_anew(driver, call, mark, 1)?,
@@ -173,7 +176,6 @@ impl Runner {
         if progress == Progress::Blocked {
             self.check_others(driver, call)?;
         }
-        told.filter(|_| progress != Progress::Moved).map_or(Ok(()), Err)?;
         Ok(if begins { progress.after_a_move() } else { progress })
     }
 
@@ -197,99 +199,9 @@ impl Runner {
         Ok(())
     }
 
-    /// The reason to stop, if the running collective has been cancelled or has timed out. If a later one has, this
-    /// ends that and all after it.
-    fn find_interruption(&mut self, driver: &mut Driver) -> Option<Fault> {
-        if std::mem::replace(&mut self.interruptions_seen, driver.interruptions())
-            == driver.interruptions()
-        {
-            return None;
-        }
-        let (place, error) = self
-            .queue
-            .iter()
-            .enumerate()
-            .find_map(|(place, (id, _))| Some((place, driver.interruption(*id)?.clone())))?;
-        if place > 0 {
-            for (id, _) in self.queue.drain(place..) {
-                // SAFETY: it has not begun.
-                unsafe { driver.finish_operation(id, Err(error.clone())) };
-            }
-            self.doom = Some(Fault { error, culprit: self.rank });
-            return None;
-        }
-        let mut awaited = BTreeSet::from_iter(self.executor.awaited());
-        awaited.extend(
-            self.stage(&self.queue[0].1.call())
-                .into_iter()
-                .flat_map(|(on_host, stage)| on_host.awaited_ranks(&stage)),
-        );
-        let (ErrorKind::TimedOut, Some(&culprit)) = (error.kind(), awaited.first()) else {
-            return Some(Fault { error, culprit: self.rank });
-        };
-        let name = |rank: &u32| {
-            let channel = self.roster.channel(driver, *rank);
-            driver.name_of(channel)
-        };
-        let names: Vec<_> = awaited.iter().take(8).map(name).collect();
-        let more = match awaited.len() - names.len() {
-            0 => String::new(),
-            more => format!(" and {more} more"),
-        };
-        let message = format!("{error}, waiting for {}{more}", names.join(", "));
-        Some(Fault { error: Error::new(ErrorKind::TimedOut, message), culprit })
-    }
-
-    /// What `fail` would tell the other ranks.
-    pub fn farewell(&self, fault: &Fault) -> u64 {
-        fault.farewell(self.sequence + u64::from(self.running.is_none()))
-    }
-
-    /// Ends the group's collectives for good, here and on the other ranks.
-    #[cold]
-    pub fn fail(&mut self, driver: &mut Driver, fault: Fault) {
-        if self.failure.is_some() {
-            return;
-        }
-        let mut error = fault.error.clone();
-        if let Some((_, kept)) = self.queue.front().filter(|_| self.running.is_some()) {
-            let (sequence, summary, rank) =
-                (self.sequence, kept.call().signature.summary, self.rank);
-            error = Error::new(
-                error.kind(),
-                format!("collective {sequence}, {summary}, on rank {rank}: {error}"),
-            );
-        }
-        if let Some(on_host) = &mut self.on_host {
-            on_host.abandon(driver);
-        }
-        if error.kind() == ErrorKind::Cancelled && fault.culprit == self.rank {
-            let others = self.roster.opened().filter(|(rank, _)| *rank != self.rank);
-            others.take(TOLD_RANKS_MAX).for_each(|(_, channel)| driver.connect(channel));
-        }
-        (self.failure, self.doom) = (Some(error), None);
-        driver.close_context(self.roster.context, self.farewell(&fault));
-    }
-
-    /// Why a collective that starts now could not be relied on to succeed.
-    pub fn failure(&self, driver: &Driver) -> Option<Error> {
-        self.failure.clone().or_else(|| {
-            self.roster.opened().find_map(|(rank, channel)| {
-                Some(
-                    Fault::of_channel(
-                        driver,
-                        channel,
-                        rank,
-                        driver.channel_error(channel)?.clone(),
-                    )
-                    .error,
-                )
-            })
-        })
-    }
-
     /// Closes the group's channels in good order. It must be idle.
     pub fn leave(&mut self, driver: &mut Driver) {
+        self.with_watch(|watch, at| watch.take_leave(driver, at));
         driver.close_context(self.roster.context, 0);
         self.roster.opened().for_each(|(_, channel)| driver.release_channel(channel));
     }
@@ -324,15 +236,11 @@ impl Task for Runner {
         if let Some(fault) = self.doom.take_if(|_| self.queue.is_empty()) {
             self.fail(driver, fault);
         }
-        let Some(failure) = self.failure.as_ref().filter(|_| self.executor.lets_go(driver)) else {
-            return moved;
-        };
-        for (id, _) in self.queue.drain(..) {
-            // SAFETY: its transfers have ended, and the other ranks have been cut off.
-            unsafe { driver.finish_operation(id, Err(failure.clone())) };
-            moved = true;
-        }
-        moved
+        moved | (self.failure.is_some() && self.end_failed(driver))
+    }
+
+    fn attend(&mut self, driver: &mut Driver, now: Instant) {
+        self.consult_watch(driver, now);
     }
 
     #[inline(always)]
