@@ -16,7 +16,10 @@ mod mismatch;
 mod objects;
 mod rails_failover;
 mod rails_striping;
+mod restarts;
 mod short_cuts;
+mod starting;
+mod strangers;
 mod strategies;
 
 mod shm {

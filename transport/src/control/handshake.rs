@@ -21,12 +21,14 @@ use bytemuck::Zeroable;
 
 use super::doorway::{self, dial_error};
 use super::greeting::{Arriving, Greeting, broken, gone};
+use super::keyring::Keyring;
 use super::negotiation::{Half, Pair};
 use super::upkeep::Upkeep;
 use crate::bond::Sizes;
 use crate::cards::{Attachment, Cards, mapped};
 use crate::engine::Driver;
 use crate::engine::shared::Shared;
+use crate::fork::Descriptor;
 use crate::rail::{PeerId, RailKind};
 use crate::trust::random;
 use crate::{Address, Credential, Error, ErrorKind, Result, fence};
@@ -48,7 +50,7 @@ pub(super) struct Local {
     pub shared: std::sync::Arc<Shared>,
     pub address: Address,
     pub name: String,
-    pub keyring: Vec<Credential>,
+    pub keyring: Keyring,
     pub cards: std::sync::Arc<Cards>,
     /// By the number that both sides know them by.
     pub bonds: BTreeMap<u64, Upkeep>,
@@ -111,7 +113,7 @@ pub(super) enum Next {
 }
 
 pub(super) struct Handshake {
-    pub socket: OwnedFd,
+    pub socket: Descriptor,
     pub role: Role,
     /// The peer's last greeting.
     pub theirs: Greeting,
@@ -131,7 +133,7 @@ pub(super) struct Handshake {
 
 impl Handshake {
     pub fn new(
-        socket: OwnedFd,
+        socket: Descriptor,
         is_local: bool,
         role: Role,
         credential: Option<Credential>,
@@ -161,6 +163,34 @@ impl Handshake {
     /// Whether the peer's host has taken the connection, and the peer has said nothing yet.
     pub fn is_unanswered(&self) -> bool {
         self.expected == CHALLENGE
+    }
+
+    /// Whether it has dialled us, and has yet to be let in.
+    pub fn is_stranger(&self) -> bool {
+        self.peer.is_none() && matches!(self.role, Role::Acceptor { .. })
+    }
+
+    /// The peer that it is with, or is meant to be with.
+    pub fn counterpart(&self) -> Option<PeerId> {
+        match self.role {
+            Role::Dialler { peer, .. } | Role::Mender { peer, .. } => Some(peer),
+            _ => self.peer,
+        }
+    }
+
+    /// Where it has dialled from, and what it calls itself.
+    pub fn describe_caller(&self) -> String {
+        let place = doorway::remote_address(&self.socket)
+            .map_or("this host".to_owned(), |at| at.to_string());
+        match self.theirs.text() {
+            name if name.is_empty() => format!("a connection from {place}"),
+            name => format!("{name:?} from {place}"),
+        }
+    }
+
+    /// Whether we have dialled, and the domain that we wanted has answered.
+    pub fn has_answer(&self) -> bool {
+        self.expected > CHALLENGE && !matches!(self.role, Role::Acceptor { .. })
     }
 
     pub fn rail(&self) -> Option<RailKind> {
@@ -211,7 +241,10 @@ impl Handshake {
         }
         match self.role {
             Role::Acceptor { listener } => {
-                (greeting.listener, greeting.nonce) = (listener, self.nonces[1])
+                (greeting.listener, greeting.nonce) = (listener, self.nonces[1]);
+                // One who looks for its job at several ports learns whether this is it.
+                let is_known = local.keyring.iter().any(|known| known.job == self.theirs.job);
+                greeting.job = if is_known { self.theirs.job } else { 0 };
             }
             _ => {
                 (greeting.job, greeting.nonce) =
@@ -226,7 +259,8 @@ impl Handshake {
 
     /// Reads what has come, and answers it.
     pub fn advance(&mut self, local: &Local) -> Result<Next> {
-        let Some((greeting, files)) = self.arriving.read(&self.socket)? else {
+        let takes_files = self.is_local && matches!(self.expected, OFFER | READY);
+        let Some((greeting, files)) = self.arriving.read(&self.socket, takes_files)? else {
             return Ok(Next::Wait);
         };
         match greeting.verdict {
@@ -240,6 +274,9 @@ impl Handshake {
             && !self.credential.is_some_and(|key| greeting.is_signed_by(&key, &self.nonces))
         {
             return Err(Error::new(ErrorKind::Refused, "it does not know the secret"));
+        }
+        if greeting.step > CHALLENGE && greeting.address.id != self.theirs.address.id {
+            return Err(broken("it has become another process"));
         }
         self.theirs = greeting;
         self.expected += 2;
@@ -322,6 +359,9 @@ impl Handshake {
 
     /// Tells the peer why we end the handshake: because of `cause`, or else because two have crossed.
     pub fn turn_away(&self, local: &Local, cause: Option<&Error>) {
+        if self.arriving.is_foreign() {
+            return;
+        }
         let mut greeting = Greeting::new(0, &cause.map(Error::to_string).unwrap_or_default());
         greeting.verdict = match cause.map(Error::kind) {
             Some(ErrorKind::PeerFailed) if self.credential.is_none() => GONE,
@@ -430,6 +470,9 @@ impl Handshake {
             let link = if half.rail() == RailKind::Shm {
                 half.into_shm_link(&mut driver.rails, peer, socket, pair, &theirs)
             } else {
+                if let Some(address) = doorway::remote_address(&socket) {
+                    driver.protocol.locate(peer, address);
+                }
                 let link = driver.add_bond(peer, &name, Sizes::DEFAULT);
                 let attached =
                     half.into_path(&mut driver.rails, (link.id, 0), socket, pair, &theirs);

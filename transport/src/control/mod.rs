@@ -2,26 +2,31 @@
 
 mod connector;
 mod doorway;
+#[cfg(feature = "simulation")]
+pub(crate) mod fuzzing;
 mod greeting;
 mod handshake;
+mod keyring;
 mod negotiation;
 mod stand_in;
 mod upkeep;
 
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use connector::Connector;
 pub use doorway::Doorway;
+pub use keyring::Admission;
+use rustc_hash::FxHashSet;
 use stand_in::StandIn;
 
 use crate::bond::Loss;
 use crate::cards::Cards;
 use crate::engine::shared::Shared;
 use crate::error::During;
+use crate::fork::Descriptor;
 use crate::poller::{Alarm, Bell, Poller};
 use crate::protocol::RequestId;
 use crate::rail::PeerId;
@@ -34,10 +39,11 @@ const ENGINE_KEY: u64 = u64::MAX - 2;
 const ALARM_KEY: u64 = u64::MAX - 3;
 
 pub(crate) enum Command {
-    Admit(Credential),
+    /// For as long as an [`Admission`] lives.
+    Admit(Credential, Weak<()>),
     /// Accept from this socket until it is shut down, and tell those who ask of `listener`.
     Listen {
-        socket: Arc<OwnedFd>,
+        socket: Arc<Descriptor>,
         listener: u32,
     },
     Dial {
@@ -50,11 +56,14 @@ pub(crate) enum Command {
         request: RequestId,
         sockets: Vec<SocketAddr>,
         credential: Credential,
+        is_guess: bool,
     },
     /// A bond has lost a path.
     Mend(Loss),
     /// The bond to this peer has ended.
     Forget(PeerId),
+    /// The engine names these peers no more. Once we do not either, their places serve others.
+    Release(FxHashSet<PeerId>),
     Stop,
 }
 
