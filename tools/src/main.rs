@@ -4,6 +4,7 @@ mod bench;
 mod doctor;
 mod launch;
 mod pair;
+mod status;
 mod sweep;
 
 use std::process::ExitCode;
@@ -25,6 +26,13 @@ enum Command {
     /// if CMD was not found, 126 if it could not be started. Whatever the ranks started ends with
     /// the job.
     Run(launch::Job),
+
+    /// Show what each rank of a running job is doing, and what it waits for
+    ///
+    /// This finds your own jobs that have a rank on this host, or in this container, and shows their
+    /// ranks on all hosts. It works while a job is stuck, and does not disturb it. A rank that has
+    /// been stopped shows as not answering, after a few seconds.
+    Status(status::Options),
 
     /// Show what this host offers, and try each rail
     ///
@@ -86,6 +94,7 @@ enum Command {
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Run(job) => launch::run(&job),
+        Command::Status(options) => status::run(&options),
         Command::Doctor(options) => doctor::run(&options),
         Command::SendLat(options) => pair::run::<pair::SendLatency>(&options, 1),
         Command::SendBw(options) => pair::run::<pair::SendBandwidth>(&options.pair, options.depth),

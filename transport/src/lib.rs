@@ -80,11 +80,14 @@ pub mod raw {
     pub use crate::cache_lines::{LINE, PREFETCH_BYTES_MAX};
     pub use crate::card_sets::CardSet;
     pub use crate::control::{Admission, Doorway, without_signals};
+    pub use crate::control::{Desk, Enquiry};
+    pub use crate::engine::Question;
     pub use crate::engine::{Driver, Task, TaskHandle};
     pub use crate::protocol::{
         Absence, Batch, ChannelId, Completion, ContextId, Direction, Label, RequestId, Route,
         Source,
     };
+    pub use crate::protocol::{Caller, Casualty, Memo, News, STALL_TIME, Silence, Wait};
     pub use crate::rail::shm::{HeapView, JointMemory, whole_pages};
     pub use crate::region::Grant;
     pub use crate::settings::{check_names, variable};

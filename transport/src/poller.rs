@@ -49,6 +49,12 @@ impl Poller {
         debug_assert!(changed.is_ok());
     }
 
+    /// Watches for room to write, and no longer for input.
+    pub fn watch_only_output(&self, fd: impl AsFd, key: u64) {
+        let changed = epoll::modify(&self.0, fd, EventData::new_u64(key), EventFlags::OUT);
+        debug_assert!(changed.is_ok());
+    }
+
     /// Closing a descriptor is not enough: a forked child may hold a copy of it.
     pub fn remove(&self, fd: impl AsFd) {
         let _ = epoll::delete(&self.0, fd);

@@ -95,6 +95,10 @@ impl Kind {
     pub const VERDICT: Self = Self(22);
     /// `tag` of the bytes that the receive `note` has asked for will not come.
     pub const CUT: Self = Self(23);
+    /// The rank `note` of the group at `port` has died. `tag` is 1 if that has made something fail at the sender.
+    pub const CASUALTY: Self = Self(28);
+    /// For the watch of the group at `port`, to which `note` and `tag` mean something.
+    pub const MEMO: Self = Self(29);
 
     // A bond keeps these to itself, and `DATA` too.
 

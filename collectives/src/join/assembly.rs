@@ -14,6 +14,7 @@ use crate::fault::Fault;
 use crate::host::set_up_board;
 use crate::roster::Roster;
 use crate::runner::Runner;
+use crate::watch::{Watch, greet_neighbours};
 
 /// The contexts of a group that is forming, for messages and for collectives. They close if it never does.
 pub(crate) struct Contexts {
@@ -87,7 +88,7 @@ pub(crate) fn build(
     };
     let (open_for_messages, mut roster) =
         (opener(0), Roster::new(size, contexts.ids[1], opener(1)));
-    let channels = engine.drive(|driver| {
+    let channels: Box<[_]> = engine.drive(|driver| {
         roster.open_all(driver);
         (0..size).map(|rank| open_for_messages(driver, rank)).collect()
     });
@@ -100,6 +101,11 @@ pub(crate) fn build(
     let runner = Runner::new(rank, Chooser::new(topology.clone(), overrides), roster, executor);
     let (runner, domain, context) =
         (TaskHandle::new(engine, runner), domain.clone(), contexts.ids[0]);
+    runner.with(|runner, driver| {
+        let watch =
+            Watch::new(driver, rank, &membership, channels.clone(), domain.settings().timeout);
+        runner.watch = Some(Box::new(watch));
+    });
     Group {
         runner,
         domain,
@@ -113,22 +119,23 @@ pub(crate) fn build(
     }
 }
 
-/// Gives the group its host's board, if that has one. An error has also failed the group.
+/// Links the rank to its neighbours, and gives the group its host's board, if that has one. An error has also failed the group.
 pub(crate) fn add_board(group: &Group, patience: &Patience) -> Result<()> {
     let Group { runner, domain, rank, topology, membership, .. } = group;
     let ranks = topology.ranks_on(topology.host_of(*rank));
-    if !membership.have_board(ranks) {
-        return Ok(());
-    }
+    let ranks = if membership.have_board(ranks) { ranks } else { &[] };
     let channels: Vec<ChannelId> = runner.with(|runner, driver| {
         ranks.iter().map(|rank| runner.roster.channel(driver, *rank)).collect()
     });
     let (position, is_crowded) = (topology.position_of(*rank) as usize, membership.cores.is_some());
-    let board = set_up_board(domain, ranks, &channels, position, is_crowded, patience);
+    let board = greet_neighbours(group, ranks, patience).and_then(|()| {
+        let set_up = || set_up_board(domain, ranks, &channels, position, is_crowded, patience);
+        (!ranks.is_empty()).then(set_up).transpose()
+    });
     runner.with(|runner, driver| {
         let error = match board {
             Ok(board) => {
-                runner.on_host = Some(board);
+                runner.on_host = board;
                 return Ok(());
             }
             Err(error) => error,
@@ -145,7 +152,12 @@ pub(crate) fn add_board(group: &Group, patience: &Patience) -> Result<()> {
             .filter(|_| error.kind() != ErrorKind::Cancelled)
             .unwrap_or(Fault { error, culprit: *rank });
         let error = fault.error.clone();
+        if let (ErrorKind::PeerFailed, Some(dead)) =
+            (error.kind(), group.channels.get(fault.culprit as usize))
+        {
+            driver.declare_casualty(*dead, error.clone());
+        }
         runner.fail(driver, fault);
-        Err(error)
+        Err(runner.known_fault(driver).map_or(error, |first| first.error))
     })
 }

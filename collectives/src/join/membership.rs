@@ -9,7 +9,9 @@ use fishplate_transport::raw::{
     Address, Admission, ChannelId, ContextId, Credential, Doorway, Driver, Route,
 };
 
+use super::process::Process;
 use super::shrink_context;
+use crate::call::mix;
 use crate::topology::{Fabric, Topology};
 
 /// Every rank of a host reads every other's board, and needs a link to it. Beyond this, messages scale better.
@@ -20,22 +22,25 @@ const CROWDED_BOARD_RANKS_MAX: usize = 64;
 /// What all ranks know of each.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Seat {
+pub(crate) struct Seat {
     pub address: Address,
     /// For messages, and for collectives.
     pub contexts: [u32; 2],
+    pub process: Process,
 }
 
 #[derive(Clone)]
 pub(crate) struct Membership {
     /// By rank.
-    pub(super) seats: Arc<[Seat]>,
-    pub(super) credential: Credential,
+    pub seats: Arc<[Seat]>,
+    pub credential: Credential,
     pub(super) _admission: Admission,
     /// Kept while some rank may yet connect over the network.
     pub doorway: Option<Arc<Doorway>>,
     /// As in `Fabric`. A subgroup shares its cores with the rest of the job.
     pub(super) cores: Option<u32>,
+    /// The `id` of the group that was joined, unless this is that one.
+    pub origin: Option<u64>,
 }
 
 impl Membership {
@@ -43,7 +48,12 @@ impl Membership {
     pub fn subset(&self, ranks: impl Iterator<Item = (u32, [u32; 2])>) -> Self {
         let seats =
             ranks.map(|(rank, contexts)| Seat { contexts, ..self.seats[rank as usize] }).collect();
-        Self { seats, ..self.clone() }
+        Self { seats, origin: self.origin.or(Some(self.id())), ..self.clone() }
+    }
+
+    /// The same on all ranks. Domains have random ids, and never use a context's number twice.
+    pub fn id(&self) -> u64 {
+        mix(self.seats[0].address.id(), self.seats[0].contexts[0].into())
     }
 
     /// Opens the channel over which two ranks agree on a shrink.

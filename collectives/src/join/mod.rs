@@ -11,6 +11,7 @@ mod launcher;
 mod membership;
 mod notice;
 mod patience;
+mod process;
 mod registry;
 mod root;
 mod transfer;
@@ -28,8 +29,9 @@ use fishplate_transport::raw::{Credential, check_names, without_signals};
 use fishplate_transport::{Domain, Engine, Error, Handle, Result, Settings};
 use launcher::Launch;
 pub(crate) use membership::Membership;
-use membership::Seat;
+pub(crate) use membership::Seat;
 pub(crate) use patience::Patience;
+use process::Process;
 use registry::Registry;
 use root::{Job, Root};
 pub(crate) use transfer::{start_recv, start_send};
@@ -292,15 +294,25 @@ impl<'a> Applicant<'a> {
         let Self { domain, rank, size, overrides, patience } = self;
         let _admission = domain.admit(credential);
         let (doorway, contexts) = (domain.open_to_network(ip)?, Contexts::open(domain));
-        let seat = Seat { address: doorway.address(), contexts: contexts.numbers() };
+        let seat = Seat {
+            address: doorway.address(),
+            contexts: contexts.numbers(),
+            process: Process::this(),
+        };
         let relay = Relay::open(domain);
         let (load, seats) = meet(Card::new(rank, size, overrides, relay.context.0, seat), relay)?;
         if load.is_crowded != 0 {
             domain.engine().set_crowded();
         }
         let cores = Some(load.running.max(1)).filter(|running| *running < size);
-        let membership =
-            Membership { seats, credential, _admission, doorway: Some(Arc::new(doorway)), cores };
+        let membership = Membership {
+            seats,
+            credential,
+            _admission,
+            doorway: Some(Arc::new(doorway)),
+            cores,
+            origin: None,
+        };
         assemble(domain, rank, membership, contexts, overrides, patience)
     }
 }

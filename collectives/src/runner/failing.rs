@@ -13,19 +13,9 @@ use crate::watch::{Awaited, Position, Watch};
 const TOLD_RANKS_MAX: usize = 64;
 
 impl Runner {
-    /// Fails if another rank has ended the running collective.
+    /// Of those that have come over the channels, or to the watch.
     #[cold]
-    pub(super) fn check_farewells(&mut self, driver: &Driver) -> Result<(), Fault> {
-        match self.least_farewell(driver) {
-            Some(farewell) => Fault::of_farewell(farewell, self.sequence).map_or(Ok(()), Err),
-            None => {
-                self.farewells_seen = driver.farewells();
-                Ok(())
-            }
-        }
-    }
-
-    fn least_farewell(&self, driver: &Driver) -> Option<u64> {
+    pub(super) fn least_farewell(&self, driver: &Driver) -> Option<u64> {
         let heard = self.watch.as_ref().and_then(|watch| watch.farewell);
         driver.least_farewell(self.roster.context).into_iter().chain(heard).min()
     }

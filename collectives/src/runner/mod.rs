@@ -146,7 +146,12 @@ impl Runner {
         let mark = Mark { summary: call.signature.summary, digest: self.history.digest() };
         self.logbook.record(self.sequence, mark);
         if self.farewells_seen != driver.farewells() {
-            self.check_farewells(driver)?;
+            match self.least_farewell(driver) {
+                Some(farewell) => {
+                    Fault::of_farewell(farewell, self.sequence).map_or(Ok(()), Err)?
+                }
+                None => self.farewells_seen = driver.farewells(),
+            }
         }
         let progress = match (way, self.on_host.as_mut()) {
             (Way::OnBoard, None) => unreachable!("the board is chosen only where there is one"),
@@ -202,6 +207,7 @@ impl Runner {
     /// Closes the group's channels in good order. It must be idle.
     pub fn leave(&mut self, driver: &mut Driver) {
         self.with_watch(|watch, at| watch.take_leave(driver, at));
+        self.watch = None;
         driver.close_context(self.roster.context, 0);
         self.roster.opened().for_each(|(_, channel)| driver.release_channel(channel));
     }

@@ -25,25 +25,36 @@ pub(super) struct Case {
 
 impl Watch {
     /// Looks behind a rank that has gone: it may only have acted on another's death, or have made another call.
-    pub fn first_cause(&mut self, driver: &mut Driver, at: &Position<'_>, fault: &Fault) -> Option<Fault> {
+    pub fn first_cause(
+        &mut self,
+        driver: &mut Driver,
+        at: &Position<'_>,
+        fault: &Fault,
+    ) -> Option<Fault> {
         let (kind, culprit) = (fault.error.kind(), fault.culprit);
         if !matches!(kind, ErrorKind::PeerFailed | ErrorKind::Closed) {
             return None;
         }
         self.take_news(driver, at, Instant::now());
         let summons = Summons::new(at, None);
-        let differing = self.stances_of_the_departed(&summons).find_map(|it| {
-            it.difference.map(|(sequence, call)| (it.rank, sequence, call.summary))
-        });
+        let differing = self
+            .stances_of_the_departed(&summons)
+            .find_map(|it| it.difference.map(|(sequence, call)| (it.rank, sequence, call.summary)));
         if let Some((culprit, sequence, summary)) = differing {
             let name = self.directory.name(culprit);
-            let message = format_args!("{name} called {summary} as collective {sequence}, and left");
+            let message =
+                format_args!("{name} called {summary} as collective {sequence}, and left");
             return Some(Fault { error: Error::new(ErrorKind::Mismatch, message), culprit });
         }
         self.departure_behind(driver, kind, culprit)
     }
 
-    fn departure_behind(&self, driver: &mut Driver, kind: ErrorKind, culprit: u32) -> Option<Fault> {
+    fn departure_behind(
+        &self,
+        driver: &mut Driver,
+        kind: ErrorKind,
+        culprit: u32,
+    ) -> Option<Fault> {
         if let Some(casualty) = driver.casualty(self.context()) {
             let fault = Fault { error: casualty.error.clone(), culprit: casualty.rank };
             driver.strike(self.context());
@@ -111,9 +122,10 @@ impl Watch {
                 self.departure_behind(driver, kind, culprit).map(|fault| Some(fault.error))
             }
             _ if self.is_presiding() && now < until => None,
-            _ => self.verdict.as_ref().map(|verdict| {
-                verdict.error().filter(|_| verdict.is_conclusive || !is_witness)
-            }),
+            _ => self
+                .verdict
+                .as_ref()
+                .map(|verdict| verdict.error().filter(|_| verdict.is_conclusive || !is_witness)),
         };
         if found.is_none() && now < until {
             driver.attend_by(until);

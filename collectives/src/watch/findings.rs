@@ -48,7 +48,8 @@ impl Disagreement {
             let digest = if call.summary == own.summary { call.digest } else { 0 };
             camps.entry((call.summary.0, digest)).or_default().push(stance.rank);
         }
-        let mut camps = Vec::from_iter(camps.into_iter().map(|(key, ranks)| (Summary(key.0), ranks)));
+        let mut camps =
+            Vec::from_iter(camps.into_iter().map(|(key, ranks)| (Summary(key.0), ranks)));
         camps.sort_by_key(|(_, ranks)| (ranks.len(), ranks[0]));
         let is_late = |it: &Testimony| it.begun < sequence && it.failure.is_none();
         let latecomers = ranks_where(replies, |reply| reply.as_ref().is_ok_and(is_late));
@@ -67,7 +68,8 @@ impl Disagreement {
     pub fn explain(&self, name: impl Fn(u32) -> String) -> String {
         let ((usual, most), others) = self.camps.split_last().expect("there are several");
         let mut parts = Vec::from_iter(others.iter().take(SETS_MAX).map(|(summary, ranks)| {
-            let how = if summary == usual { " with another list, element size or algorithm" } else { "" };
+            let how =
+                if summary == usual { " with another list, element size or algorithm" } else { "" };
             format!("{} called {summary}{how}", list(ranks, &name))
         }));
         let unnamed: usize = others.iter().skip(SETS_MAX).map(|(_, ranks)| ranks.len()).sum();
@@ -149,7 +151,8 @@ fn describe_all(ranks: &[u32], replies: &[Reply], name: impl Fn(u32) -> String) 
         let verb = if ranks.len() == 1 { "is" } else { "are" };
         format!("{} {verb} {description}", list(ranks, &name))
     });
-    Vec::from_iter(parts.chain((unnamed > 0).then(|| format!("and so are {unnamed} more")))).join("; ")
+    Vec::from_iter(parts.chain((unnamed > 0).then(|| format!("and so are {unnamed} more"))))
+        .join("; ")
 }
 
 /// What a rank that others wait for is. It follows "is" or "are".

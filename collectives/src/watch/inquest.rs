@@ -61,7 +61,8 @@ impl Watch {
     /// Other ranks may be waiting for our verdict, so our own program must not go on to leave.
     pub(super) fn is_presiding(&self) -> bool {
         self.inquest.as_ref().is_some_and(|inquest| {
-            matches!(inquest.purpose, Purpose::Failure(_)) && !matches!(inquest.phase, Phase::Opened)
+            matches!(inquest.purpose, Purpose::Failure(_))
+                && !matches!(inquest.phase, Phase::Opened)
         })
     }
 
@@ -74,7 +75,10 @@ impl Watch {
                 .zip(round.takes(token).then_some(()))
                 .and_then(|(bytes, ())| <(bool, Option<Verdict>)>::from_bytes(bytes)),
             Phase::Surveying { survey, .. } => return survey.handle_answer(token, answer),
-            Phase::Announcing(round, _) => return _ = round.takes(token),
+            Phase::Announcing(round, _) => {
+                round.takes(token);
+                return;
+            }
             Phase::Opened | Phase::Granted => return,
         };
         match ruling {
@@ -120,7 +124,9 @@ impl Watch {
                 if *widen_at <= now {
                     (*calls, *widen_at) = (CALLS_MAX.min(2 * *calls), now + CLAIM_PAUSE);
                 }
-                driver.attend_by(*widen_at);
+                if *calls < CALLS_MAX {
+                    driver.attend_by(*widen_at);
+                }
                 if round.advance(driver, directory, *calls) { Next::End } else { Next::Wait }
             }
             Phase::Granted => {
@@ -183,14 +189,24 @@ impl Watch {
         warn_of_stall(format_args!("{warning}: {facts}"));
     }
 
-    fn judge(&self, farewell: u64, disagreement: Option<Disagreement>, replies: &[Reply]) -> Verdict {
+    fn judge(
+        &self,
+        farewell: u64,
+        disagreement: Option<Disagreement>,
+        replies: &[Reply],
+    ) -> Verdict {
         let name = |rank| self.directory.name(rank);
         let conclusive = |kind, culprit, sequence, text| {
             let farewell = Fault { error: Error::new(kind, ""), culprit }.farewell(sequence);
             Verdict { farewell, text, is_conclusive: true }
         };
         if let Some(found) = disagreement {
-            return conclusive(ErrorKind::Mismatch, found.culprit(), found.sequence, found.explain(name));
+            return conclusive(
+                ErrorKind::Mismatch,
+                found.culprit(),
+                found.sequence,
+                found.explain(name),
+            );
         }
         let has_timed_out = Fault::of_farewell(farewell, u64::MAX)
             .is_some_and(|fault| fault.error.kind() == ErrorKind::TimedOut);

@@ -27,8 +27,7 @@ pub(super) enum Note {
 
 impl Note {
     pub fn to_memo(&self) -> Memo {
-        let numbered =
-            |kind: u32, sequence: u64| kind << KIND_SHIFT | sequence as u32 & LOW_BITS;
+        let numbered = |kind: u32, sequence: u64| kind << KIND_SHIFT | sequence as u32 & LOW_BITS;
         match *self {
             Self::Stalled { sequence, digest } => Memo(numbered(0, sequence), digest.into()),
             Self::Called { sequence, summary } => Memo(numbered(1, sequence), summary.0),

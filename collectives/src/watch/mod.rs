@@ -145,7 +145,12 @@ impl Watch {
     }
 
     /// Does what is due. Returns why the group's collectives must end, if that is news.
-    pub fn attend(&mut self, driver: &mut Driver, at: &Position<'_>, now: Instant) -> Option<Fault> {
+    pub fn attend(
+        &mut self,
+        driver: &mut Driver,
+        at: &Position<'_>,
+        now: Instant,
+    ) -> Option<Fault> {
         self.take_news(driver, at, now);
         self.check_suspicions(driver, at, now);
         let fault = self.check_dispute().or(self.check_stall(driver, at, now));
@@ -191,7 +196,9 @@ impl Watch {
                     calls.push((sequence, summary));
                 }
             }
-            (Note::Left(ranks), Some(ring)) => ring.handle_departures(driver, &self.channels, ranks),
+            (Note::Left(ranks), Some(ring)) => {
+                ring.handle_departures(driver, &self.channels, ranks)
+            }
             (Note::Left(_), None) => {}
         }
     }

@@ -49,7 +49,8 @@ wire_struct!(Verdict { farewell, text, is_conclusive });
 
 impl Verdict {
     pub fn error(&self) -> Option<Error> {
-        let fault = Fault::of_farewell(self.farewell, u64::MAX).filter(|_| !self.text.is_empty())?;
+        let fault =
+            Fault::of_farewell(self.farewell, u64::MAX).filter(|_| !self.text.is_empty())?;
         Some(Error::new(fault.error.kind(), &self.text))
     }
 }

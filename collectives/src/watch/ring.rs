@@ -77,7 +77,12 @@ impl Ring {
     }
 
     /// Moves past the neighbours that are gone, and tells those that remain what they may not know.
-    pub fn pass_departures_on(&mut self, driver: &mut Driver, channels: &[ChannelId], now: Instant) {
+    pub fn pass_departures_on(
+        &mut self,
+        driver: &mut Driver,
+        channels: &[ChannelId],
+        now: Instant,
+    ) {
         let (size, before) = (channels.len() as u32, self.neighbours);
         for (side, step) in [1, size - 1].into_iter().enumerate() {
             while self.neighbours[side] != self.rank {
@@ -137,8 +142,11 @@ pub(crate) fn greet_neighbours(group: &Group, on_board: &[u32], patience: &Patie
     let greet = |channel: &ChannelId| start_send(engine, *channel, GREETING_TAG, vec![0u8]);
     let sends = Vec::from_iter(channels.iter().map(greet));
     for ((rank, channel), send) in ranks.into_iter().zip(channels).zip(sends) {
-        let heard = patience.wait_on(engine, channel, start_recv::<u8>(engine, channel, GREETING_TAG, 1));
-        let Err(error) = heard.and_then(|_| patience.wait_on(engine, channel, send)) else { continue };
+        let heard =
+            patience.wait_on(engine, channel, start_recv::<u8>(engine, channel, GREETING_TAG, 1));
+        let Err(error) = heard.and_then(|_| patience.wait_on(engine, channel, send)) else {
+            continue;
+        };
         match error.kind() {
             ErrorKind::PeerFailed => engine.drive(|driver| {
                 driver.declare_casualty(group.channels[rank as usize], error);

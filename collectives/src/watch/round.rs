@@ -132,7 +132,8 @@ impl Survey {
 
     pub fn handle_answer(&mut self, token: Token, answer: &Answer) {
         if self.round.takes(token) {
-            let (known, reply) = (&mut self.replies[token.rank as usize], read_reply(answer.clone()));
+            let (known, reply) =
+                (&mut self.replies[token.rank as usize], read_reply(answer.clone()));
             if reply.is_ok() || known.is_err() {
                 *known = reply;
             }

@@ -39,7 +39,12 @@ impl Suspicion {
 }
 
 impl Watch {
-    pub(super) fn handle_stalled(&mut self, driver: &mut Driver, at: &Position<'_>, new: Suspicion) {
+    pub(super) fn handle_stalled(
+        &mut self,
+        driver: &mut Driver,
+        at: &Position<'_>,
+        new: Suspicion,
+    ) {
         if new.sequence <= at.begun {
             return self.compare(driver, new, at.call(new.sequence).map(|own| own.digest));
         }
@@ -52,7 +57,12 @@ impl Watch {
         }
     }
 
-    pub(super) fn check_suspicions(&mut self, driver: &mut Driver, at: &Position<'_>, now: Instant) {
+    pub(super) fn check_suspicions(
+        &mut self,
+        driver: &mut Driver,
+        at: &Position<'_>,
+        now: Instant,
+    ) {
         for place in 0..self.suspicions.len() {
             let is_due = |it: &mut Suspicion| it.sequence <= at.begun || it.until <= now;
             if let Some(due) = self.suspicions[place].take_if(is_due) {
@@ -74,7 +84,10 @@ impl Watch {
     pub(super) fn check_dispute(&mut self) -> Option<Fault> {
         let sequence = self.disputed.take()?;
         let message = format_args!("some rank has made other calls, up to collective {sequence}");
-        Some(Fault { error: Error::new(ErrorKind::Mismatch, message), culprit: self.directory.rank })
+        Some(Fault {
+            error: Error::new(ErrorKind::Mismatch, message),
+            culprit: self.directory.rank,
+        })
     }
 
     /// A death fails a collective only once that has stalled, since the rank may have done its part.
@@ -84,7 +97,8 @@ impl Watch {
         at: &Position<'_>,
         now: Instant,
     ) -> Option<Fault> {
-        let since = at.request.filter(|_| at.failure.is_none()).and_then(|id| driver.quiet_since(id));
+        let since =
+            at.request.filter(|_| at.failure.is_none()).and_then(|id| driver.quiet_since(id));
         let Some(since) = since.filter(|since| *since + STALL_TIME <= now) else {
             self.stall = None;
             return None;
@@ -101,7 +115,10 @@ impl Watch {
             for &rank in at.awaited.ranks().iter().chain([&next]) {
                 let channel = self.channels[rank as usize];
                 if driver.is_linked(channel) {
-                    driver.send_memo(channel, Note::Stalled { sequence, digest: own.digest }.to_memo());
+                    driver.send_memo(
+                        channel,
+                        Note::Stalled { sequence, digest: own.digest }.to_memo(),
+                    );
                 }
             }
         }

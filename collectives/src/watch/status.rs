@@ -11,7 +11,6 @@ use super::findings::Absentees;
 use super::question::Question;
 use super::round::ANSWER_TIME;
 use super::testimony::{Reply, Testimony};
-use crate::call::mix;
 use crate::join::Membership;
 
 /// How many questions are open at once, each with a descriptor.
@@ -126,14 +125,6 @@ pub(super) fn label(rank: u32, membership: &Membership) -> Vec<u8> {
     Label { origin: membership.origin.unwrap_or(id), id, context }.to_bytes()
 }
 
-impl Membership {
-    /// Domains have random ids, and never use a context's number twice.
-    pub(crate) fn id(&self) -> u64 {
-        let first = &self.seats[0];
-        mix(first.address.id(), first.contexts[0].into())
-    }
-}
-
 impl Status {
     /// Asks the ranks, whose own threads need not run for it. It takes milliseconds, or a few seconds if some rank
     /// does not answer. A host is a network namespace here.
@@ -184,7 +175,8 @@ fn ask_all<'a>(
     let mut outcomes = Vec::new();
     for batch in Vec::from_iter(contacts).chunks(ENQUIRIES_MAX) {
         let enquiries = batch.iter().map(|(desk, context)| desk.ask(*context, question));
-        let (enquiries, deadline) = (enquiries.collect::<Result<Vec<_>>>()?, Instant::now() + patience);
+        let (enquiries, deadline) =
+            (enquiries.collect::<Result<Vec<_>>>()?, Instant::now() + patience);
         outcomes.extend(enquiries.into_iter().map(|enquiry| {
             enquiry.map_or((None, None), |mut it| (it.process(), it.answer(deadline)))
         }));

@@ -36,7 +36,16 @@ pub(super) struct Testimony {
     pub rails: Vec<RailStatus>,
 }
 wire_struct!(Testimony {
-    begun, last_call, is_inside, stalled, awaited, other_wait, failure, is_witness, stances, rails
+    begun,
+    last_call,
+    is_inside,
+    stalled,
+    awaited,
+    other_wait,
+    failure,
+    is_witness,
+    stances,
+    rails
 });
 wire_struct!(RailStatus { name, peers, peers_down, failovers });
 
@@ -68,7 +77,7 @@ impl Wire for Reply {
     }
 
     fn take(bytes: &mut &[u8]) -> Option<Self> {
-        match Option::<u8>::take(bytes)? {
+        match <Option<u8> as Wire>::take(bytes)? {
             Some(index) => SILENCES.get(usize::from(index)).copied().map(Err),
             None => Testimony::take(bytes).map(Ok),
         }
@@ -88,17 +97,17 @@ impl Watch {
         summons: &Summons,
         now: Instant,
     ) -> Testimony {
-        let waited = |since: Instant| {
-            (since + STALL_TIME <= now).then(|| (now - since).as_millis() as u64)
-        };
+        let waited =
+            |since: Instant| (since + STALL_TIME <= now).then(|| (now - since).as_millis() as u64);
         let other_wait = driver.longest_wait(self.context(), at.request).and_then(|wait| {
             let milliseconds = waited(wait.since)?;
             Some(OtherWait { description: wait.description, rank: wait.rank, milliseconds })
         });
-        let difference = (at.begun.saturating_sub(CALLS_KEPT) + 1..=at.begun).find_map(|sequence| {
-            let (ours, theirs) = at.call(sequence).zip(summons.call(sequence))?;
-            (ours != theirs).then_some((sequence, ours))
-        });
+        let difference =
+            (at.begun.saturating_sub(CALLS_KEPT) + 1..=at.begun).find_map(|sequence| {
+                let (ours, theirs) = at.call(sequence).zip(summons.call(sequence))?;
+                (ours != theirs).then_some((sequence, ours))
+            });
         let own = Stance { rank: self.directory.rank, begun: at.begun, difference };
         Testimony {
             begun: at.begun,
@@ -114,7 +123,10 @@ impl Watch {
         }
     }
 
-    pub(super) fn stances_of_the_departed(&self, summons: &Summons) -> impl Iterator<Item = Stance> {
+    pub(super) fn stances_of_the_departed(
+        &self,
+        summons: &Summons,
+    ) -> impl Iterator<Item = Stance> {
         self.legacies.iter().take(LEGACIES_MAX).map(|(&rank, calls)| {
             let differences = calls.iter().filter_map(|&(sequence, summary)| {
                 (summons.call(sequence)?.summary != summary)

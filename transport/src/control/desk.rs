@@ -49,7 +49,8 @@ impl Desk {
         let table = String::from_utf8_lossy(&table);
         let names = table.lines().filter_map(|line| line.rsplit(' ').next()?.strip_prefix('@'));
         // A connection that the desk has taken is listed under the same name.
-        let names = std::collections::BTreeSet::from_iter(names.filter(|it| it.starts_with(PREFIX)));
+        let names =
+            std::collections::BTreeSet::from_iter(names.filter(|it| it.starts_with(PREFIX)));
         Ok(names.into_iter().map(|name| Self(name.to_owned())).collect())
     }
 

@@ -67,9 +67,8 @@ impl Drop for Doorway {
     }
 }
 
-/// An abstract name leaves no file behind, and is seen only within one network namespace.
-fn local_name(id: u64) -> rustix::io::Result<SocketAddrUnix> {
-    SocketAddrUnix::new_abstract_name(format!("fishplate-{id:016x}").as_bytes())
+fn local_name(id: u64) -> String {
+    format!("fishplate-{id:016x}")
 }
 
 fn stream_socket(family: AddressFamily) -> rustix::io::Result<Descriptor> {
@@ -81,8 +80,13 @@ pub(super) fn accept(listener: &OwnedFd) -> rustix::io::Result<Descriptor> {
 }
 
 pub(super) fn listen_locally(id: u64) -> rustix::io::Result<Descriptor> {
+    listen_at_name(&local_name(id))
+}
+
+/// An abstract name leaves no file behind, and is seen only within one network namespace.
+pub(super) fn listen_at_name(name: &str) -> rustix::io::Result<Descriptor> {
     let socket = stream_socket(AddressFamily::UNIX)?;
-    net::bind(&socket, &local_name(id)?)?;
+    net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
     net::listen(&socket, BACKLOG)?;
     Ok(socket)
 }
@@ -116,12 +120,17 @@ fn connect(
 /// A socket that is connected, or becomes writable when it is.
 pub(super) fn dial(endpoint: Endpoint) -> rustix::io::Result<Descriptor> {
     match endpoint {
-        Endpoint::Local(id) => connect(stream_socket(AddressFamily::UNIX)?, &local_name(id)?),
+        Endpoint::Local(id) => dial_name(&local_name(id)),
         Endpoint::Tcp(address) => connect(socket_for(address)?, &address),
     }
 }
 
-/// The same from one of our addresses.
+pub(super) fn dial_name(name: &str) -> rustix::io::Result<Descriptor> {
+    let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
+    connect(stream_socket(AddressFamily::UNIX)?, &address)
+}
+
+/// As `dial`, from one of our addresses.
 pub(super) fn dial_from(local: IpAddr, remote: SocketAddr) -> rustix::io::Result<Descriptor> {
     let socket = socket_for(remote)?;
     net::bind(&socket, &SocketAddr::new(local, 0))?;

@@ -9,7 +9,8 @@
 //! | `READY` | dialler | its own half |
 //! | `GO` | acceptor | the rail that was found to work |
 //!
-//! A further path of a bond is made in the same way. A knock ends after `PROOF`.
+//! A further path of a bond is made in the same way. A knock ends after `PROOF`. A call ends after an empty
+//! `OFFER`, and its question follows.
 //!
 //! From `PROOF` on, every greeting is signed. The dialler proves itself first, so a stranger learns nothing
 //! that depends on the secret, and no memory is passed before both have.
@@ -39,6 +40,9 @@ const PROOF: u8 = 3;
 const OFFER: u8 = 4;
 const READY: u8 = 5;
 const GO: u8 = 6;
+
+/// Stands in place of a path's number, with no bond.
+const CALL: u32 = u32::MAX;
 
 /// Verdicts.
 const REFUSED: u8 = 1;
@@ -93,6 +97,10 @@ pub(super) enum Role {
         id: u64,
         route: usize,
     },
+    /// Has a question for a watch of this domain.
+    Caller {
+        id: u64,
+    },
     /// Only wants to know who is there.
     Enquirer,
 }
@@ -106,7 +114,7 @@ pub(super) enum Next {
     Probing,
     /// Call `attach`.
     Agreed,
-    /// The enquiry has its answer in `theirs`.
+    /// The enquiry has its answer in `theirs`, or the caller may ask.
     Answered,
     /// The peer is dialling us too, and its connection is the one to keep. Or a knock has its answer.
     Crossed,
@@ -144,7 +152,10 @@ impl Handshake {
             role,
             theirs,
             peer: None,
-            purpose: Purpose::default(),
+            purpose: Purpose {
+                path: if matches!(role, Role::Caller { .. }) { CALL } else { 0 },
+                ..Purpose::default()
+            },
             home: None,
             is_local,
             arriving,
@@ -285,16 +296,17 @@ impl Handshake {
                 self.nonces[0] = greeting.nonce;
                 self.send(local, Greeting::new(CHALLENGE, &local.name), &[]).map(|()| Next::Wait)
             }
-            (CHALLENGE, Role::Dialler { id, .. } | Role::Mender { id, .. })
-                if *id == greeting.address.id =>
-            {
+            (
+                CHALLENGE,
+                Role::Dialler { id, .. } | Role::Mender { id, .. } | Role::Caller { id },
+            ) if *id == greeting.address.id => {
                 self.nonces[1] = greeting.nonce;
                 self.send(local, Greeting::new(PROOF, &local.name), &[]).map(|()| Next::Wait)
             }
-            (CHALLENGE, Role::Dialler { .. } | Role::Mender { .. }) => {
+            (CHALLENGE, Role::Dialler { .. } | Role::Mender { .. } | Role::Caller { .. }) => {
                 Err(gone("another process listens there"))
             }
-            (CHALLENGE, _) => Ok(Next::Answered),
+            (CHALLENGE, _) | (OFFER, Role::Caller { .. }) => Ok(Next::Answered),
             (PROOF, _) => self.check_proof(local).map(|()| Next::Proven),
             (OFFER, &(Role::Dialler { peer, .. } | Role::Mender { peer, .. })) => {
                 self.peer = Some(peer);
@@ -346,6 +358,16 @@ impl Handshake {
         self.credential =
             same_job.find(|credential| self.theirs.is_signed_by(credential, &self.nonces)).copied();
         self.credential.map(drop).ok_or_else(|| Error::new(ErrorKind::Refused, reason))
+    }
+
+    /// Whether the dialler, which has proved itself, only has a question.
+    pub fn is_call(&self) -> bool {
+        (self.theirs.bond, self.theirs.path) == (0, CALL)
+    }
+
+    /// Proves to it in turn that we know the secret.
+    pub fn welcome_caller(&self, local: &Local) -> Result<()> {
+        self.send(local, Greeting::new(OFFER, &local.name), &[])
     }
 
     pub fn admit(&mut self, local: &Local, peer: PeerId) -> Result<()> {

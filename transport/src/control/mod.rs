@@ -1,12 +1,14 @@
 //! The control thread. It sleeps unless there is a connection to make, or the application has stayed away.
 
 mod connector;
+mod desk;
 mod doorway;
 #[cfg(feature = "simulation")]
 pub(crate) mod fuzzing;
 mod greeting;
 mod handshake;
 mod keyring;
+mod line;
 mod negotiation;
 mod stand_in;
 mod upkeep;
@@ -16,7 +18,9 @@ use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+pub(crate) use connector::Call;
 use connector::Connector;
+pub use desk::{Desk, Enquiry};
 pub use doorway::Doorway;
 pub use keyring::Admission;
 use rustc_hash::FxHashSet;
@@ -64,6 +68,11 @@ pub(crate) enum Command {
     Forget(PeerId),
     /// The engine names these peers no more. Once we do not either, their places serve others.
     Release(FxHashSet<PeerId>),
+    /// Let this user's processes on this host ask about our groups, from now on.
+    OpenDesk,
+    Call(Box<Call>),
+    /// To the caller with this key.
+    Answer(u64, Vec<u8>),
     Stop,
 }
 

@@ -220,10 +220,11 @@ impl Half {
     }
 }
 
-/// Has the kernel notice within ten seconds that nothing answers at the end of an idle connection.
+/// Has the kernel notice within seven seconds that nothing answers at the end of an idle connection. With the
+/// time that a bond then waits, a silent host is found within thirty.
 fn keep_alive(socket: &OwnedFd) -> rustix::io::Result<()> {
-    sockopt::set_tcp_keepidle(socket, Duration::from_secs(4))?;
+    sockopt::set_tcp_keepidle(socket, Duration::from_secs(2))?;
     sockopt::set_tcp_keepintvl(socket, Duration::from_secs(1))?;
-    sockopt::set_tcp_keepcnt(socket, 5)?;
+    sockopt::set_tcp_keepcnt(socket, 4)?;
     sockopt::set_socket_keepalive(socket, true)
 }

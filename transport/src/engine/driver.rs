@@ -23,8 +23,8 @@ const BURST_BYTES_MAX: usize = 64 << 10;
 pub struct Driver {
     pub(crate) protocol: Protocol,
     pub(crate) rails: Rails,
-    control: Mailbox,
-    own_id: u64,
+    pub(super) control: Mailbox,
+    pub(super) own_id: u64,
     peers_by_id: FxHashMap<u64, PeerId>,
     /// How to reach the peers that have not been dialled yet. Each group and listener has a port of its own,
     /// which closes with it, so all are kept.
@@ -509,6 +509,9 @@ impl Driver {
             self.directory.remove(&peer.0);
             self.protocol.fail_peer(&mut self.rails, peer, cause);
         }
+        // Word of a death must leave before the program can see its error, and exit.
+        self.protocol.transmit(&mut self.rails);
+        self.rails.flush(&mut self.protocol);
         // Each failure clears up after the earlier ones, so they cannot pile up.
         let unused = self.protocol.take_unused_peers();
         if !unused.is_empty() {

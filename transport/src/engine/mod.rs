@@ -7,6 +7,7 @@ mod request;
 pub(crate) mod shared;
 mod task;
 mod wait;
+mod watching;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use lock::Guard;
 pub use request::{Canceller, Outcome, Request};
 use shared::{Core, Shared};
 pub use task::{Task, TaskHandle};
+pub use watching::Question;
 
 use crate::control::ControlThread;
 use crate::fork::{self, Maker};

@@ -13,7 +13,7 @@ use super::lock::{BiasedLock, Guard};
 use super::task::Tasks;
 use crate::fork::Heirloom;
 use crate::poller::{Bell, Poller};
-use crate::protocol::Completion;
+use crate::protocol::{Completion, ContextId, News};
 
 /// Called once. A closure of up to 128 bytes is kept without allocating.
 pub(super) type Callback = SmallBox<dyn FnMut(Completion) + Send, S16>;
@@ -116,7 +116,7 @@ impl Shared {
     pub fn progress(&self, core: &mut Core) -> bool {
         let mut moved = false;
         if self.attention.load(Relaxed) != 0 || core.driver.protocol.has_deadlines() {
-            moved = self.attend(&mut core.driver);
+            moved = self.attend(core);
         }
         moved |= core.driver.poll();
         moved |= core.tasks.step(&mut core.driver);
@@ -143,11 +143,23 @@ impl Shared {
     }
 
     #[cold]
-    fn attend(&self, driver: &mut Driver) -> bool {
+    fn attend(&self, Core { driver, tasks, .. }: &mut Core) -> bool {
         let asked = self.attention.load(Relaxed);
         // A bit that is lost here is set again at the next tick.
         self.attention.store(0, Relaxed);
-        driver.handle_time(Instant::now()) | (asked & READ_POLLER != 0 && driver.read_poller())
+        let now = Instant::now();
+        let moved = driver.handle_time(now) | (asked & READ_POLLER != 0 && driver.read_poller());
+        tasks.attend(driver, now);
+        moved
+    }
+
+    /// From the control thread, to the watch of `context`. Returns whether there is one.
+    pub fn bring_news(&self, context: ContextId, news: News) -> bool {
+        let Core { driver, tasks, .. } = &mut *self.enter_as_guest();
+        let is_watched = driver.protocol.post_news(context, news);
+        tasks.attend(driver, Instant::now());
+        driver.wake_sleepers();
+        is_watched
     }
 
     /// Prepares for sleeping on the poller and on `bell`. Returns false if there was work instead, which the
@@ -158,7 +170,9 @@ impl Shared {
         bell.silence();
         driver.rails.arm();
         // Time comes before the poll, which acts on what it finds. Events may have been another sleeper's.
-        let mut moved = driver.handle_time(Instant::now()) | driver.read_poller() | driver.poll();
+        let now = Instant::now();
+        let mut moved = driver.handle_time(now) | driver.read_poller() | driver.poll();
+        core.tasks.attend(driver, now);
         moved |= core.tasks.step(driver);
         if moved {
             driver.wake_sleepers();

@@ -1,6 +1,7 @@
 //! State machines that an engine steps as part of its progress.
 
 use std::marker::PhantomData;
+use std::time::Instant;
 
 use slab::Slab;
 
@@ -14,6 +15,10 @@ pub trait Task: Send + 'static {
 
     /// Whether `step` has nothing to do, until the task is next reached through its handle.
     fn is_idle(&self) -> bool;
+
+    /// Called, idle or not, when some context has [news](Driver::take_news), some operation has stalled or a time
+    /// that was [asked for](Driver::attend_by) has come. It must leave an idle task idle.
+    fn attend(&mut self, _driver: &mut Driver, _now: Instant) {}
 }
 
 struct Entry {
@@ -36,6 +41,28 @@ impl Tasks {
     #[inline(always)]
     pub fn step(&mut self, driver: &mut Driver) -> bool {
         !self.are_idle() && self.step_active(driver)
+    }
+
+    /// Has all attend, if that is due. Returns whether it was.
+    pub fn attend(&mut self, driver: &mut Driver, now: Instant) -> bool {
+        let summons = &driver.protocol.summons;
+        let is_due = summons.is_due || summons.at.is_some_and(|at| at <= now);
+        if is_due {
+            self.attend_to_all(driver, now);
+        }
+        is_due
+    }
+
+    #[cold]
+    fn attend_to_all(&mut self, driver: &mut Driver, now: Instant) {
+        loop {
+            driver.protocol.summons = Default::default();
+            self.all.iter_mut().for_each(|(_, entry)| entry.task.attend(driver, now));
+            driver.flush();
+            if !driver.protocol.summons.is_due {
+                return;
+            }
+        }
     }
 
     /// Sees to it that none is ever stepped again.

@@ -147,6 +147,8 @@ impl Protocol {
                     self.cut_short(header.note);
                 }
             }
+            Kind::CASUALTY => self.handle_casualty(peer, header),
+            Kind::MEMO => self.handle_memo(peer, header),
             Kind::HEAD => self.handle_head(peer, header, payload),
             Kind::DATA => self.handle_data(peer, header, payload)?,
             Kind::PLACE => {

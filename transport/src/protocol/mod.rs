@@ -32,8 +32,8 @@ pub use absence::Absence;
 use access::Accesses;
 pub use access::{Batch, Direction};
 use arrivals::Arrivals;
-use channels::Channels;
-pub use channels::{ChannelId, ContextId, Route};
+pub use channels::{Caller, Casualty, ChannelId, ContextId, Memo, News, Route, Silence, Wait};
+use channels::{Channels, Summons};
 use departed::Departed;
 use peer::{ANNOUNCEMENTS, CREDIT, Peer, Urgent};
 use queues::Queues;
@@ -42,6 +42,7 @@ pub(crate) use requests::REQUESTS_RESERVED;
 pub use requests::{Completion, Received, RequestId};
 use requests::{NO_PEER, Requests, Stage};
 pub use send::Label;
+pub use stop::STALL_TIME;
 use stop::Timers;
 
 use crate::links::{Link, Rails};
@@ -76,6 +77,7 @@ pub(crate) struct Protocol {
     pub to_fail: Vec<(PeerId, Error)>,
     /// What is stuck, for the engine to warn of.
     pub to_warn: Vec<String>,
+    pub summons: Summons,
 }
 
 impl Protocol {
@@ -102,6 +104,7 @@ impl Protocol {
             to_dial: Vec::new(),
             to_fail: Vec::new(),
             to_warn: Vec::new(),
+            summons: Summons::default(),
         }
     }
 
@@ -126,6 +129,13 @@ impl Protocol {
         });
         *self.peer(id) = Peer::new(name);
         id
+    }
+
+    /// Says what to call a peer until it says so itself.
+    pub fn name_peer(&mut self, id: PeerId, name: impl FnOnce() -> String) {
+        if !self.is_settled(id) {
+            self.peer(id).name = name();
+        }
     }
 
     /// Says where a peer has connected from.
@@ -266,6 +276,9 @@ impl Protocol {
 
     #[cold]
     fn fail(&mut self, index: u32, error: Error) {
+        if error.kind() == crate::ErrorKind::PeerFailed {
+            self.strike(self.party_of(index).0);
+        }
         let slot = &mut self.requests[index];
         slot.error.get_or_insert(error);
         slot.transfer.exposure = None;

@@ -142,6 +142,11 @@ impl Peer {
         self.urgent.len() < UNSENT_ANSWERS_MAX + self.announcements_allowed as usize
     }
 
+    /// Whether any frame has come from it.
+    pub fn was_heard(&self) -> bool {
+        self.expected_sequence != 0 || self.traffic.messages_received > 0
+    }
+
     /// Changes whenever anything passes between us.
     pub fn mark(&self) -> u32 {
         self.activity

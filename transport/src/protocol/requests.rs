@@ -96,6 +96,8 @@ pub(super) struct Flags {
     pub is_closing: bool,
     /// It has been found stuck, and that has been said.
     pub was_warned_of: bool,
+    /// Its group's watch has been told that it will soon time out.
+    pub is_expiring: bool,
     pub has_callback: bool,
     /// `Slot::quiet` is set.
     pub watched: bool,

@@ -9,12 +9,14 @@ use rustc_hash::FxHashSet;
 use super::peer::{Inflow, Urgent};
 use super::queues::Key;
 use super::requests::{NO_PEER, REQUESTS_RESERVED, Stage};
-use super::{ContextId, Protocol, RequestId};
+use super::{ContextId, News, Protocol, RequestId};
 use crate::links::Rails;
 use crate::rail::{PeerId, Sink};
 use crate::warning::STALL_WARNING_TIME;
 use crate::{Error, ErrorKind};
 
+/// An operation that has made no progress for this long has stalled. Requests are looked over at least as often.
+pub const STALL_TIME: Duration = Duration::from_millis(200);
 /// A stopped request that the peer knows of needs the peer to let go, which even a busy one does within
 /// milliseconds. After this much silence, the link is broken to get the buffer back.
 const STOP_GRACE: Duration = Duration::from_secs(5);
@@ -123,6 +125,7 @@ impl Protocol {
         deadline
             .into_iter()
             .chain(self.timers.next_sweep.filter(|_| self.requests.any_pending()))
+            .chain(self.summons.at)
             .min()
     }
 
@@ -138,8 +141,7 @@ impl Protocol {
             stopped |= is_pending && self.time_out(id.index(), format_args!("passed its deadline"));
         }
         if self.timers.next_sweep.is_none_or(|sweep| sweep <= now) {
-            let period = (self.timers.timeout / 8)
-                .clamp(Duration::from_millis(10), Duration::from_millis(500));
+            let period = (self.timers.timeout / 8).clamp(Duration::from_millis(10), STALL_TIME);
             self.timers.next_sweep = Some(now + period);
             for index in self.requests.indices() {
                 stopped |= self.check_for_stall(index, now);
@@ -186,12 +188,14 @@ impl Protocol {
             return self.time_out(index, how);
         }
         // A task knows better what its operation waits for.
-        if now - since >= STALL_WARNING_TIME
-            && !slot.flags.was_warned_of
-            && slot.stage != Stage::Operation
-        {
+        if slot.stage == Stage::Operation {
+            self.summons.is_due |= now - since >= STALL_TIME;
+            return false;
+        }
+        if now - since >= STALL_WARNING_TIME && !slot.flags.was_warned_of {
             self.warn_of(index);
         }
+        self.check_expiry(index, now - since, timeout);
         false
     }
 
@@ -221,13 +225,18 @@ impl Protocol {
         self.requests[index].flags.was_warned_of = true;
         if !is_known {
             let (what, timeout) = (self.describe(index), self.timers.timeout);
-            self.to_warn.push(format!(
+            let warning = format!(
                 "{what} has made no progress for {STALL_WARNING_TIME:?}, and fails after {timeout:?} (FISHPLATE_TIMEOUT)"
-            ));
+            );
+            // A group's watch finds out why, and sees to it that only one rank warns.
+            let (context, rank) = self.party_of(index);
+            if !self.post_news(context, News::Stuck(rank, warning.clone())) {
+                self.to_warn.push(warning);
+            }
         }
     }
 
-    fn describe(&self, index: u32) -> String {
+    pub(super) fn describe(&self, index: u32) -> String {
         let (slot, name) = (&self.requests[index], self.name_in(index));
         let tag = slot.key.tag;
         match slot.stage {
@@ -242,7 +251,9 @@ impl Protocol {
     }
 
     fn time_out(&mut self, index: u32, how: std::fmt::Arguments<'_>) -> bool {
-        let error = Error::new(ErrorKind::TimedOut, format_args!("{} {how}", self.describe(index)));
+        let remark = self.remark_on(index).map(|it| format!(": {it}")).unwrap_or_default();
+        let message = format!("{} {how}{remark}", self.describe(index));
+        let error = Error::new(ErrorKind::TimedOut, message);
         self.stop(self.requests.id(index), error)
     }
 

@@ -227,7 +227,8 @@ impl Connector {
     }
 
     pub(super) fn expire_calls(&mut self, now: Instant) {
-        while let Some((&number, call)) = self.calls.ours.iter().find(|(_, it)| it.deadline <= now) {
+        while let Some((&number, call)) = self.calls.ours.iter().find(|(_, it)| it.deadline <= now)
+        {
             let mut attempts = self.calls.attempts.values();
             let is_mute = attempts.any(|it| it.call == number && it.stage.is_connected());
             self.end_call(number, Err(if is_mute { Silence::Mute } else { call.silence }));

@@ -1,5 +1,6 @@
 //! Accepts and dials, and sees to it that two domains end up with exactly one first connection.
 
+mod calls;
 mod dialling;
 mod mending;
 mod strangers;
@@ -24,6 +25,8 @@ use crate::poller::Poller;
 use crate::rail::PeerId;
 use crate::settings::deadline_after;
 use crate::{Address, Error, ErrorKind, RailKind, Result};
+pub(crate) use calls::Call;
+use calls::Calls;
 use dialling::{Dial, Goal};
 use mending::{Home, MENDING_TIME};
 
@@ -40,7 +43,7 @@ struct Listener {
     paused_until: Option<Instant>,
 }
 
-/// All three tables share one series of keys, which the poller reports and which tell age.
+/// All the tables share one series of keys, which the poller reports and which tell age.
 pub(super) struct Connector {
     local: Local,
     poller: Arc<Poller>,
@@ -48,6 +51,7 @@ pub(super) struct Connector {
     listeners: BTreeMap<u64, Listener>,
     dials: BTreeMap<u64, Dial>,
     handshakes: BTreeMap<u64, (Handshake, Instant)>,
+    calls: Calls,
     homes: Vec<Home>,
     last_key: u64,
     /// How many connections have been turned away, or could not be accepted.
@@ -83,6 +87,7 @@ impl Connector {
             listeners,
             dials,
             handshakes,
+            calls: Calls::default(),
             homes: Vec::new(),
             last_key: 0,
             complaints: 0,
@@ -104,6 +109,9 @@ impl Connector {
     pub fn handle_command(&mut self, command: Command) -> bool {
         match command {
             Command::Stop => return false,
+            Command::OpenDesk => self.open_desk(),
+            Command::Call(call) => self.start_call(*call),
+            Command::Answer(key, bytes) => self.answer(key, &bytes),
             Command::Mend(loss) => self.handle_loss(loss),
             Command::Forget(peer) => self.local.bonds.retain(|_, upkeep| upkeep.peer != peer),
             Command::Release(peers) => self.release(&peers),
@@ -140,6 +148,7 @@ impl Connector {
         let dials = self.dials.values().filter_map(|dial| dial.start_at);
         handshakes
             .chain(dials)
+            .chain(self.calls.next_deadline())
             .chain(self.local.bonds.values().filter_map(|upkeep| upkeep.next_deadline()))
             .chain(self.listeners.values().filter_map(|listener| listener.paused_until))
             .min()
@@ -164,6 +173,7 @@ impl Connector {
                 local.drive(|driver| handshake.probe(local, driver, false))
             });
         }
+        self.expire_calls(now);
         self.start_dials(now);
         self.start_mending(now);
         self.close_unused_homes();
@@ -177,6 +187,9 @@ impl Connector {
     pub fn handle_ready(&mut self, key: u64) {
         if self.listeners.contains_key(&key) {
             return self.accept(key);
+        }
+        if self.calls.has(key) {
+            return self.handle_call_ready(key);
         }
         if self.handshakes.get(&key).is_some_and(|(handshake, _)| handshake.is_connecting()) {
             let patience = self.handle_connected(key).unwrap_or(MENDING_TIME);
@@ -231,6 +244,7 @@ impl Connector {
             Ok(Next::Wait) if handshake.has_answer() => return self.handle_answer(key),
             Ok(Next::Wait) => return,
             Ok(Next::Probing) => return *deadline = Instant::now() + PROBE_TIME,
+            Ok(Next::Proven) if handshake.is_call() => return self.take_call(key),
             Ok(Next::Proven) => self.judge(key),
             other => other,
         };

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
+use super::calls::DESK;
 use super::{Connector, RETRY_TIME};
 use crate::Error;
 use crate::control::doorway;
@@ -40,6 +41,9 @@ impl Connector {
                 return self.drop_strangers_beyond(strangers_max() / 8);
             }
         };
+        if matches!(role, Role::Acceptor { listener: DESK }) {
+            return self.take_at_desk(socket);
+        }
         self.drop_strangers_beyond(strangers_max() - 1);
         let key = self.fresh_key();
         if let Ok(handshake) = Handshake::new(socket, is_local, role, None)

@@ -130,6 +130,7 @@ impl Protocol {
             }
         };
         self.channel(id).set_error(error);
+        self.summons.is_due = true;
     }
 
     fn has_left(&self, id: ChannelId) -> Error {

@@ -4,11 +4,16 @@
 //! sender's rank in a group, or a number that a listener handed out.
 
 mod backlog;
+mod casualty;
 mod connect;
+mod news;
 
 use std::collections::VecDeque;
 use std::ops::Index;
 
+pub use casualty::Casualty;
+pub(crate) use news::Summons;
+pub use news::{Caller, Memo, News, Silence, Wait};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
@@ -63,6 +68,11 @@ pub(super) struct Channel {
     opening: Option<RequestId>,
     /// What that connect has dialled.
     address: Option<Box<str>>,
+    /// The other end has said that the group's casualty has made something fail there.
+    is_stricken: bool,
+    is_said_to_have_left: bool,
+    /// What the watch knows of the other end, for a request that times out.
+    remark: Option<Box<str>>,
 }
 
 impl Channel {
@@ -84,6 +94,10 @@ struct Context {
     /// Why a receive from any rank might wait for ever.
     error: Option<Error>,
     least_farewell: Option<u64>,
+    casualty: Option<Casualty>,
+    /// One that we heard of before we had a channel to it.
+    early_casualty: Option<u32>,
+    inbox: news::Inbox,
 }
 
 #[derive(Default)]
@@ -127,6 +141,9 @@ impl Channels {
             is_closed_here: false,
             opening: None,
             address: None,
+            is_stricken: false,
+            is_said_to_have_left: false,
+            remark: None,
         };
         let id = ChannelId(self.list.insert(channel) as u32);
         self.by_port.insert(local, id);
@@ -374,7 +391,10 @@ impl Protocol {
             Channel { is_rank: true, .. } => "has given up",
             _ => "closed its end",
         };
-        let error = Error::new(ErrorKind::Closed, format_args!("{} {what}", self.name_of(id)));
+        let error = self.passed_on_error(id).unwrap_or_else(|| {
+            Error::new(ErrorKind::Closed, format_args!("{} {what}", self.name_of(id)))
+        });
+        self.summons.is_due |= self.is_watched(port.context);
         let channel = self.channel(id);
         channel.set_error(error.clone());
         channel.farewell = Some(farewell);
@@ -414,6 +434,9 @@ impl Protocol {
     fn blame_failed_peer(&mut self, id: ChannelId) {
         let Channel { peer, local, error: None, .. } = self.channels[id] else { return };
         let Some(error) = self.peer_error(peer, local) else { return };
+        if self.is_watched(local.context) {
+            return self.handle_loss(id, error);
+        }
         if let Some(context) =
             self.channels.contexts.get_mut(&local.context).filter(|context| context.is_group)
         {
