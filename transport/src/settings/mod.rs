@@ -25,8 +25,8 @@ pub struct Settings {
     pub secret: Option<String>,
     /// Keeps jobs that share a secret apart.
     pub job: Option<String>,
-    /// The GPU whose nearest network cards to prefer. Without it, they are those nearest the cores of the
-    /// thread that makes the domain.
+    /// The GPU whose nearest network cards to prefer. Without it, they are those nearest the current CUDA context
+    /// or else the cores of the thread that makes the domain.
     pub gpu: Option<PciAddress>,
     /// This rank's number among the ranks of its host, by which they spread over equally near cards. Without
     /// it, the cores that the rank is bound to decide.
