@@ -29,13 +29,15 @@ soak:
 	for seed in $$(seq $(SEEDS)); do \
 		echo "FISHPLATE_TEST_SEED=$$seed"; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q --test host -- \
-			random_traffic replies_and_bursts completion comms collectives:: event_loop threads joining links_flap sequences faults operations || exit; \
+			random_traffic replies_and_bursts completion comms collectives:: event_loop threads joining links_flap sequences faults operations \
+			deaths dissent absences || exit; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- \
 			simulation --skip scale --skip rail_tests || exit; \
 	done
 	$(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- --ignored --test-threads 1 scale
 	FISHPLATE_TEST_SEEDS=100000 $(CARGO) test -q --release -p fishplate-transport --no-default-features \
 		--features simulation --lib every_byte_arrives_once
+	$(CARGO) test -q --test host -- --ignored watch::
 	scripts/test_mutations.py
 	fuzz/run 60
 	$(CARGO) test -q --test host -- --ignored soak_

@@ -25,6 +25,7 @@ mod short_cuts;
 mod starting;
 mod strangers;
 mod strategies;
+mod watch;
 
 mod shm {
     crate::rail_tests!(Rail::Shm);

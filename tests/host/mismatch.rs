@@ -4,14 +4,7 @@ use fishplate::{Group, Reducer, Result};
 
 use crate::common::Rail;
 use crate::common::reference::Mergeable;
-use crate::common::scenarios::collectives::check_mismatches;
 use crate::common::scenarios::faults::check_disagreements;
-
-/// Ranks of one host see each other's whole signatures.
-#[test]
-fn shm_shows_both_counts() {
-    check_mismatches(Rail::Shm, |_, counts| counts.map(|count| format!(" {count} f32")));
-}
 
 /// Each rank waits for the other to send, so no bytes meet. They see each other's calls all the same.
 #[test]

@@ -7,7 +7,7 @@ use fishplate::{ErrorKind, Group, Op, Rendezvous};
 use crate::common::data::{GUARD, KIB, MIB, Memory, Random, assert_untouched};
 use crate::common::errors::assert_names;
 use crate::common::reference::Reduction;
-use crate::common::{Job, Rail, Rank};
+use crate::common::{Job, Rail};
 
 /// Each rank counts itself in, one of them late. Whoever leaves the barrier finds that all have.
 pub fn a_barrier_holds_ranks_back(rail: Rail) {
@@ -82,23 +82,16 @@ pub fn abort_frees_a_blocked_rank(rail: Rail) {
 }
 
 /// Ranks pass different counts: nearly equal, and so far apart that their algorithms differ. Each gets a
-/// mismatch that shows its own call and names the other rank.
+/// mismatch that shows both calls.
 pub fn different_counts_are_a_mismatch(rail: Rail) {
-    check_mismatches(rail, |rank, counts| {
-        [format!(" {} f32", counts[rank.number as usize]), format!("rank {}", rank.next())]
-    });
-}
-
-/// Fails unless every such mismatch has the `words` for a rank and for both ranks' counts.
-pub fn check_mismatches(rail: Rail, words: fn(&Rank, [usize; 2]) -> [String; 2]) {
     for counts in [[1000, 998], [1000, 1_000_003], [300_001, 300_002], [0, 7]] {
         Job::new(rail, 2).run(|rank| {
             let group = rank.join();
             let error = group
                 .allreduce(&mut vec![0f32; counts[rank.number as usize]], Op::Sum)
                 .unwrap_err();
-            let [first, second] = words(rank, counts);
-            assert_names(&error, ErrorKind::Mismatch, &[&first, &second]);
+            let [first, second] = counts.map(|count| format!(" {count} f32"));
+            assert_names(&error, ErrorKind::Mismatch, &[&first, &second, "rank 0", "rank 1"]);
             group.barrier().unwrap_err();
             rank.meet();
         });

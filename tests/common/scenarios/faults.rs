@@ -171,10 +171,8 @@ pub fn check_disagreements(rail: Rail, disagreements: &[Disagreement]) {
     });
 }
 
-/// Ranks disagree on the type, the order of calls, the reduction, the root, or a list. A rank's error shows its
-/// own call, and on a board also the other's: messages carry only a digest.
+/// Ranks disagree on the type, the order of calls, the reduction, the root, or a list. An error shows both calls.
 pub fn different_calls_are_a_mismatch(rail: Rail) {
-    let shown = |words: &'static [&str]| &words[..words.len() - usize::from(rail != Rail::Shm)];
     check_disagreements(
         rail,
         &[
@@ -183,7 +181,7 @@ pub fn different_calls_are_a_mismatch(rail: Rail) {
                     0 => group.broadcast(&mut [0f32; 100], 0),
                     _ => Err(group.broadcast(&mut [0i32; 100], 0).unwrap_err()),
                 },
-                shown(&["i32", "f32"]),
+                &["i32", "f32"],
             ),
             (
                 |group, own| {
@@ -193,14 +191,11 @@ pub fn different_calls_are_a_mismatch(rail: Rail) {
                         }];
                     calls[own]().and_then(|()| calls[1 - own]())
                 },
-                shown(&["collective 1,", "allreduce", "broadcast"]),
+                &["collective 1,", "allreduce", "broadcast"],
             ),
-            (
-                |group, own| group.allreduce(&mut [0; 4], [Op::Min, Op::Max][own]),
-                shown(&["min", "max"]),
-            ),
-            (|group, own| group.broadcast(&mut [0u8; 4], own as u32), shown(&["broadcast"])),
-            (|group, own| group.gather_into(&[0u8], &mut [], 1 - own as u32), shown(&["gather"])),
+            (|group, own| group.allreduce(&mut [0; 4], [Op::Min, Op::Max][own]), &["min", "max"]),
+            (|group, own| group.broadcast(&mut [0u8; 4], own as u32), &["broadcast"]),
+            (|group, own| group.gather_into(&[0u8], &mut [], 1 - own as u32), &["gather"]),
             (|group, own| group.allgatherv(&mut [0u8; 5], [&[2, 3], &[3, 2]][own]), &["allgather"]),
             (
                 |group, own| group.reduce_scatterv(&mut [0u8; 5], [&[2, 3], &[3, 2]][own], Op::Sum),

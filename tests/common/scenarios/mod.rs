@@ -1,9 +1,12 @@
 //! What every rail must pass. A scenario is a function of the rail, and [`rail_tests`] makes tests of them all.
 
+pub mod absences;
 pub mod allreduce;
 pub mod collectives;
 pub mod comms;
 pub mod completion;
+pub mod deaths;
+pub mod dissent;
 pub mod event_loop;
 pub mod faults;
 pub mod flow;
@@ -163,6 +166,21 @@ macro_rules! rail_tests {
 macro_rules! collective_tests {
     ($rail:expr $(, #[$attribute:meta])?) => {
         $crate::rail_tests! { @files $rail, [$(#[$attribute])?],
+            absences: [
+                a_rank_that_skips_a_collective_is_named,
+                a_stopped_rank_is_not_answering,
+            ]
+            deaths: [
+                a_death_ends_waits_for_others,
+                a_death_is_passed_down_a_pipeline,
+                leaving_and_computing_are_no_deaths,
+            ]
+            dissent: [
+                a_count_that_differs_is_named,
+                a_difference_is_found_where_no_bytes_meet,
+                a_broadcast_into_another_type_names_both,
+                swapped_calls_are_named_on_both_ranks,
+            ]
             faults: [
                 a_cancelled_operation_ends_on_every_rank,
                 an_aborted_operation_hands_its_buffers_back,

@@ -5,6 +5,7 @@ mod collectives;
 mod doctor;
 mod many_ranks;
 mod pair;
+mod status;
 mod support;
 
 use std::fs::File;
