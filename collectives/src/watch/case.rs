@@ -11,6 +11,8 @@ use crate::fault::Fault;
 
 /// For a verdict: long enough for a claim and a survey that meet ranks that do not answer.
 pub(super) const EXPLAINING_TIME: Duration = Duration::from_secs(6);
+/// The same past a deadline, which is enough if all ranks answer.
+const OVERTIME: Duration = Duration::from_millis(100);
 /// For word of the death, or the leave, that made a rank refuse a connection.
 const RUMOUR_TIME: Duration = Duration::from_millis(300);
 
@@ -77,13 +79,15 @@ impl Watch {
     ) -> Error {
         let (kind, culprit, hearsay) = (fault.error.kind(), fault.culprit, fault.hearsay());
         let now = Instant::now();
+        let is_hurried =
+            kind == ErrorKind::TimedOut && hearsay.is_none() && self.was_hurried(driver, at);
         let time = match kind {
-            ErrorKind::TimedOut if hearsay.is_none() && self.was_hurried(driver, at) => None,
+            ErrorKind::TimedOut if is_hurried && !self.is_stalled() => None,
             ErrorKind::Mismatch | ErrorKind::TimedOut => {
                 if self.verdict.is_none() {
                     self.open_inquest(farewell);
                 }
-                Some(EXPLAINING_TIME)
+                Some(if is_hurried { OVERTIME } else { EXPLAINING_TIME })
             }
             ErrorKind::PeerFailed if driver.casualty(self.context()).is_none() => Some(RUMOUR_TIME),
             _ => None,

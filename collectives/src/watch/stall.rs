@@ -136,7 +136,7 @@ impl Watch {
         self.stall.is_some()
     }
 
-    /// Whether a collective that has just timed out was ended by a deadline of its own, which leaves no time to ask.
+    /// Whether a collective that has just timed out was ended by a deadline of its own.
     pub(super) fn was_hurried(&self, driver: &mut Driver, at: &Position<'_>) -> bool {
         let Some(id) = at.request else { return false };
         driver.interruption(id).is_some()

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fishplate::{Error, ErrorKind, Op};
+use fishplate::{Error, ErrorKind};
 
 use crate::common::calls::twin;
 use crate::common::errors::{assert_names, assert_names_only};
@@ -17,7 +17,7 @@ pub fn assert_died(error: &Error, victim: u32) {
 }
 
 /// The victim has exchanged nothing with most ranks. Rank 1 computes until the others have their errors. Two wait for
-/// it in a broadcast on a subgroup, and two for a message from any rank.
+/// it in a broadcast, and two for a message from any rank. The second time, all that is on a subgroup.
 pub fn a_death_ends_waits_for_others(rail: Rail) {
     for &victim in rail.fewer(&[0, 6]) {
         Job::new(rail, 7).run(|rank| {
@@ -35,7 +35,7 @@ pub fn a_death_ends_waits_for_others(rail: Rail) {
                 3 | 5 => group.recv(&mut [0u8], None, 1).unwrap_err(),
                 _ => {
                     rank.board.await_count(0, 4);
-                    group.allreduce(&mut [0u8], Op::Sum).unwrap_err()
+                    group.broadcast(&mut [0u8], 1).and_then(|()| group.barrier()).unwrap_err()
                 }
             };
             println!("after {:?}: {error}", start.elapsed());

@@ -3,10 +3,8 @@
 //! A desk is an abstract Unix socket: it leaves no file, and no other network namespace sees it. The kernel tells each
 //! end who the other is, and both hang up on another user.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Instant;
-
-use rustix::net::sockopt::socket_peercred;
 
 use super::doorway;
 use super::line::{INDEX, Line};
@@ -24,9 +22,21 @@ pub(super) fn open(id: u64) -> rustix::io::Result<Descriptor> {
     doorway::listen_at_name(&format!("{PREFIX}{id:016x}"))
 }
 
+/// The process is 0 if our PID namespace lacks it, which rustix's type cannot hold.
+fn other_end(socket: &OwnedFd) -> Option<libc::ucred> {
+    let (mut peer, mut len) =
+        (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as _);
+    let place = (&raw mut peer).cast();
+    // SAFETY: the kernel writes at most `len` bytes.
+    let status = unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut len)
+    };
+    (status == 0).then_some(peer)
+}
+
 pub(super) fn is_own_user(socket: &OwnedFd) -> bool {
-    let own = rustix::process::geteuid();
-    socket_peercred(socket).is_ok_and(|peer| peer.uid == own) && !stands_for_others(own.as_raw())
+    let own = rustix::process::geteuid().as_raw();
+    other_end(socket).is_some_and(|peer| peer.uid == own) && !stands_for_others(own)
 }
 
 /// A user namespace shows all users that it does not know as one.
@@ -71,9 +81,9 @@ impl Desk {
 }
 
 impl Enquiry {
-    /// The desk's process, if our PID namespace has it.
+    /// The desk's process, or 0 if our PID namespace lacks it.
     pub fn process(&self) -> Option<u32> {
-        socket_peercred(&self.0.socket).ok().map(|peer| peer.pid.as_raw_pid() as u32)
+        other_end(&self.0.socket).map(|peer| peer.pid as u32)
     }
 
     /// `None` if there is no answer by `deadline`. It is empty if the desk or the context has closed.
