@@ -16,12 +16,14 @@ mod gpu_messages;
 #[cfg(feature = "cuda")]
 mod gpu_one_sided;
 mod harness;
+mod kills;
 mod mismatch;
 mod objects;
 mod rails_failover;
 mod rails_striping;
 mod restarts;
 mod short_cuts;
+mod silent_host;
 mod starting;
 mod strangers;
 mod strategies;
