@@ -8,7 +8,6 @@ use fishplate::{Domain, Group};
 
 use super::Rail;
 use super::noticeboard::{Noticeboard, sleep_until};
-use super::regions::with_stopped;
 
 pub struct Rank {
     pub number: u32,
@@ -76,27 +75,6 @@ impl Rank {
         let arrivals = (self.meetings.fetch_add(1, SeqCst) + 1) * u64::from(self.size);
         self.board.meetings.fetch_add(1, SeqCst);
         sleep_until(|| self.board.meetings.load(SeqCst) >= arrivals);
-    }
-
-    /// All ranks call this, once. The others run `action` while the rank `victim` is under SIGSTOP.
-    pub fn while_stopped(&self, victim: u32, action: impl FnOnce()) {
-        const NOTE: usize = 7;
-        const COUNTER: usize = 63;
-        let others = u64::from(self.size - 1);
-        if self.number == victim {
-            self.board.post(NOTE, &std::process::id().to_le_bytes());
-        } else if self.previous() == victim {
-            with_stopped(bytemuck::pod_read_unaligned(&self.board.read(NOTE)), || {
-                self.board.raise(COUNTER);
-                action();
-                self.board.await_count(COUNTER, others);
-            });
-        } else {
-            self.board.await_count(COUNTER, 1);
-            action();
-            self.board.raise(COUNTER);
-        }
-        self.meet();
     }
 
     /// Ends this rank by SIGKILL. The job does not count that as a failure.

@@ -78,6 +78,11 @@ impl Door {
             assert_eq!(self.answer_to(request), [], "a stranger learnt something");
         }
         let answer = self.answer_to(FUTURE_VERSION);
+        // The socket for `fishplate status` has no handshake, so this is nonsense there too.
+        if matches!(self, Self::Unix(name) if name.starts_with(b"fishplate-status-")) {
+            assert_eq!(answer, []);
+            return [silent, slow];
+        }
         assert!(answer.starts_with(b"fishpl"), "another version is not told ours");
         // Our own version, and then nonsense.
         self.answer_to(&[&answer[..8], &pattern(answer.len(), 2)].concat());

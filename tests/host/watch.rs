@@ -31,7 +31,6 @@ fn the_status_shows_a_stuck_job() {
     Job::new(Rail::Hosts, 4).run(|rank| {
         let group = rank.join();
         let _subgroup = twin(&group);
-        rank.meet();
         rank.while_stopped(0, || match rank.number {
             2 => {
                 let is_waiting =

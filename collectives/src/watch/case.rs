@@ -11,6 +11,9 @@ use crate::fault::Fault;
 
 /// For a verdict: long enough for a claim and a survey that meet ranks that do not answer.
 pub(super) const EXPLAINING_TIME: Duration = Duration::from_secs(6);
+const EXPLAINING_TIME_FOR_EACH_RANK: Duration = Duration::from_millis(1);
+/// A rank that has no verdict asks again this often, in case it was passed over or the asker has gone.
+const RECLAIM_PAUSE: Duration = Duration::from_millis(1500);
 /// The same past a deadline, which is enough if all ranks answer.
 const OVERTIME: Duration = Duration::from_millis(100);
 /// For word of the death, or the leave, that made a rank refuse a connection.
@@ -19,6 +22,8 @@ const RUMOUR_TIME: Duration = Duration::from_millis(300);
 pub(super) struct Case {
     kind: ErrorKind,
     culprit: u32,
+    farewell: u64,
+    reclaim_at: Instant,
     /// We saw the cause ourselves.
     pub is_witness: bool,
     /// `None` once the requests may end.
@@ -84,16 +89,24 @@ impl Watch {
         let time = match kind {
             ErrorKind::TimedOut if is_hurried && !self.is_stalled() => None,
             ErrorKind::Mismatch | ErrorKind::TimedOut => {
-                if self.verdict.is_none() {
+                // A rank that has been asked knows that another is at work.
+                if self.farewell.is_none() {
                     self.open_inquest(farewell);
                 }
-                Some(if is_hurried { OVERTIME } else { EXPLAINING_TIME })
+                Some(if is_hurried { OVERTIME } else { self.explaining_time() })
             }
             ErrorKind::PeerFailed if driver.casualty(self.context()).is_none() => Some(RUMOUR_TIME),
             _ => None,
         };
         let until = time.map(|time| now + time);
-        self.case = Some(Case { kind, culprit, is_witness: hearsay.is_none(), until });
+        self.case = Some(Case {
+            kind,
+            culprit,
+            farewell,
+            reclaim_at: now + RECLAIM_PAUSE,
+            is_witness: hearsay.is_none(),
+            until,
+        });
         driver.attend_by(now);
         hearsay.map_or_else(
             || fault.error.clone(),
@@ -118,7 +131,8 @@ impl Watch {
 
     /// Closes the case if it can. Returns the better error, if there is one.
     pub fn poll_case(&mut self, driver: &mut Driver, now: Instant) -> Option<Error> {
-        let &Case { kind, culprit, is_witness, until: Some(until) } = self.case.as_ref()? else {
+        let &Case { kind, culprit, is_witness, until: Some(until), .. } = self.case.as_ref()?
+        else {
             return None;
         };
         let found = match kind {
@@ -133,6 +147,7 @@ impl Watch {
         };
         if found.is_none() && now < until {
             driver.attend_by(until);
+            self.claim_again(driver, now);
             return None;
         }
         if found.is_none() && kind == ErrorKind::PeerFailed {
@@ -140,6 +155,21 @@ impl Watch {
         }
         self.stop_explaining();
         found.flatten()
+    }
+
+    fn explaining_time(&self) -> Duration {
+        EXPLAINING_TIME + EXPLAINING_TIME_FOR_EACH_RANK * self.directory.size()
+    }
+
+    fn claim_again(&mut self, driver: &mut Driver, now: Instant) {
+        let Some(case) = self.case.as_mut().filter(|_| self.inquest.is_none()) else { return };
+        if now < case.reclaim_at {
+            return driver.attend_by(case.reclaim_at);
+        }
+        case.reclaim_at = now + RECLAIM_PAUSE;
+        let farewell = case.farewell;
+        self.open_inquest(farewell);
+        driver.attend_by(now);
     }
 
     /// A rank that a collective needs has refused us, and nobody knows that it has left.

@@ -18,7 +18,7 @@ use super::{Position, Watch};
 use crate::fault::Fault;
 
 /// Each time that this passes without an answer, a claim goes to twice as many ranks.
-const CLAIM_PAUSE: Duration = Duration::from_millis(250);
+const CLAIM_PAUSE: Duration = Duration::from_millis(400);
 /// Ranks that have yet to make the disputed call are asked this often. They are waited for until the first time if
 /// most ranks agree already, and else until the second.
 const RECALL_PAUSE: Duration = Duration::from_millis(50);
@@ -42,9 +42,19 @@ pub(super) struct Inquest {
 
 enum Phase {
     Opened,
-    Claiming { round: Round, calls: usize, widen_at: Instant },
+    /// `denier` is the lowest rank that has said no. A lower one may yet say yes, and then only we go ahead.
+    Claiming {
+        round: Round,
+        calls: usize,
+        widen_at: Instant,
+        denier: Option<u32>,
+    },
     Granted,
-    Surveying { survey: Survey, since: Instant, recall_at: Option<Instant> },
+    Surveying {
+        survey: Survey,
+        since: Instant,
+        recall_at: Option<Instant>,
+    },
     Announcing(Round, Verdict),
 }
 
@@ -62,32 +72,29 @@ impl Watch {
     pub(super) fn is_presiding(&self) -> bool {
         self.inquest.as_ref().is_some_and(|inquest| {
             matches!(inquest.purpose, Purpose::Failure(_))
-                && !matches!(inquest.phase, Phase::Opened)
+                && !matches!(inquest.phase, Phase::Opened | Phase::Claiming { .. })
         })
     }
 
     pub(super) fn handle_inquest_answer(&mut self, token: Token, answer: &Answer) {
         let Some(Inquest { phase, .. }) = &mut self.inquest else { return };
-        let ruling = match phase {
-            Phase::Claiming { round, .. } => answer
-                .as_ref()
-                .ok()
-                .zip(round.takes(token).then_some(()))
-                .and_then(|(bytes, ())| <(bool, Option<Verdict>)>::from_bytes(bytes)),
-            Phase::Surveying { survey, .. } => return survey.handle_answer(token, answer),
-            Phase::Announcing(round, _) => {
-                round.takes(token);
-                return;
+        match phase {
+            Phase::Claiming { round, denier, .. } => {
+                let bytes = round.takes(token).then_some(answer.as_deref().unwrap_or_default());
+                let is_lowest = denier.is_none_or(|denier| token.rank < denier);
+                match bytes.and_then(<(bool, Option<Verdict>)>::from_bytes) {
+                    Some((_, Some(verdict))) => {
+                        self.inquest = None;
+                        self.accept(verdict);
+                    }
+                    Some((true, None)) if is_lowest => *phase = Phase::Granted,
+                    Some((false, None)) if is_lowest => *denier = Some(token.rank),
+                    _ => {}
+                }
             }
-            Phase::Opened | Phase::Granted => return,
-        };
-        match ruling {
-            None => {}
-            Some((true, None)) => *phase = Phase::Granted,
-            Some((_, verdict)) => {
-                self.inquest = None;
-                verdict.into_iter().for_each(|verdict| self.accept(verdict));
-            }
+            Phase::Surveying { survey, .. } => survey.handle_answer(token, answer),
+            Phase::Announcing(round, _) => _ = round.takes(token),
+            Phase::Opened | Phase::Granted => {}
         }
     }
 
@@ -118,9 +125,17 @@ impl Watch {
             Phase::Opened => {
                 let rank = directory.rank;
                 let round = directory.round(&Question::Claim(Claim { rank, stall }), 0..=rank);
-                Next::Phase(Phase::Claiming { round, calls: 1, widen_at: now + CLAIM_PAUSE })
+                Next::Phase(Phase::Claiming {
+                    round,
+                    calls: 1,
+                    widen_at: now + CLAIM_PAUSE,
+                    denier: None,
+                })
             }
-            Phase::Claiming { round, calls, widen_at } => {
+            Phase::Claiming { round, denier: Some(_), .. } => {
+                if round.advance(driver, directory, 0) { Next::End } else { Next::Wait }
+            }
+            Phase::Claiming { round, calls, widen_at, .. } => {
                 if *widen_at <= now {
                     (*calls, *widen_at) = (CALLS_MAX.min(2 * *calls), now + CLAIM_PAUSE);
                 }
