@@ -3,8 +3,11 @@
 mod collectives;
 #[cfg(feature = "cuda")]
 mod device_messages;
+mod each_collective;
 mod ending;
 mod messages;
+#[cfg(feature = "cuda")]
+mod on_stream;
 mod shrink;
 mod slices;
 mod split;
@@ -14,6 +17,9 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use fishplate_transport::raw::{ChannelId, ContextId, RequestId, TaskHandle};
 use fishplate_transport::{Counters, Domain, Engine, Error, Result, SharedBuffer};
+
+#[cfg(feature = "cuda")]
+pub use on_stream::OnStream;
 
 pub use self::shrink::ShrinkOptions;
 use crate::call::{Arguments, Lengths, PermuteRoute, mix};
@@ -36,6 +42,8 @@ pub struct Group {
     pub(crate) channels: Box<[ChannelId]>,
     pub(crate) topology: Arc<Topology>,
     pub(crate) membership: Membership,
+    #[cfg(feature = "cuda")]
+    pub(crate) workplaces: crate::device::Workplaces,
     pub(crate) parent_ranks: Box<[u32]>,
     pub(crate) ending: ending::Ending,
 }
