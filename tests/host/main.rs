@@ -31,6 +31,7 @@ mod silent_host;
 mod starting;
 mod strangers;
 mod strategies;
+mod watch;
 
 mod shm {
     crate::rail_tests!(Rail::Shm);

@@ -7,6 +7,7 @@ mod doctor;
 mod gpu;
 mod many_ranks;
 mod pair;
+mod status;
 mod support;
 
 use std::fs::File;

@@ -9,6 +9,7 @@ mod request;
 pub(crate) mod shared;
 mod task;
 mod wait;
+mod watching;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use lock::Guard;
 pub use request::{Canceller, Outcome, Request};
 use shared::{Core, Shared};
 pub use task::{Task, TaskHandle};
+pub use watching::Question;
 
 use crate::control::ControlThread;
 use crate::fork::{self, Maker};
