@@ -4,7 +4,7 @@
 //! once, which must not put the blame on them. `FISHPLATE_TEST_SEED` gives other jobs.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fishplate::{Error, ErrorKind, Group, Result};
 
@@ -33,9 +33,10 @@ struct Story {
     rail: Rail,
     size: u32,
     victim: u32,
-    /// Whether the delay counts from before the join, or from after it.
+    /// Whether the victim dies during a second join, or about then.
     is_early: bool,
-    delay: Duration,
+    /// In microseconds, or if it is early in 100,000ths of the time that the first join took.
+    delay: u32,
     work: Work,
     length_bits: usize,
     afterwards: Afterwards,
@@ -57,11 +58,7 @@ impl Story {
             size: size as u32,
             victim: if job.is_multiple_of(3) { 0 } else { random.below(size) as u32 },
             is_early,
-            delay: Duration::from_micros(if is_early {
-                random.below(8000 * size)
-            } else {
-                random.length(16)
-            } as u64),
+            delay: if is_early { 30_000 + random.below(90_000) } else { random.length(16) } as u32,
             work: random.pick(&[
                 Work::OneCollective,
                 Work::AnyCollectives,
@@ -116,27 +113,37 @@ impl Story {
             "{:?}: {text}",
             error.kind()
         );
-        assert!(text.contains(&name), "{text}");
+        // After the cause, the text may add that the rank which we needed has ended too.
+        let cause =
+            text.split("; ").filter(|part| !part.ends_with("has ended too")).collect::<String>();
+        assert!(cause.contains(&name), "{text}");
         let is_blamed = |other: u32| {
             other != self.victim
                 && [" (", " failed", " has "]
                     .iter()
-                    .any(|sequel| text.contains(&format!("rank {other}{sequel}")))
+                    .any(|sequel| cause.contains(&format!("rank {other}{sequel}")))
         };
         assert!(!(0..self.size).any(is_blamed), "{text}");
     }
 
     fn act(&self, rank: &Rank) {
-        let early = (!self.is_early).then(|| Group::join().unwrap());
+        rank.meet();
+        let (start, first) = (Instant::now(), Group::join().unwrap());
+        let delay = match self.is_early {
+            true => start.elapsed() * self.delay / 100_000,
+            false => Duration::from_micros(self.delay.into()),
+        };
+        rank.meet();
+        let joined = Some(first).filter(|_| !self.is_early);
         rank.meet();
         std::thread::scope(|scope| {
             if rank.number == self.victim {
                 scope.spawn(|| {
-                    std::thread::sleep(self.delay);
+                    std::thread::sleep(delay);
                     rank.die()
                 });
             }
-            let group = match early.map_or_else(Group::join, Ok) {
+            let group = match joined.map_or_else(Group::join, Ok) {
                 Ok(group) => group,
                 Err(error) => return self.check(&error),
             };
@@ -180,6 +187,12 @@ fn every_survivor_names_the_killed_rank() {
 
 #[test]
 #[ignore = "it takes minutes: `make soak` runs it"]
-fn soak_a_thousand_jobs() {
-    run_jobs(0..1000);
+fn soak_the_first_half_of_a_thousand_jobs() {
+    run_jobs(0..500);
+}
+
+#[test]
+#[ignore = "it takes minutes: `make soak` runs it"]
+fn soak_the_second_half_of_a_thousand_jobs() {
+    run_jobs(500..1000);
 }

@@ -78,10 +78,27 @@ impl Group {
             Ok(self.build_part(members, contexts, overrides).expect("we share our own wish"))
         });
         // A rank whose allgather has failed knows nobody's contexts. It could never tell them not to wait for it.
-        self.barrier()?;
+        self.barrier()
+            .inspect_err(|_| built.iter().flatten().for_each(|part| self.forsake(part)))?;
         built
             .map(|part| part.and_then(|part| add_board(&part, &patience).map(|()| part)))
             .transpose()
+    }
+
+    /// Ends a part that other ranks may have got, and has it name the rank whose death is the reason.
+    fn forsake(&self, part: &Self) {
+        self.runner.with(|runner, driver| {
+            let culprit = runner.known_fault(driver).map(|fault| fault.culprit);
+            if let Some(place) = part.parent_ranks.iter().position(|rank| Some(*rank) == culprit) {
+                let message = format!("{} failed", driver.name_of(part.channels[place]));
+                driver.declare_casualty(
+                    part.channels[place],
+                    Error::new(ErrorKind::PeerFailed, message),
+                );
+                driver.strike(part.context);
+            }
+        });
+        part.abort();
     }
 
     /// A group of some of our ranks, each with its new contexts, that has yet to get its board. `None` if we are not
