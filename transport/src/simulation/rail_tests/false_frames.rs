@@ -47,6 +47,20 @@ fn a_false_count_fails_the_peer_and_is_named() {
 }
 
 #[test]
+fn the_rest_of_a_refused_frame_is_not_taken_for_more_of_the_one_before() {
+    let mut memory = Memory::new();
+    let mut traffic = interject(Header { len: 8, ..frame(Kind::EAGER, 0, 0) }, &mut memory);
+    let refused = Header { len: 100, acknowledged: 2, ..frame(Kind::EAGER, 0, 0) };
+    let rail = traffic.simulation.rank(0).rail();
+    rail.hear(LinkId(0), Cargo::Frame(refused), Vec::new());
+    rail.hear(LinkId(0), Cargo::More, vec![0; 100]);
+    rail.polls_unevenly = false;
+    traffic.may_fail = true;
+    traffic.run_for(MILLISECOND);
+    assert!(traffic.errors(0).any(|error| error.to_string().contains("broke the protocol")));
+}
+
+#[test]
 fn an_early_report_frees_no_buffer_that_a_link_still_reads() {
     let mut memory = Memory::new();
     let mut traffic = interject(frame(Kind::REPORT, 0, LONG.capacity as u64), &mut memory);
