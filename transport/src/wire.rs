@@ -101,6 +101,10 @@ impl Kind {
     pub const LEND: Self = Self(25);
     /// Ends the loan `note`. `tag` is 0 if its bytes have been copied, or else [`UNBORROWED`].
     pub const RETURN: Self = Self(26);
+    /// The rank `note` of the group at `port` has died. `tag` is 1 if that has made something fail at the sender.
+    pub const CASUALTY: Self = Self(28);
+    /// For the watch of the group at `port`, to which `note` and `tag` mean something.
+    pub const MEMO: Self = Self(29);
 
     // A bond keeps these to itself, and `DATA` too.
 
