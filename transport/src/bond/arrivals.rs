@@ -118,9 +118,9 @@ impl Bond {
         client: &mut impl Client,
     ) -> bool {
         self.tallies[self.paths[slot].tally].count_received(header);
+        self.paths[slot].inflow = Inflow::Ignored;
         if header.kind == Kind::REPLAY && header.note > self.instream.epoch {
             if self.is_premature(slot, header.tag) {
-                self.paths[slot].inflow = Inflow::Ignored;
                 return true;
             }
             self.follow_stream(slot, header.note);
@@ -131,7 +131,6 @@ impl Bond {
             self.reject(client, "an acknowledgement of what was never sent");
             return false;
         }
-        self.paths[slot].inflow = Inflow::Ignored;
         match header.kind {
             Kind::DATA | Kind::REPLAY | Kind::PROBE | Kind::REPORT => {
                 return self.handle_own_frame(slot, &{ *header }, start, client);

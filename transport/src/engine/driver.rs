@@ -91,6 +91,18 @@ impl Driver {
         unsafe { self.start_send(to, label, data, false) }
     }
 
+    /// As [`send`](Self::send), but even a short message waits for its receive, so that a card can write it in place.
+    /// That spares a receiver on a GPU its copy.
+    ///
+    /// # Safety
+    /// As for `send`.
+    pub unsafe fn send_in_place(&mut self, to: ChannelId, label: Label, data: Span) -> RequestId {
+        // SAFETY: passed on from the caller.
+        let id = unsafe { self.protocol.start_announced_send(&mut self.rails, to, label, data) };
+        self.dispatch(to, data.len, true);
+        id
+    }
+
     /// # Safety
     /// As for `send`.
     #[inline(never)]

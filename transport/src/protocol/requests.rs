@@ -102,6 +102,8 @@ pub(super) struct Flags {
     /// Its group's watch has been told that it will soon time out.
     pub is_expiring: bool,
     pub has_callback: bool,
+    /// A send that must not go eagerly.
+    pub awaits_receive: bool,
     /// Its memory is on a GPU, which must be done with that before it ends.
     #[cfg(feature = "cuda")]
     pub has_job: bool,

@@ -127,14 +127,40 @@ impl Protocol {
         label: Label,
         data: Span,
     ) -> RequestId {
+        self.open_send::<false>(rails, to, label, data)
+    }
+
+    /// As `start_send`, but it is announced however short it is.
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn start_announced_send(
+        &mut self,
+        rails: &mut Rails,
+        to: ChannelId,
+        label: Label,
+        data: Span,
+    ) -> RequestId {
+        self.open_send::<true>(rails, to, label, data)
+    }
+
+    #[inline(always)]
+    fn open_send<const AWAITS_RECEIVE: bool>(
+        &mut self,
+        rails: &mut Rails,
+        to: ChannelId,
+        label: Label,
+        data: Span,
+    ) -> RequestId {
         let channel = &self.channels[to];
         let (id, slot) = self.requests.open(Stage::Queued, to, channel.peer);
         (slot.key, slot.note, slot.span) =
             (Key { port: channel.local, tag: label.tag }, label.note, data);
-        slot.flags.limited = true;
+        (slot.flags.limited, slot.flags.awaits_receive) = (true, AWAITS_RECEIVE);
         let (peer_id, peer) = (channel.peer, &self.peers[channel.peer.0 as usize]);
         // Only an eager message may pass the urgent frames: an announcement could overtake a revocation.
-        let may_skip_queue = data.len < SHARE_BYTES_MIN
+        let may_skip_queue = !AWAITS_RECEIVE
+            && data.len < SHARE_BYTES_MIN
             && peer.messages.is_empty()
             && peer.allows_eager(rails, data);
         if let Some(error) = channel.error.clone() {
@@ -165,7 +191,8 @@ impl Protocol {
         let (label, data) = (Label { tag: slot.key.tag, note: slot.note }, slot.span);
         let shm = peer.link.filter(|link| link.is_shm && data.len >= SHARE_BYTES_MIN);
         let shared = shm.and_then(|link| rails.shm.share(link.id, data));
-        if shared.is_none() && peer.allows_eager(rails, data) {
+        let may_be_eager = shared.is_none() && !slot.flags.awaits_receive;
+        if may_be_eager && peer.allows_eager(rails, data) {
             // SAFETY: the request is not done until the token is back.
             match unsafe { peer.transmit_eager(rails, port, label, data, Some(Token(id.index()))) }
             {
@@ -179,7 +206,7 @@ impl Protocol {
             return true;
         }
         let limits = peer.link.map(|link| rails.limits(link)).unwrap_or_default();
-        if shared.is_none()
+        if may_be_eager
             && data.len <= limits.eager_bytes_max.min(AWAIT_CREDIT_BYTES_MAX)
             && !data.is_on_device()
             && peer.awaits_credit(rails)
