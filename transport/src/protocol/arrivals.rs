@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::queues::{Key, Queues};
+use super::room::set_aside;
 use crate::Span;
 use crate::rail::PeerId;
 use crate::wire::{Announcement, Header, Port};
@@ -16,6 +17,7 @@ pub(super) fn credit_for(bytes: usize) -> u16 {
     bytes.max(1).div_ceil(CELL_BYTES) as u16
 }
 
+#[derive(Clone)]
 pub(super) struct Arrival {
     pub key: Key,
     pub note: u32,
@@ -29,12 +31,14 @@ impl Arrival {
     }
 }
 
+#[derive(Clone)]
 pub(super) enum Body {
     Stored(Stored),
     Announced(Announcement),
 }
 
 /// An eager message, of which the end may still be on its way.
+#[derive(Clone)]
 pub(super) struct Stored {
     pub bytes: usize,
     pub filled: usize,
@@ -76,13 +80,18 @@ impl Arrivals {
     /// Sets memory aside, untouched, for all that the connected peers may send unasked.
     pub fn reserve(&mut self, cells: usize, announcements: usize) {
         let arrivals = cells + announcements;
-        self.list.reserve(arrivals.saturating_sub(self.list.len()));
+        if arrivals > self.list.capacity() {
+            // As in `set_aside`: a clone copies only the entries that have been used.
+            let mut larger = Slab::with_capacity(arrivals.max(2 * self.list.capacity()));
+            larger.clone_from(&self.list);
+            self.list = larger;
+        }
         self.by_source.reserve(arrivals);
         self.by_tag.reserve(arrivals);
         // A table that is at most half full clears out its deleted entries in place.
         self.by_send.reserve((2 * announcements).saturating_sub(self.by_send.len()));
-        self.cells.reserve(cells.saturating_sub(self.cells.len()));
-        self.next_cell.reserve(cells.saturating_sub(self.next_cell.len()));
+        set_aside(&mut self.cells, cells);
+        set_aside(&mut self.next_cell, cells);
     }
 
     #[inline(always)]

@@ -22,6 +22,7 @@ mod peer;
 mod queues;
 mod receive;
 mod requests;
+mod room;
 mod send;
 mod stop;
 mod transmit;

@@ -3,6 +3,7 @@
 //! Every operation takes constant time however many items share a key, and none allocates below the
 //! reserved size.
 
+use super::room::set_aside;
 use crate::wire::Port;
 
 /// What a message and its receive must agree on.
@@ -52,7 +53,7 @@ impl Queues {
 
     /// Makes room for the items below `count`.
     pub fn reserve(&mut self, count: usize) {
-        self.nodes.reserve(count.saturating_sub(self.nodes.len()));
+        set_aside(&mut self.nodes, count);
         if count <= self.buckets.len() {
             return;
         }
