@@ -146,11 +146,12 @@ class Launchers(unittest.TestCase):
             time.sleep(0.5)
         self.check({"node0": "srun -w node0 -N 1 -n 4 RANK"}, ONE_HOST)
         self.check({"node0": "srun -N 2 --ntasks-per-node 2 --mpi=pmi2 RANK"}, TWO_HOSTS)
-        step = "srun --overlap -N 2 --ntasks-per-node 2"
+        step = "srun --overlap"
         steps = f"{step} {rank(0)} & {step} {rank(1)} && wait $!"
-        self.check({"node0": f"salloc -N 2 -n 8 sh -c {shlex.quote(steps)}"}, TWO_HOSTS, starts_both=True)
+        salloc = "salloc -N 2 --ntasks-per-node 2"
+        self.check({"node0": f"{salloc} sh -c {shlex.quote(steps)}"}, TWO_HOSTS, starts_both=True)
         inner = f"{PEERS}/mpich/bin/mpiexec -launcher slurm -n 4 -ppn 2 RANK"
-        self.check({"node0": f"salloc -N 2 --ntasks-per-node 2 {inner}"}, TWO_HOSTS)
+        self.check({"node0": f"{salloc} {inner}"}, TWO_HOSTS)
         without_srun = f"sbatch --wait -n 4 -o /run/batch --wrap '{FISHPLATE} allreduce'"
         start("node0", without_srun).communicate(timeout=SECONDS_MAX)
         self.assertIn("start the program with srun", Path("/run/batch").read_text())
