@@ -17,7 +17,8 @@ pub(super) const ANSWER_BYTES_MAX: usize =
 /// An answer's first byte is one of these, or else a place in `REFUSALS`.
 const FORMED: u8 = u8::MAX;
 const WAITING: u8 = u8::MAX - 1;
-const REFUSALS: [ErrorKind; 3] = [ErrorKind::PeerFailed, ErrorKind::TimedOut, ErrorKind::Mismatch];
+const REFUSALS: [ErrorKind; 4] =
+    [ErrorKind::PeerFailed, ErrorKind::TimedOut, ErrorKind::Mismatch, ErrorKind::System];
 
 pub(super) enum Answer {
     /// All have come. The table follows, from the first relative if that is a parent.

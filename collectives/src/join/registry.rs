@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
 use fishplate_transport::{Domain, Error, ErrorKind, ListenComm, Result, SendComm};
+use rustix::process::{Resource, getrlimit};
 
 use super::RANKS_MAX;
 use super::answer::{
@@ -70,6 +71,7 @@ impl<'a> Registry<'a> {
         loop {
             if self.is_complete() || Instant::now() >= next_roll_call {
                 self.call_roll()?;
+                self.check_descriptors()?;
                 next_roll_call = Instant::now() + ROLL_CALL_PERIOD;
             }
             if self.is_complete() {
@@ -78,8 +80,7 @@ impl<'a> Registry<'a> {
             vigil.look(|| self.facts())?;
             self.patience.allow(request.canceller());
             let next_look = vigil.next_look();
-            let until =
-                if self.connections.is_empty() { next_look } else { next_look.min(next_roll_call) };
+            let until = if self.size == 0 { next_look } else { next_look.min(next_roll_call) };
             if !request.test_until(until) {
                 continue;
             }
@@ -164,6 +165,27 @@ impl<'a> Registry<'a> {
             line.and_then(|line| self.connections.remove(&line));
         }
         Ok(())
+    }
+
+    /// Without this, the ranks that cannot be accepted would seem never to have come.
+    fn check_descriptors(&self) -> Result<()> {
+        /// Fewer than a domain has, so that no join is refused that could succeed.
+        const OTHERS: usize = 8;
+        let on_shm =
+            self.connections.values().filter(|comm| comm.rail().is_some_and(|it| it == "shm"));
+        // Those take two each.
+        let needed = (self.size as usize + on_shm.count() + OTHERS) as u64;
+        match getrlimit(Resource::Nofile).current.filter(|limit| *limit < needed) {
+            Some(limit) if !self.is_complete() => Err(Error::new(
+                ErrorKind::System,
+                format_args!(
+                    "rank 0 or the maker of the unique id needs over {needed} descriptors for {} ranks; \
+                     the limit on open files (ulimit -n) is {limit}",
+                    self.size
+                ),
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn facts(&self) -> String {

@@ -61,6 +61,14 @@ fn a_root_that_never_listens_is_named() {
     });
 }
 
+#[test]
+fn a_job_too_large_for_rank_0s_descriptors_fails_at_once() {
+    Job::new(Rail::Chosen, 1).wrapped_in(&["prlimit", "--nofile=1024"]).run(|rank| {
+        let error = failure_of(&rank.domain(), at_root(0, 2000));
+        assert_names(&error, ErrorKind::System, &["2000 ranks", "ulimit -n", "1024"]);
+    });
+}
+
 /// Job B comes while rank 0 of job A waits at the port. Once A has formed, B can have it.
 #[test]
 fn two_jobs_on_one_port_never_mix() {

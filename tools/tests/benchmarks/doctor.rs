@@ -54,7 +54,7 @@ fn a_port_that_is_down_is_shown_with_its_gids_and_a_gpu() {
     let port = "mlx5_0 port 1: DOWN, Ethernet, 100 Gb/sec (4X EDR)\n    not used\n    \
         GID 3   RoCE v2, eth2, 198.51.100.1\n\nGPUs\n  0000:3b:00.0\n";
     let fix = if cfg!(feature = "verbs") { "fix: check the cable" } else { "fix: build" };
-    for words in [port, "OFF  RDMA", fix] {
+    for words in [port, "OFF  RDMA", "OFF  GPUDirect", fix] {
         assert!(ended.stdout.contains(words), "{words:?} in:\n{}", ended.stdout);
     }
 }

@@ -29,6 +29,39 @@ pub(super) fn fast_paths(settings: &Settings, cards: &Cards, ports: &[RdmaPort])
     ]
 }
 
+/// For a host that has a GPU. It loads the driver.
+pub(super) fn gpu_direct(cards: &Cards) -> FastPath {
+    let fallback = "GPU memory is copied through the host's on its way to the network";
+    FastPath { name: "GPUDirect RDMA", fallback, hindrance: to_gpu_direct(cards) }
+}
+
+#[cfg(not(all(feature = "cuda", feature = "verbs")))]
+fn to_gpu_direct(_: &Cards) -> Option<Hindrance> {
+    Some(lacks_feature(if cfg!(feature = "cuda") { "verbs" } else { "cuda" }))
+}
+
+#[cfg(all(feature = "cuda", feature = "verbs"))]
+fn to_gpu_direct(cards: &Cards) -> Option<Hindrance> {
+    if cards.devices.is_empty() {
+        return Some(Hindrance::new("RDMA is off", "turn that on first"));
+    }
+    if let Err(cause) = crate::cuda::device_count() {
+        return Some(Hindrance::new(
+            cause,
+            "install NVIDIA's driver; in a container, pass the GPUs in",
+        ));
+    }
+    let mut all = cards.devices.iter().map(|device| device.facts());
+    let lacking = all.find(|it| !it.takes_dma_bufs && !it.takes_device_pointers)?;
+    Some(Hindrance::new(
+        format_args!(
+            "{} can register the GPUs' memory neither as dma-bufs nor by address",
+            lacking.name
+        ),
+        "use NVIDIA's open kernel modules on Linux 5.12 or later, or load nvidia-peermem",
+    ))
+}
+
 fn lacks_feature(name: &str) -> Hindrance {
     Hindrance::new(
         format_args!("this build lacks the feature `{name}`"),

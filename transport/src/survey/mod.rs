@@ -65,12 +65,10 @@ impl Survey {
     pub fn new(settings: &Settings) -> Result<Self> {
         let cards = Cards::open(settings)?;
         let (interfaces, rdma_ports) = (devices::interfaces(&cards)?, devices::rdma_ports(&cards));
-        Ok(Self {
-            rails: cards.usable_rails(settings).collect(),
-            gpus: devices::gpus(&interfaces, &rdma_ports),
-            fast_paths: hindrances::fast_paths(settings, &cards, &rdma_ports),
-            interfaces,
-            rdma_ports,
-        })
+        let gpus = devices::gpus(&interfaces, &rdma_ports);
+        let mut fast_paths = hindrances::fast_paths(settings, &cards, &rdma_ports);
+        fast_paths.extend((!gpus.is_empty()).then(|| hindrances::gpu_direct(&cards)));
+        let rails = cards.usable_rails(settings).collect();
+        Ok(Self { rails, interfaces, rdma_ports, gpus, fast_paths })
     }
 }
