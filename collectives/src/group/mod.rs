@@ -1,6 +1,8 @@
 //! A group of ranks: what it tells about itself, and how it runs a collective.
 
 mod collectives;
+#[cfg(feature = "cuda")]
+mod device_messages;
 mod ending;
 mod messages;
 mod shrink;

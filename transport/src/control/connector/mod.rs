@@ -146,9 +146,14 @@ impl Connector {
     }
 
     pub fn handle_time(&mut self, now: Instant) {
-        while let Some((&key, _)) =
+        while let Some((&key, (handshake, _))) =
             self.handshakes.iter().find(|(_, (_, deadline))| *deadline <= now)
         {
+            // On a crowded host, it may be this thread that is late.
+            if handshake.is_connecting() && doorway::remote_ip(&handshake.socket).is_some() {
+                self.handle_ready(key);
+                continue;
+            }
             self.advance(key, |handshake, local| {
                 if matches!(handshake.role, Role::Mender { .. }) && handshake.is_unanswered() {
                     return Err(Error::new(ErrorKind::TimedOut, "it is too busy to answer"));
