@@ -3,6 +3,8 @@
 mod allreduce;
 mod collectives;
 mod doctor;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod many_ranks;
 mod pair;
 mod support;
