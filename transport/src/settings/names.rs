@@ -44,7 +44,7 @@ impl UnknownSetting {
             return None;
         }
         let rest = rest.to_ascii_uppercase();
-        // As in TIMEOUT_SECONDS and WORLD_SIZE.
+        // As in TIMEOUT_SECONDS. That is no error, since LOG_DIR may well be the program's own.
         let is_within = |real: &str| format!("_{rest}_").contains(&format!("_{real}_"));
         let is_slip = |real: &str| edits(&rest, real) <= if real.len() > 4 { 2 } else { 1 };
         let nearest = NAMES
@@ -53,7 +53,7 @@ impl UnknownSetting {
         Some(Self {
             name: name.to_owned(),
             nearest: format!("{PREFIX}{nearest}"),
-            is_misspelt: is_slip(nearest) || is_within(nearest),
+            is_misspelt: is_slip(nearest),
         })
     }
 }
@@ -97,8 +97,6 @@ mod tests {
             ("FISHPLATE_TIMOUT", "TIMEOUT"),
             ("FISHPLATE_RNAK", "RANK"),
             ("FISHPLATE_LOCALRANK", "LOCAL_RANK"),
-            ("FISHPLATE_TIMEOUT_SECONDS", "TIMEOUT"),
-            ("FISHPLATE_WORLD_SIZE", "SIZE"),
             ("fishplate_log", "LOG"),
         ] {
             let unknown = UnknownSetting::named(name).unwrap();
@@ -111,6 +109,9 @@ mod tests {
         for name in ["FISHPLATE_RANK", "FISHPLATE_ROOT_SERVICE_HOST", "FISHPLATE", "FISHPLATEé_"] {
             assert!(UnknownSetting::named(name).is_none(), "{name}");
         }
-        assert!(!UnknownSetting::named("FISHPLATE_HOME").unwrap().is_misspelt);
+        for (name, nearest) in [("FISHPLATE_WORLD_SIZE", "SIZE"), ("FISHPLATE_LOG_DIR", "LOG")] {
+            let unknown = UnknownSetting::named(name).unwrap();
+            assert_eq!((&unknown.nearest[PREFIX.len()..], unknown.is_misspelt), (nearest, false));
+        }
     }
 }
