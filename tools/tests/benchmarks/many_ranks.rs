@@ -24,7 +24,7 @@ fn check(rails: &str, is_full_mesh: bool) {
             "--include-ignored",
             "--nocapture",
         ])
-        .envs([("FISHPLATE_RAILS", rails), ("FISHPLATE_TIMEOUT", "600")]);
+        .envs([("FISHPLATE_RAILS", rails), ("FISHPLATE_TIMEOUT", "600"), ("RUST_BACKTRACE", "0")]);
     let ended = finish(command.stdout(Stdio::piped()).stderr(Stdio::piped()));
     assert_eq!(ended.status, Some(0), "{}", ended.stderr);
     assert_eq!(ended.stdout.matches("within the budget").count(), RANKS);

@@ -28,6 +28,9 @@ const GUESS_ANSWER_TIME: Duration = Duration::from_secs(5);
 const HEAD_START: Duration = Duration::from_millis(50);
 /// The same once it has connected. A busy peer is likelier than a silent stranger.
 const CONNECTED_HEAD_START: Duration = Duration::from_secs(1);
+/// A dial holds up to four descriptors. One that has taken longer than this no longer keeps others waiting.
+const DIALS_AT_ONCE: usize = 64;
+const TURN_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub(super) enum Goal {
@@ -47,8 +50,8 @@ pub(super) struct Dial {
     goal: Goal,
     /// Best first. Their handshakes' keys count up from the dial's own.
     targets: Vec<Target>,
-    /// Until then, a domain that is out of reach is tried again, since a rail may be flapping.
-    give_up_at: Instant,
+    /// `None` while it waits for its turn.
+    begun_at: Option<Instant>,
     /// The RDMA device to try.
     card: u8,
     /// When the next target has its turn.
@@ -71,6 +74,11 @@ enum State {
 impl Dial {
     fn is_for(&self, wanted: PeerId) -> bool {
         matches!(self.goal, Goal::Link { peer, .. } if peer == wanted)
+    }
+
+    /// A domain that is out of reach is tried for this long, since a rail may be flapping.
+    fn may_retry(&self, timeout: Duration) -> bool {
+        self.begun_at.is_none_or(|begun| begun.elapsed() < OUTAGE_TIME.min(timeout))
     }
 
     fn any(&self, is_meant: impl Fn(&State) -> bool) -> bool {
@@ -98,11 +106,10 @@ impl Connector {
     pub(super) fn want(&mut self, goal: Goal, ways: impl Iterator<Item = (Endpoint, Credential)>) {
         let target =
             |(endpoint, credential)| Target { endpoint, credential, state: State::Untried };
-        let (targets, now) = (Vec::from_iter(ways.map(target)), Instant::now());
+        let targets = Vec::from_iter(ways.map(target));
         let key = self.fresh_key();
         self.last_key += targets.len() as u64;
-        let give_up_at = now + OUTAGE_TIME.min(self.timeout);
-        self.dials.insert(key, Dial { goal, targets, give_up_at, card: 0, start_at: Some(now) });
+        self.dials.insert(key, Dial { goal, targets, begun_at: None, card: 0, start_at: None });
     }
 
     /// The dial that a handshake belongs to, with its key, and the place of the handshake's target.
@@ -113,12 +120,19 @@ impl Connector {
     }
 
     pub(super) fn start_dials(&mut self, now: Instant) {
+        let is_due =
+            |dial: &Dial| dial.begun_at.is_some() && dial.start_at.is_some_and(|at| at <= now);
         let mut from = 0;
-        while let Some((&key, _)) =
-            self.dials.range(from..).find(|(_, dial)| dial.start_at.is_some_and(|at| at <= now))
-        {
+        while let Some((&key, _)) = self.dials.range(from..).find(|(_, dial)| is_due(dial)) {
             self.start_next_target(key);
             from = key + 1;
+        }
+        let begun = self.dials.values().filter_map(|dial| dial.begun_at);
+        let under_way = begun.filter(|begun| now - *begun < TURN_TIME).count();
+        let waiting = self.dials.values_mut().filter(|dial| dial.begun_at.is_none());
+        for (place, dial) in (under_way..).zip(waiting) {
+            dial.begun_at = (place < DIALS_AT_ONCE).then_some(now);
+            dial.start_at = dial.begun_at.or(Some(now + TURN_TIME));
         }
     }
 
@@ -177,6 +191,10 @@ impl Connector {
         self.poller.watch_output(&handshake.socket, key, true);
         let patience = if is_enquiry { ENQUIRY_CONNECT_TIME } else { LINK_CONNECT_TIME };
         self.handshakes.insert(key, (handshake, deadline_after(patience)));
+        if matches!(endpoint, Endpoint::Local(_)) {
+            // Such a socket connects at once.
+            self.handle_ready(key);
+        }
         Ok(())
     }
 
@@ -276,8 +294,15 @@ impl Connector {
         if matches!(goal, Goal::Link { peer, .. } if self.is_accepting_from(peer)) {
             return self.put_off(handshake);
         }
-        let near_devices = self.local.cards.near_devices;
+        let (near_devices, timeout) = (self.local.cards.near_devices, self.timeout);
         let Some((key, dial, index)) = self.dial_of(handshake) else { return };
+        // A domain on this host that has ended refuses. After anything less, a slower rail must not take over.
+        if matches!(dial.targets[index].endpoint, Endpoint::Local(_))
+            && cause.kind() == ErrorKind::Unreachable
+            && dial.may_retry(timeout)
+        {
+            return self.put_off(handshake);
+        }
         let (kind, state) = (cause.kind(), &mut dial.targets[index].state);
         let is_refusal_by_peer = kind == ErrorKind::Refused && matches!(state, State::Answered);
         dial.start_at = Some(Instant::now());
@@ -310,7 +335,7 @@ impl Connector {
             {
                 ErrorKind::PeerFailed
             }
-            Goal::Link { .. } if Instant::now() < dial.give_up_at => {
+            Goal::Link { .. } if dial.may_retry(self.timeout) => {
                 dial.targets.iter_mut().for_each(|target| target.state = State::Untried);
                 return self.pause(key);
             }
