@@ -4,12 +4,15 @@ SEEDS ?= 20
 export CARGO
 
 release := target/release
+# `make install FROM=FOLDER` takes what has been built there, and needs no cargo.
+FROM :=
+built := $(or $(FROM),$(release))
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 prefix := $(abspath $(PREFIX))
 destination := $(DESTDIR)$(prefix)
 
 # The link is found by the plugin alone. NCCL 2.28 and 2.29 ask for that name once they have unloaded it.
-install_plugin = install -D -m 755 $(release)/libnccl_net_fishplate.so "$(1)/libnccl-net-fishplate.so" && \
+install_plugin = install -D -m 755 "$(built)"/libnccl_net_fishplate.so "$(1)/libnccl-net-fishplate.so" && \
 	install -d "$(1)/fishplate" && ln -sf ../libnccl-net-fishplate.so "$(1)/fishplate/libnccl-net.so"
 
 .PHONY: build demo test soak install compare header kernels gpu-checks
@@ -50,13 +53,10 @@ soak:
 	scripts/test_launchers.py
 	scripts/test-verbs soak_
 
-install: build
-	install -D -m 755 $(release)/fishplate "$(destination)/bin/fishplate"
-	install -D -m 644 ffi/c/include/fishplate.h "$(destination)/include/fishplate.h"
-	install -D -m 755 $(release)/libfishplate.so "$(destination)/lib/libfishplate.so"
+install: $(if $(FROM),,build)
+	install -D -m 755 "$(built)/fishplate" "$(destination)/bin/fishplate"
+	ffi/c/package/install "$(built)" $(version) "$(prefix)" "$(DESTDIR)"
 	$(call install_plugin,$(destination)/lib)
-	sed -e 's|@PREFIX@|$(prefix)|' -e 's|@VERSION@|$(version)|' ffi/c/fishplate.pc.in >$(release)/fishplate.pc
-	install -D -m 644 $(release)/fishplate.pc "$(destination)/lib/pkgconfig/fishplate.pc"
 
 # `make compare ARGS=--help` lists the filters.
 compare: build

@@ -77,8 +77,8 @@ impl Domain {
         };
         let rails = Rails::new(Shm::new(heap.clone(), poller.clone()), network, poller);
         let (control, commands) = control::mailbox()?;
-        let driver =
-            Driver::new(Protocol::new(settings.timeout), rails, control.clone(), address.id);
+        let protocol = Protocol::new(settings.timeout).with_request_ids_from(address.id as u32);
+        let driver = Driver::new(protocol, rails, control.clone(), address.id);
         let engine = Engine::new(driver, |shared| {
             control::start(shared, &control, commands, address, cards.clone(), settings.timeout)
         })?;

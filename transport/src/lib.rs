@@ -39,6 +39,7 @@ mod error;
 mod fence;
 mod fork;
 mod links;
+mod log;
 mod poller;
 mod protocol;
 mod rail;
@@ -83,6 +84,7 @@ pub mod raw {
     pub use crate::control::{Desk, Enquiry};
     pub use crate::engine::Question;
     pub use crate::engine::{Driver, Task, TaskHandle};
+    pub use crate::log::{LogLevel, LogSink, route_log};
     pub use crate::protocol::{
         Absence, Batch, ChannelId, Completion, ContextId, Direction, Label, RequestId, Route,
         Source,

@@ -1,6 +1,7 @@
 //! Checks and conversions of plain C arguments.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
 use fishplate::raw::Span;
@@ -50,6 +51,31 @@ pub(crate) unsafe fn text<'a>(at: *const c_char, name: &str) -> Result<Option<&'
     // SAFETY: passed on from the caller.
     let text = (!at.is_null()).then(|| unsafe { CStr::from_ptr(at) }.to_str());
     text.transpose().map_err(|cause| Error::invalid(format_args!("`{name}`: {cause}")))
+}
+
+pub(crate) fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', "")).unwrap_or_default()
+}
+
+/// Sets `count` to the number of `entries`, and writes as many as fit to the parameter `name`. The others are not made.
+///
+/// # Safety
+/// `at` must be null, or have room for `capacity` entries.
+pub(crate) unsafe fn write_list<T>(
+    entries: impl ExactSizeIterator<Item = T>,
+    (at, name): (*mut T, &str),
+    capacity: usize,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> Result<()> {
+    if at.is_null() && capacity > 0 {
+        return Err(null(name));
+    }
+    required(count, "count")?.write(entries.len());
+    for (index, entry) in entries.take(capacity).enumerate() {
+        // SAFETY: passed on from the caller.
+        unsafe { at.add(index).write(entry) };
+    }
+    Ok(())
 }
 
 /// Copies `text` and a zero to the parameter `name`.

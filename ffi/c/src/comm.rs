@@ -7,7 +7,7 @@ use fishplate::{RecvComm, SendComm};
 
 use crate::argument::{required, span, write_name};
 use crate::domain::OnDomain;
-use crate::handle::{Handle, Slot, end, handle, live, viewed};
+use crate::handle::{Handle, Slot, end, handle, live, pinned, viewed};
 use crate::request::{fishplate_received, fishplate_request, receive, send};
 use crate::status::{boundary, fishplate_status};
 
@@ -123,20 +123,20 @@ pub unsafe extern "C" fn fishplate_recv_comm_rail(
 
 /// Closes both directions of the connection. Pending requests are cancelled, and the peer gets `FISHPLATE_CLOSED`
 /// once it has received what was sent. The caller must still destroy the comm. Any thread may call it, even while
-/// another is blocked on the comm.
+/// another is blocked on the comm or destroys it.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_send_comm_close(
     comm: Option<&fishplate_send_comm>,
 ) -> fishplate_status {
-    boundary(|| live(comm).map(|comm| comm.value.close()))
+    boundary(|| pinned(comm, |comm| comm.value.close()))
 }
 
-/// As `fishplate_send_comm_close`. Any thread may call it, even while another is blocked on the comm.
+/// As `fishplate_send_comm_close`. Any thread may call it, even while another is blocked on the comm or destroys it.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_recv_comm_close(
     comm: Option<&fishplate_recv_comm>,
 ) -> fishplate_status {
-    boundary(|| live(comm).map(|comm| comm.value.close()))
+    boundary(|| pinned(comm, |comm| comm.value.close()))
 }
 
 /// Ends the handle, which no other thread may be using. The last comm of a connection closes it. Its requests

@@ -97,6 +97,22 @@ pub extern "C" fn fishplate_connecting_test(
     })
 }
 
+/// As `fishplate_connecting_test`, after waiting for `seconds` at most. One thread at a time may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_connecting_test_for(
+    connecting: Option<&fishplate_connecting>,
+    seconds: f64,
+    ready: Option<&mut MaybeUninit<bool>>,
+) -> fishplate_status {
+    boundary(|| {
+        let (ready, time) = (required(ready, "ready")?, deadline_in(seconds)?);
+        update(connecting, |mut connecting| {
+            ready.write(connecting.test_until(time));
+            connecting
+        })
+    })
+}
+
 /// Makes the connect end as `FISHPLATE_TIMED_OUT` in `seconds` from now, unless it is done first. It must still
 /// be waited for. One thread at a time may call it.
 #[unsafe(no_mangle)]

@@ -3,9 +3,9 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use fishplate::{Counters, Result};
+use fishplate::{Counters, Domain, Result};
 
-use crate::argument::required;
+use crate::argument::{required, write_list};
 use crate::comm::{fishplate_recv_comm, fishplate_send_comm};
 use crate::domain::fishplate_domain;
 use crate::group::{fishplate_group, group_of};
@@ -53,24 +53,19 @@ unsafe fn report(
     capacity: usize,
     count: Option<&mut MaybeUninit<usize>>,
 ) -> Result<()> {
-    required((capacity == 0 || !counters.is_null()).then_some(()), "counters")?;
-    required(count, "count")?.write(all.len());
-    for (index, one) in all.iter().take(capacity).enumerate() {
-        let entry = fishplate_counters {
-            peer: field(&one.peer),
-            rail: field(&one.rail),
-            is_up: one.is_up,
-            bytes_sent: one.bytes_sent,
-            bytes_received: one.bytes_received,
-            messages_sent: one.messages_sent,
-            messages_received: one.messages_received,
-            failovers: one.failovers,
-            cache_hits: one.cache_hits,
-        };
-        // SAFETY: passed on from the caller.
-        unsafe { counters.add(index).write(entry) };
-    }
-    Ok(())
+    let entries = all.iter().map(|one| fishplate_counters {
+        peer: field(&one.peer),
+        rail: field(&one.rail),
+        is_up: one.is_up,
+        bytes_sent: one.bytes_sent,
+        bytes_received: one.bytes_received,
+        messages_sent: one.messages_sent,
+        messages_received: one.messages_received,
+        failovers: one.failovers,
+        cache_hits: one.cache_hits,
+    });
+    // SAFETY: passed on from the caller.
+    unsafe { write_list(entries, (counters, "counters"), capacity, count) }
 }
 
 /// Gives an entry for each rail to each peer, past ones included. `count` is how many there are, of which the first
@@ -126,4 +121,65 @@ pub unsafe extern "C" fn fishplate_recv_comm_counters(
 ) -> fishplate_status {
     // SAFETY: as above.
     boundary(|| unsafe { report(&live(comm)?.value.counters(), counters, capacity, count) })
+}
+
+/// What a domain has asked of its RDMA devices since it was made.
+#[repr(C)]
+#[derive(Default)]
+pub struct fishplate_verbs_counters {
+    /// Whether it has a device. If not, the rest is 0.
+    pub has_device: bool,
+    /// Requests put on send queues: frames, reads, writes, returned credit and probes.
+    pub work_requests: u64,
+    /// Those whose bytes went to the device inside the request.
+    pub inlined: u64,
+    /// Those that asked whether a link lives and how quick it is, or that reported on it.
+    pub probes: u64,
+    /// Those that asked for a completion.
+    pub signalled: u64,
+    /// Calls of `ibv_post_send`. Each posts one list of requests.
+    pub posts: u64,
+    /// RDMA writes straight from a caller's buffer, or inline.
+    pub writes: u64,
+    /// RDMA reads straight into a caller's buffer.
+    pub reads: u64,
+    /// Bytes of messages, reads and writes that were copied in order to be sent.
+    pub copied_bytes: u64,
+    /// Registrations of callers' memory.
+    pub registrations: u64,
+    /// Uses of callers' memory that found it registered.
+    pub cache_hits: u64,
+}
+
+#[cfg_attr(not(feature = "verbs"), expect(unused_variables))]
+fn of_verbs(domain: &Domain) -> fishplate_verbs_counters {
+    #[cfg(feature = "verbs")]
+    if let Some(all) = domain.verbs_counters() {
+        return fishplate_verbs_counters {
+            has_device: true,
+            work_requests: all.work_requests,
+            inlined: all.inline,
+            probes: all.probes,
+            signalled: all.signalled,
+            posts: all.posts,
+            writes: all.writes,
+            reads: all.reads,
+            copied_bytes: all.copied_bytes,
+            registrations: all.registrations,
+            cache_hits: all.cache_hits,
+        };
+    }
+    fishplate_verbs_counters::default()
+}
+
+/// Fills the caller's `counters`. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_domain_verbs_counters(
+    domain: Option<&fishplate_domain>,
+    counters: Option<&mut MaybeUninit<fishplate_verbs_counters>>,
+) -> fishplate_status {
+    boundary(|| {
+        required(counters, "counters")?.write(of_verbs(&live(domain)?.home.domain));
+        Ok(())
+    })
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fishplate::{Domain, Engine, Error, Result, Settings};
 
-use crate::argument::text;
+use crate::argument::{required, text};
 use crate::handle::{Handle, Slot, end, handle, live};
 use crate::memory::Buffers;
 use crate::settings::{fishplate_settings, translate};
@@ -108,6 +108,33 @@ pub unsafe extern "C" fn fishplate_domain_create_near(
             settings.local_rank = u32::try_from(local_rank).ok().or(settings.local_rank);
             Ok(DomainState { home: Home::new(settings)?, is_lent: false })
         })
+    })
+}
+
+/// Makes another handle for the same domain, which may be a group's or a clique cache's. It keeps the domain until the
+/// caller ends it with `fishplate_domain_destroy`. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_domain_share(
+    domain: Option<&fishplate_domain>,
+    shared: Option<&mut MaybeUninit<*mut fishplate_domain>>,
+) -> fishplate_status {
+    boundary(|| {
+        let (home, shared) = (live(domain)?.home.clone(), required(shared, "shared")?);
+        shared.write(fishplate_domain::create(DomainState { home, is_lent: false }).as_ptr());
+        Ok(())
+    })
+}
+
+/// Sets `seconds` to how long a join or an operation may make no progress. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_domain_timeout(
+    domain: Option<&fishplate_domain>,
+    seconds: Option<&mut MaybeUninit<f64>>,
+) -> fishplate_status {
+    boundary(|| {
+        let timeout = live(domain)?.home.domain.settings().timeout;
+        required(seconds, "seconds")?.write(timeout.as_secs_f64());
+        Ok(())
     })
 }
 

@@ -91,3 +91,9 @@ fn choose<T: Copy>(all: &[T], value: u32, name: &str) -> Result<T> {
         .copied()
         .ok_or_else(|| Error::invalid(format_args!("{value} is no {name}")))
 }
+
+/// The size of an element, or 0 if `type` is none. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_type_bytes(r#type: fishplate_type) -> usize {
+    data_type(r#type).map_or(0, DataType::bytes)
+}

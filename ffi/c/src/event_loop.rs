@@ -24,6 +24,18 @@ pub extern "C" fn fishplate_domain_progress(domain: Option<&fishplate_domain>) -
     boundary(|| engine_of(domain).map(|engine| _ = engine.progress()))
 }
 
+/// As `fishplate_domain_progress`, and sets `was_busy` to whether anything happened. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_domain_poll(
+    domain: Option<&fishplate_domain>,
+    was_busy: Option<&mut MaybeUninit<bool>>,
+) -> fishplate_status {
+    boundary(|| {
+        required(was_busy, "was_busy")?.write(engine_of(domain)?.progress());
+        Ok(())
+    })
+}
+
 /// The descriptor for an event loop to watch for input. It is the domain's: do not read or close it. Any thread
 /// may call it.
 ///

@@ -9,7 +9,7 @@ use fishplate::{Clique, Error, Group, Result};
 use crate::argument::write_name;
 use crate::cuda::CallerStream;
 use crate::domain::{Home, LentDomain, fishplate_domain};
-use crate::handle::{Slot, end, handle, live, viewed};
+use crate::handle::{Slot, end, handle, live, pinned, viewed};
 use crate::memory::Buffers;
 use crate::status::{boundary, fishplate_status};
 
@@ -112,11 +112,11 @@ pub unsafe extern "C" fn fishplate_leave(g: *mut fishplate_group) -> fishplate_s
 }
 
 /// Cancels all that the group has under way and all that follows. Ranks that depend on this one get an error
-/// that names it. Any thread may call it. It does not wait, and calls that are blocked in the group return within a
-/// second. The caller may then shrink, and must still leave.
+/// that names it. Any thread may call it, even while another leaves. It does not wait, and calls that are blocked in
+/// the group return within a second. The caller may then shrink, and must still leave.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_abort(g: Option<&fishplate_group>) -> fishplate_status {
-    boundary(|| live(g).map(|g| g.group.abort()))
+    boundary(|| pinned(g, |g| g.group.abort()))
 }
 
 /// This process's rank, or `UINT32_MAX` if `g` is null or stale. Any thread may call it.

@@ -22,7 +22,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(crate) struct Slot<T: 'static> {
     state: UnsafeCell<MaybeUninit<T>>,
     is_live: AtomicBool,
-    /// Keeps `end` out during a `pinned`.
+    /// Keeps `end` out during a `pin`.
     pin: Mutex<()>,
     /// The addresses of its views. They last as the slot does, and are stale while that is.
     views: Mutex<HashMap<CallerStream, usize>>,
@@ -46,6 +46,11 @@ impl<T> Slot<T> {
     fn state(&self) -> Option<&T> {
         // SAFETY: `create` has written the state, and `end` has not taken it.
         self.is_live.load(Acquire).then(|| unsafe { (*self.state.get()).assume_init_ref() })
+    }
+
+    /// Itself, unless it is a view.
+    fn original(&self) -> &Self {
+        self.viewed.get().map_or(self, |(slot, _)| slot)
     }
 
     #[cold]
@@ -145,7 +150,7 @@ pub(crate) fn view_of<H: Handle>(handle: Option<&'static H>, stream: CallerStrea
     let Some(slot) = handle.filter(|_| viewed(handle).is_ok()).map(H::slot) else {
         return std::ptr::null_mut();
     };
-    let slot = slot.viewed.get().map_or(slot, |(slot, _)| slot);
+    let slot = slot.original();
     let address = *lock(&slot.views).entry(stream).or_insert_with(|| {
         let view = Box::leak(Box::new(H::vacant()));
         view.slot().viewed.get_or_init(|| (slot, stream));
@@ -154,9 +159,14 @@ pub(crate) fn view_of<H: Handle>(handle: Option<&'static H>, stream: CallerStrea
     std::ptr::with_exposed_provenance_mut(address)
 }
 
+/// Keeps a handle, or the one that it is a view of, from ending for as long as the result lives.
+pub(crate) fn pin<H: Handle>(handle: Option<&H>) -> Result<MutexGuard<'_, ()>> {
+    Ok(lock(&required(handle, H::NAME)?.slot().original().pin))
+}
+
 /// As `live`, for a short action that may race with the handle's end.
 pub(crate) fn pinned<H: Handle>(handle: Option<&H>, action: impl FnOnce(&H::State)) -> Result<()> {
-    let _pin = lock(&required(handle, H::NAME)?.slot().pin);
+    let _pin = pin(handle)?;
     live(handle).map(action)
 }
 

@@ -26,7 +26,8 @@ pub struct fishplate_unique_id {
 pub struct fishplate_rendezvous {
     /// The ranks meet where this was made.
     pub id: *const fishplate_unique_id,
-    /// Rank 0 listens at this `host:port`. All ranks need the same secret and job.
+    /// Rank 0 listens at this `host:port`, or leaves its address in this shared `/folder`. All ranks need the same
+    /// secret and job.
     pub root: *const c_char,
     /// This process's number, from 0.
     pub rank: u32,

@@ -5,10 +5,10 @@ use std::mem::MaybeUninit;
 
 use fishplate::ListenComm;
 
-use crate::argument::{required, span, text};
+use crate::argument::{required, span, text, write_name};
 use crate::comm::fishplate_recv_comm;
 use crate::domain::{OnDomain, fishplate_domain};
-use crate::handle::{Handle, Slot, end, handle, live, viewed};
+use crate::handle::{Handle, Slot, end, handle, live, pinned, viewed};
 use crate::request::{fishplate_received, fishplate_request, receive};
 use crate::status::{boundary, fishplate_status};
 
@@ -81,6 +81,21 @@ pub extern "C" fn fishplate_listen_comm_port(
     })
 }
 
+/// Writes where it listens on TCP, such as `10.0.0.7:4711`, into the caller's `name`. That is empty if it does not. Any
+/// thread may call it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_listen_comm_address(
+    listener: Option<&fishplate_listen_comm>,
+    name: *mut c_char,
+    capacity: usize,
+) -> fishplate_status {
+    boundary(|| {
+        let address = live(listener)?.value.local_address().map(|address| address.to_string());
+        // SAFETY: the caller has room for `capacity` bytes.
+        unsafe { write_name(&address.unwrap_or_default(), name, capacity) }
+    })
+}
+
 /// Blocks until a peer has connected, or the listener is closed. The caller ends `comm` with
 /// `fishplate_recv_comm_destroy`, before or after the listener. Any thread may call it.
 #[unsafe(no_mangle)]
@@ -131,12 +146,12 @@ pub unsafe extern "C" fn fishplate_listen_comm_recv(
 }
 
 /// Stops listening, turns away peers that were not accepted, and cancels the listener's own receives. The caller
-/// must still destroy it. Any thread may call it, even while another is blocked on the listener.
+/// must still destroy it. Any thread may call it, even while another is blocked on the listener or destroys it.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_listen_comm_close(
     listener: Option<&fishplate_listen_comm>,
 ) -> fishplate_status {
-    boundary(|| live(listener).map(|listener| listener.value.close()))
+    boundary(|| pinned(listener, |listener| listener.value.close()))
 }
 
 /// Closes the listener and ends the handle, which no other thread may be using. Its requests keep their buffers

@@ -25,6 +25,19 @@ pub struct fishplate_region_key {
 
 const _: () = assert!(size_of::<fishplate_region_key>() == RegionKey::BYTES);
 
+/// Sets `bytes` to the length of the region of `key`, which is copied. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_region_key_bytes(
+    key: Option<&fishplate_region_key>,
+    bytes: Option<&mut MaybeUninit<usize>>,
+) -> fishplate_status {
+    boundary(|| {
+        let key = RegionKey::from_bytes(&required(key, "key")?.bytes)?;
+        required(bytes, "bytes")?.write(key.region_bytes());
+        Ok(())
+    })
+}
+
 /// Lets peers that are given `key` read and write `bytes` at `buffer`, also while this process computes. Any
 /// writable host memory will do. It stays the caller's, and must stay mapped until the caller has passed `region` to
 /// `fishplate_withdraw`. `buffer` may be null if `bytes` is 0. Any thread may call it.

@@ -11,7 +11,7 @@ use crate::callback::Context;
 use crate::cuda::{CallerStream, calls};
 use crate::domain::{engine_of, fishplate_domain};
 use crate::group::fishplate_group;
-use crate::handle::viewed;
+use crate::handle::{pin, viewed};
 use crate::status::{boundary, fishplate_status};
 
 /// An operation under way on one domain. It is never 0. A wait, a test that sets `done`, or a callback consumes it.
@@ -167,13 +167,16 @@ pub extern "C" fn fishplate_wait(
 }
 
 /// Makes the request end as `FISHPLATE_CANCELLED`, unless it is done first. It must still be consumed, and keeps
-/// its buffers until then. Any thread may call it, even while another waits for the request.
+/// its buffers until then. Any thread may call it, even while another waits for the request or leaves.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_cancel(
     g: Option<&fishplate_group>,
     request: fishplate_request,
 ) -> fishplate_status {
-    boundary(|| alter(viewed(g)?.0.group.engine(), request, Driver::cancel))
+    boundary(|| {
+        let _pin = pin(g)?;
+        alter(viewed(g)?.0.group.engine(), request, Driver::cancel)
+    })
 }
 
 /// As `fishplate_test`, for a request of any of the domain's groups and comms. Any thread may call it.
@@ -184,6 +187,22 @@ pub extern "C" fn fishplate_domain_test(
     done: Option<&mut MaybeUninit<bool>>,
 ) -> fishplate_status {
     boundary(|| test(engine_of(domain)?, request, done))
+}
+
+/// As `fishplate_domain_test`, after waiting for `seconds` at most. Unlike a deadline, that stops nothing. Any thread
+/// may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_domain_test_for(
+    domain: Option<&fishplate_domain>,
+    request: fishplate_request,
+    seconds: f64,
+    done: Option<&mut MaybeUninit<bool>>,
+) -> fishplate_status {
+    boundary(|| {
+        let (engine, done) = (engine_of(domain)?, required(done, "done")?);
+        engine.await_end_or(RequestId(request), deadline_in(seconds)?);
+        test(engine, request, Some(done))
+    })
 }
 
 /// As `fishplate_wait`, for a request of any of the domain's groups and comms. Any thread may call it.
@@ -201,7 +220,10 @@ pub extern "C" fn fishplate_domain_cancel(
     domain: Option<&fishplate_domain>,
     request: fishplate_request,
 ) -> fishplate_status {
-    boundary(|| alter(engine_of(domain)?, request, Driver::cancel))
+    boundary(|| {
+        let _pin = pin(domain)?;
+        alter(engine_of(domain)?, request, Driver::cancel)
+    })
 }
 
 /// Makes the request end as `FISHPLATE_TIMED_OUT` in `seconds` from now, unless it is done first or has an
@@ -216,6 +238,19 @@ pub extern "C" fn fishplate_domain_set_deadline(
         let deadline = deadline_in(seconds)?;
         alter(engine_of(domain)?, request, |driver, id| driver.set_deadline(id, deadline))
     })
+}
+
+/// Changes the `received` of a receive that has been started, for a caller whose record of the request has moved. The
+/// old place is the caller's again. The new one may be null, and is lent until the request is consumed. Any thread may
+/// call it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_domain_set_received(
+    domain: Option<&fishplate_domain>,
+    request: fishplate_request,
+    received: *mut fishplate_received,
+) -> fishplate_status {
+    let cookie = received.expose_provenance();
+    boundary(|| alter(engine_of(domain)?, request, |driver, id| driver.set_cookie(id, cookie)))
 }
 
 /// Has `callback` consume the request, which can then still be cancelled or given a deadline. It allocates

@@ -6,6 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fishplate::{Error, ErrorKind, Result};
 
+use crate::argument::c_text;
+
 /// How a call or a request ended. `fishplate_last_error` has the details of all but `FISHPLATE_OK`.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,15 +49,14 @@ thread_local! {
 }
 
 /// The text of this thread's last error, or an empty string. The library owns it, and it is valid
-/// until this thread's next failure.
+/// until this thread's next failure. Any thread may call it.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_last_error() -> *const c_char {
     LAST_ERROR.try_with(|text| text.borrow().as_ptr()).unwrap_or(c"".as_ptr())
 }
 
 fn remember(text: &str) {
-    let _ = LAST_ERROR
-        .try_with(|last| last.replace(CString::new(text.replace('\0', "")).unwrap_or_default()));
+    let _ = LAST_ERROR.try_with(|last| last.replace(c_text(text)));
 }
 
 #[cold]

@@ -5,6 +5,8 @@
 mod artifacts;
 #[path = "../../../tests/cuda/mod.rs"]
 mod cuda;
+mod installed;
+mod surface;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -25,9 +27,17 @@ static BUILT: LazyLock<Built> = LazyLock::new(|| {
     }
 });
 
+fn in_package(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Programs can include it.
+fn scratch_file(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
+}
+
 fn compile(name: &str) -> PathBuf {
-    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("c-api-{name}"));
+    let program = scratch_file(&format!("c-api-{name}"));
     output_of(
         Command::new("cc")
             .args([
@@ -40,9 +50,9 @@ fn compile(name: &str) -> PathBuf {
                 "-Wextra",
                 "-Werror",
             ])
-            .arg("-I")
-            .arg(package.join("include"))
-            .arg(package.join(format!("tests/programs/{name}.c")))
+            .args(["-I", env!("CARGO_TARGET_TMPDIR"), "-I"])
+            .arg(in_package("include"))
+            .arg(in_package(&format!("tests/programs/{name}.c")))
             .arg("-L")
             .arg(&BUILT.library_folder)
             .args(["-lfishplate", "-o"])
@@ -97,6 +107,19 @@ fn requests_end_once_by_callback_deadline_cancel_or_abort() {
 #[test]
 fn an_allreduce_runs_from_the_programs_own_epoll_loop() {
     run("event_loop", &[2, 3]);
+}
+
+#[test]
+fn a_host_takes_the_log_reads_reports_and_lends_blocks() {
+    run("host", &[2]);
+}
+
+#[test]
+fn a_report_shows_which_rank_waits_for_which() {
+    let mut alone = Command::new("unshare");
+    alone.args(["--map-root-user", "--net", "sh", "-ec", r#"ip link set lo up; exec "$@""#, "-"]);
+    alone.arg(&BUILT.launcher).args(["run", "-n", "2", "--"]).arg(compile("activity"));
+    output_of(alone.env("LD_LIBRARY_PATH", &BUILT.library_folder));
 }
 
 #[test]

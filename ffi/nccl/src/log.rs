@@ -1,11 +1,9 @@
 //! Passes the plugin's errors and the library's events to NCCL's logger.
 
 use std::ffi::{CString, c_int, c_ulong};
-use std::io;
 use std::sync::Mutex;
 
-use tracing::{Level, Metadata};
-use tracing_subscriber::fmt::MakeWriter;
+use fishplate_transport::raw::{LogLevel, route_log};
 
 use crate::abi::Logger;
 use crate::lock;
@@ -21,11 +19,13 @@ pub fn use_logger(logger: Option<Logger>) {
     *lock(&LOGGER) = logger;
 }
 
-/// Does nothing where `FISHPLATE_LOG` has claimed the events, or after the first call. The subscriber is this
-/// shared library's alone.
+/// Does nothing where `FISHPLATE_LOG` has claimed the events. The log is this shared library's alone.
 pub fn forward_events() {
-    let format = tracing_subscriber::fmt().without_time().with_level(false).with_target(false);
-    let _ = tracing::subscriber::set_global_default(format.with_writer(Lines).finish());
+    if std::env::var("FISHPLATE_LOG").unwrap_or_default().trim().is_empty() {
+        let sink =
+            |level, text: &str| if level <= LogLevel::WARN { warn(text) } else { info(text) };
+        let _ = route_log(Some("info"), Some(Box::new(sink)));
+    }
 }
 
 pub fn warn(text: &str) {
@@ -42,32 +42,4 @@ fn emit(level: c_int, text: &str) {
     let (source, format) = (c"fishplate".as_ptr(), c"NET/fishplate : %s".as_ptr());
     // SAFETY: NCCL's logger takes a format as printf does, from any thread.
     unsafe { logger(level, INIT_AND_NET, source, 0, format, text.as_ptr()) };
-}
-
-struct Lines;
-
-/// It is handed a whole event at a time.
-struct Line(c_int);
-
-impl MakeWriter<'_> for Lines {
-    type Writer = Line;
-
-    fn make_writer(&self) -> Line {
-        Line(LEVEL_INFO)
-    }
-
-    fn make_writer_for(&self, event: &Metadata<'_>) -> Line {
-        Line(if *event.level() <= Level::WARN { LEVEL_WARN } else { LEVEL_INFO })
-    }
-}
-
-impl io::Write for Line {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        emit(self.0, &String::from_utf8_lossy(bytes));
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -232,10 +232,10 @@ impl Driver {
         self.protocol.take(id)
     }
 
-    /// Keeps a number with a request, to come back in its [`Completion`].
+    /// Keeps a number with a request, to come back in its [`Completion`]. Returns whether there is such a request.
     #[inline(always)]
-    pub fn set_cookie(&mut self, id: RequestId, cookie: usize) {
-        self.protocol.set_cookie(id, cookie);
+    pub fn set_cookie(&mut self, id: RequestId, cookie: usize) -> bool {
+        self.protocol.set_cookie(id, cookie)
     }
 
     /// Ends a request as cancelled, unless it is done first. Returns whether there is such a request.

@@ -49,7 +49,7 @@ impl Engine {
 
     /// Waits until a request has ended or `time` has come, and leaves the request as it is.
     #[cold]
-    pub(crate) fn await_end_or(&self, id: RequestId, time: Instant) {
+    pub fn await_end_or(&self, id: RequestId, time: Instant) {
         let alarm = self.drive(|driver| {
             let alarm = driver.begin_operation();
             driver.set_deadline(alarm, time);

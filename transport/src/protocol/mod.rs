@@ -115,6 +115,12 @@ impl Protocol {
         }
     }
 
+    /// With a seed for each domain, a request that is passed to the wrong one is unknown there.
+    pub fn with_request_ids_from(mut self, seed: u32) -> Self {
+        self.requests.first_generation = seed | 1;
+        self
+    }
+
     /// What a forked child gets in its place: all the same channels, each of which has failed.
     pub fn heir(&self) -> Self {
         let mut heir = Self::new(Duration::MAX);
@@ -321,10 +327,8 @@ impl Protocol {
     }
 
     #[inline(always)]
-    pub fn set_cookie(&mut self, id: RequestId, cookie: usize) {
-        if let Some(slot) = self.requests.get(id) {
-            slot.cookie = cookie;
-        }
+    pub fn set_cookie(&mut self, id: RequestId, cookie: usize) -> bool {
+        self.requests.get(id).map(|slot| slot.cookie = cookie).is_some()
     }
 
     /// From now on the outcome comes from `take_due`.

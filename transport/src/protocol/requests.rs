@@ -182,6 +182,8 @@ pub(super) struct Requests {
     slots: Vec<Slot>,
     /// The free slots form a list, which ends just past the last slot.
     first_free: u32,
+    /// Odd, so that no id is 0.
+    pub first_generation: u32,
     /// Finished requests whose callbacks have yet to run.
     pub due: VecDeque<RequestId>,
     /// Those that have just got to `Stage::Copying`, with their outcomes.
@@ -194,6 +196,7 @@ impl Requests {
         Self {
             slots: Vec::with_capacity(REQUESTS_RESERVED),
             first_free: 0,
+            first_generation: 1,
             due: VecDeque::with_capacity(REQUESTS_RESERVED),
             #[cfg(feature = "cuda")]
             to_copy: Vec::new(),
@@ -237,7 +240,7 @@ impl Requests {
     #[cold]
     fn grow(&mut self) {
         self.slots.push(Slot {
-            generation: 1,
+            generation: self.first_generation,
             next_free: self.slots.len() as u32 + 1,
             stage: Stage::Free,
             flags: Flags::default(),

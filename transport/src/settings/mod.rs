@@ -6,9 +6,6 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 pub use names::UnknownSetting;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::{Error, PciAddress, RailKind, Result, topology};
 
@@ -82,10 +79,7 @@ impl Settings {
     ///
     /// A variable that is malformed, or whose name is [misspelt](UnknownSetting), is an error.
     pub fn from_env() -> Result<Self> {
-        if let Some(filter) = variable("FISHPLATE_LOG", Targets::from_str)? {
-            let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-            let _ = tracing_subscriber::registry().with(output).with(filter).try_init();
-        }
+        crate::log::start_from_env()?;
         check_names()?;
         let defaults = Self::default();
         let local_rank = topology::local_rank_from_env()?;

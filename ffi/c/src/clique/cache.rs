@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use fishplate::{Clique, CliqueCache, ErrorKind, UniqueId};
 
 use super::{SharedClique, fishplate_clique};
-use crate::argument::{duration, list, required};
+use crate::argument::{duration, list, required, write_list};
 use crate::callback::succeeded;
 use crate::domain::{Home, LentDomain, fishplate_domain};
 use crate::handle::{Handle, Slot, end, handle, live, lock};
@@ -159,15 +159,10 @@ pub unsafe extern "C" fn fishplate_clique_cache_list(
     count: Option<&mut MaybeUninit<usize>>,
 ) -> fishplate_status {
     boundary(|| {
-        let (state, count) = (live(cache)?, required(count, "count")?);
-        required((capacity == 0 || !cliques.is_null()).then_some(()), "cliques")?;
-        let found = state.cache.live();
-        count.write(found.len());
-        for (index, clique) in found.into_iter().take(capacity).enumerate() {
-            let clique = fishplate_clique::create(state.share(clique));
-            // SAFETY: the caller has room for `capacity` handles.
-            unsafe { cliques.add(index).write(clique.as_ptr()) };
-        }
-        Ok(())
+        let state = live(cache)?;
+        let acquire = |clique| fishplate_clique::create(state.share(clique)).as_ptr();
+        let found = state.cache.live().into_iter().map(acquire);
+        // SAFETY: the caller has room for `capacity` handles.
+        unsafe { write_list(found, (cliques, "cliques"), capacity, count) }
     })
 }

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use fishplate::{Clique, Error};
 
-use crate::argument::required;
+use crate::argument::{required, write_list};
 use crate::domain::LentDomain;
 use crate::group::{GroupState, Held, fishplate_group};
-use crate::handle::{Handle, Slot, end, handle, live};
+use crate::handle::{Handle, Slot, end, handle, live, pinned};
 use crate::status::{boundary, fishplate_status};
 
 /// One user's hold on a clique: this process's ranks among a list of devices.
@@ -79,6 +79,22 @@ pub extern "C" fn fishplate_clique_group(
     })
 }
 
+/// Sets `count` to the number of this process's devices in the clique, and writes the ordinals of as many as fit into
+/// the caller's `ordinals`, which may be null if `capacity` is 0. Any thread may call it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_clique_ordinals(
+    clique: Option<&fishplate_clique>,
+    ordinals: *mut u32,
+    capacity: usize,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> fishplate_status {
+    boundary(|| {
+        let all = live(clique)?.groups.0.keys().copied();
+        // SAFETY: the caller has room for `capacity` entries.
+        unsafe { write_list(all, (ordinals, "ordinals"), capacity, count) }
+    })
+}
+
 /// Sets `global_ids` and `size` to the clique's devices, by rank. The list is the clique's, and lasts until the caller
 /// releases that. Any thread may call it.
 #[unsafe(no_mangle)]
@@ -103,8 +119,8 @@ pub extern "C" fn fishplate_clique_failure(clique: Option<&fishplate_clique>) ->
 }
 
 /// Aborts all its groups, for all its users, who must still release it. The next ask makes a new clique. Any thread
-/// may call it, even while others are blocked in the groups.
+/// may call it, even while others are blocked in the groups or release the handle.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_clique_abort(clique: Option<&fishplate_clique>) -> fishplate_status {
-    boundary(|| live(clique).map(|shared| shared.clique.abort()))
+    boundary(|| pinned(clique, |shared| shared.clique.abort()))
 }

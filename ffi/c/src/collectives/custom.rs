@@ -76,9 +76,24 @@ pub unsafe extern "C" fn fishplate_reduce_scatterv_with(
     reducer: Option<&fishplate_reducer>,
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
+    // SAFETY: passed on from the caller.
+    unsafe { fishplate_reduce_scatterv_at_with(g, r#in, out, counts, null(), reducer, request) }
+}
+
+/// As `fishplate_reduce_scatterv_at`, over the elements of `reducer`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_reduce_scatterv_at_with(
+    g: Option<&fishplate_group>,
+    r#in: *const c_void,
+    out: *mut c_void,
+    counts: *const usize,
+    offsets: *const usize,
+    reducer: Option<&fishplate_reducer>,
+    request: Option<&mut MaybeUninit<fishplate_request>>,
+) -> fishplate_status {
     boundary(|| {
         let call = arguments(Operation::ReduceScatter, r#in, out, 0, combined(reducer)?);
-        // SAFETY: the caller keeps the buffers, and its list has an entry for each rank.
-        unsafe { run_agreed(caller_of(g)?, call, counts, null(), request) }
+        // SAFETY: the caller keeps the buffers, and its lists have an entry for each rank.
+        unsafe { run_agreed(caller_of(g)?, call, counts, offsets, request) }
     })
 }

@@ -105,10 +105,26 @@ pub unsafe extern "C" fn fishplate_reduce_scatterv(
     op: fishplate_op,
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> fishplate_status {
+    // SAFETY: passed on from the caller.
+    unsafe { fishplate_reduce_scatterv_at(g, r#in, out, counts, null(), r#type, op, request) }
+}
+
+/// As `fishplate_reduce_scatterv`, with this rank's own offsets into `in`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_reduce_scatterv_at(
+    g: Option<&fishplate_group>,
+    r#in: *const c_void,
+    out: *mut c_void,
+    counts: *const usize,
+    offsets: *const usize,
+    r#type: fishplate_type,
+    op: fishplate_op,
+    request: Option<&mut MaybeUninit<fishplate_request>>,
+) -> fishplate_status {
     boundary(|| {
         let call = arguments(Operation::ReduceScatter, r#in, out, 0, reduced(r#type, op)?);
         // SAFETY: the caller keeps the buffers, and its lists have an entry for each rank.
-        unsafe { run_agreed(caller_of(g)?, call, counts, null(), request) }
+        unsafe { run_agreed(caller_of(g)?, call, counts, offsets, request) }
     })
 }
 

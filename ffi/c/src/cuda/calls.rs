@@ -5,8 +5,10 @@
 
 #![cfg_attr(not(feature = "cuda"), expect(unused))]
 
+use std::os::fd::BorrowedFd;
+
 #[cfg(feature = "cuda")]
-use fishplate::cuda::{DeviceSpan, Stream};
+use fishplate::cuda::{DeviceSpan, DmaBuf, Stream};
 use fishplate::raw::{Arguments, Batch, ChannelId, Driver, Grant, Label, RequestId, Source, Span};
 use fishplate::{Domain, Engine, ErrorKind, Group, Result};
 
@@ -108,4 +110,23 @@ pub(crate) unsafe fn collective(
 
 pub(super) unsafe fn grant(domain: &Domain, memory: Span, stream: CallerStream) -> Result<Grant> {
     with_cuda!(Grant::of_device(domain, on_device(memory)?, Some(stream.get())))
+}
+
+/// `dma_buf` is a descriptor, and where in it the memory starts.
+pub(super) unsafe fn register(
+    domain: &Domain,
+    memory: Span,
+    dma_buf: Option<(BorrowedFd<'_>, u64)>,
+) -> Result<Option<Box<dyn Send + Sync>>> {
+    with_cuda!(
+        domain.register_device(
+            on_device(memory)?,
+            dma_buf.map(|(file, offset)| DmaBuf { file, offset })
+        )
+    )
+}
+
+pub(super) fn drop_freed(domain: &Domain) {
+    #[cfg(feature = "cuda")]
+    domain.drop_freed_device_memory();
 }

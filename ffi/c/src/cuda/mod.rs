@@ -1,18 +1,21 @@
-//! GPU buffers: views of handles, on which the ordinary functions take them, and exposing them.
+//! GPU buffers: views of handles, on which the ordinary functions take them, and exposing and registering them.
 
 pub(crate) mod calls;
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
 
+use crate::argument::span;
 use crate::comm::{fishplate_recv_comm, fishplate_send_comm};
 use crate::domain::fishplate_domain;
 use crate::group::fishplate_group;
-use crate::handle::view_of;
+use crate::handle::{Handle, live, view_of};
 use crate::listen::fishplate_listen_comm;
+use crate::memory::fishplate_registration;
 use crate::region::{expose, fishplate_region, fishplate_region_key};
 use crate::remote::fishplate_remote;
-use crate::status::fishplate_status;
+use crate::status::{boundary, fishplate_status};
 
 /// The address of a `CUstream`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -95,4 +98,35 @@ pub unsafe extern "C" fn fishplate_domain_expose_device(
     expose(domain, (buffer, bytes), key, region, |domain, memory| unsafe {
         calls::grant(domain, memory, CallerStream::new(stream))
     })
+}
+
+/// As `fishplate_domain_register`, for GPU memory, whose transfers then skip the cache's check. It fails if the domain
+/// has RDMA devices and none can reach the memory. `dma_buf` is -1, or a descriptor in which the memory starts at
+/// `dma_buf_offset`. That stays the caller's, and may be closed after the call. Any thread may call it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_domain_register_device(
+    domain: Option<&fishplate_domain>,
+    buffer: *mut c_void,
+    bytes: usize,
+    dma_buf: c_int,
+    dma_buf_offset: u64,
+    registration: Option<&mut MaybeUninit<*mut fishplate_registration>>,
+) -> fishplate_status {
+    boundary(|| {
+        let (home, memory) = (&live(domain)?.home, span(buffer, bytes)?);
+        // SAFETY: the caller keeps the descriptor for the call, and the memory until the registration ends.
+        fishplate_registration::create_in(registration, || unsafe {
+            let dma_buf = (dma_buf >= 0).then(|| (BorrowedFd::borrow_raw(dma_buf), dma_buf_offset));
+            Ok(home.keep(calls::register(&home.domain, memory, dma_buf)?))
+        })
+    })
+}
+
+/// Ends the cached registrations of GPU memory that has been freed. Until then, or until other GPU memory is registered,
+/// the driver may be unable to use that memory again. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_domain_drop_freed_device_memory(
+    domain: Option<&fishplate_domain>,
+) -> fishplate_status {
+    boundary(|| live(domain).map(|state| calls::drop_freed(&state.home.domain)))
 }
