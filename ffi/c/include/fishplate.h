@@ -2,7 +2,11 @@
  *
  * - A pointer must not be null unless the comment allows it. A null one gives FISHPLATE_INVALID_ARGUMENT, and the
  *   call has no effect.
- * - So does a handle that has ended, until 1024 more of its type have.
+ * - So does a handle that has ended, until 1024 more of its type have, and a request that has been consumed or is
+ *   another domain's.
+ * - A handle, buffer or text that is passed in stays the caller's, and is used only during the call, unless the
+ *   comment says that it is lent for longer or that it ends. One described as another function owns and lends as that.
+ * - No call may be under way on a handle that is being ended, but for those that cancel, abort or close.
  * - Outputs are written only on success, but for a test's `done` and a truncated receive's `received`.
  * - A call that starts a request succeeds unless an argument is wrong. Other errors are the request's.
  * - Buffers are host memory. For GPU memory, see `fishplate_on_stream`.
@@ -40,6 +44,9 @@
 // The most children of a position. Only the source has more than two.
 #define FISHPLATE_CHILDREN_MAX 4
 
+// The most ranks in a group.
+#define FISHPLATE_RANKS_MAX 65536
+
 // As `colour`, keeps this rank out of all the subgroups.
 #define FISHPLATE_NO_COLOUR 4294967295
 
@@ -75,6 +82,38 @@ typedef enum fishplate_status {
     FISHPLATE_DENIED,
 } fishplate_status;
 
+// How much an event matters.
+typedef enum fishplate_log_level {
+    // Something is broken.
+    FISHPLATE_LOG_ERROR = 1,
+    // A rail has failed, a job seems to be stuck, or the like.
+    FISHPLATE_LOG_WARN,
+    // What was chosen and why, such as each peer's rail.
+    FISHPLATE_LOG_INFO,
+    // Details, such as each change of algorithm.
+    FISHPLATE_LOG_DEBUG,
+} fishplate_log_level;
+
+// What a rank is doing, in a word.
+typedef enum fishplate_rank_state {
+    // It is in no collective, and none of its messages is stuck.
+    FISHPLATE_STATE_COMPUTING,
+    // It is in a collective that moves.
+    FISHPLATE_STATE_COMMUNICATING,
+    // Its operation makes no progress.
+    FISHPLATE_STATE_WAITING,
+    // A collective has failed.
+    FISHPLATE_STATE_FAILED,
+    // Its process exists but does not run, as when it has been stopped.
+    FISHPLATE_STATE_NOT_ANSWERING,
+    // Its host does not answer.
+    FISHPLATE_STATE_OUT_OF_REACH,
+    // Its process goes on without this group.
+    FISHPLATE_STATE_LEFT,
+    // Its process has ended, or listens no more.
+    FISHPLATE_STATE_GONE,
+} fishplate_rank_state;
+
 // Who receives a broadcast from whom. With several hosts, subdivision 0 has one leader of each, and subdivision
 // h + 1 has the ranks of host h. With one host there is one subdivision. A plan belongs to no group.
 typedef struct fishplate_broadcast_plan fishplate_broadcast_plan;
@@ -100,6 +139,9 @@ typedef struct fishplate_joining fishplate_joining;
 // Takes connections from any number of peers.
 typedef struct fishplate_listen_comm fishplate_listen_comm;
 
+// Equal blocks of one `fishplate_domain_alloc` buffer, under one registration. Each has one holder at a time.
+typedef struct fishplate_pool fishplate_pool;
+
 // Receives tagged messages from one peer.
 typedef struct fishplate_recv_comm fishplate_recv_comm;
 
@@ -114,6 +156,9 @@ typedef struct fishplate_registration fishplate_registration;
 
 // A peer's region, as a group or a comm reaches it.
 typedef struct fishplate_remote fishplate_remote;
+
+// Owns the lists and texts of a `fishplate_survey` or a `fishplate_activity`.
+typedef struct fishplate_report fishplate_report;
 
 // Sends tagged messages to one peer. Those with the same tag are received in order.
 typedef struct fishplate_send_comm fishplate_send_comm;
@@ -201,6 +246,32 @@ typedef struct fishplate_counters {
     uint64_t cache_hits;
 } fishplate_counters;
 
+// What a domain has asked of its RDMA devices since it was made.
+typedef struct fishplate_verbs_counters {
+    // Whether it has a device. If not, the rest is 0.
+    bool has_device;
+    // Requests put on send queues: frames, reads, writes, returned credit and probes.
+    uint64_t work_requests;
+    // Those whose bytes went to the device inside the request.
+    uint64_t inlined;
+    // Those that asked whether a link lives and how quick it is, or that reported on it.
+    uint64_t probes;
+    // Those that asked for a completion.
+    uint64_t signalled;
+    // Calls of `ibv_post_send`. Each posts one list of requests.
+    uint64_t posts;
+    // RDMA writes straight from a caller's buffer, or inline.
+    uint64_t writes;
+    // RDMA reads straight into a caller's buffer.
+    uint64_t reads;
+    // Bytes of messages, reads and writes that were copied in order to be sent.
+    uint64_t copied_bytes;
+    // Registrations of callers' memory.
+    uint64_t registrations;
+    // Uses of callers' memory that found it registered.
+    uint64_t cache_hits;
+} fishplate_verbs_counters;
+
 // Lets whoever is connected to a region's owner read and write the region. It holds a secret, so pass it by a way
 // that you trust.
 typedef struct fishplate_region_key {
@@ -212,13 +283,18 @@ typedef struct fishplate_region_key {
 typedef struct fishplate_rendezvous {
     // The ranks meet where this was made.
     const struct fishplate_unique_id *id;
-    // Rank 0 listens at this `host:port`. All ranks need the same secret and job.
+    // Rank 0 listens at this `host:port`, or leaves its address in this shared `/folder`. All ranks need the same
+    // secret and job.
     const char *root;
     // This process's number, from 0.
     uint32_t rank;
     // The number of ranks.
     uint32_t size;
 } fishplate_rendezvous;
+
+// Takes one event. `text` has no newline at its end, and is lent for this call. It runs on any thread, the library's
+// own too, and on several at once. It must not call fishplate or throw, and holds communication up while it runs.
+typedef void (*fishplate_log_callback)(void *context, enum fishplate_log_level level, const char *text);
 
 // A serialised object, in the caller's memory.
 typedef struct fishplate_object {
@@ -261,6 +337,18 @@ typedef struct fishplate_tree_node {
     uint32_t children[FISHPLATE_CHILDREN_MAX];
 } fishplate_tree_node;
 
+// All of a pool's memory.
+typedef struct fishplate_pool_facts {
+    // The first block. A block's distance from here is its offset in the region, and in a batch over this memory.
+    void *memory;
+    // How many blocks follow each other there.
+    size_t blocks;
+    // The length of each.
+    size_t block_bytes;
+    // How many are not on loan.
+    size_t available;
+} fishplate_pool_facts;
+
 // Folds each of the `count` elements of `other` into that of `accumulator`, and returns 0. Any other value fails
 // the collective, as `FISHPLATE_REDUCER_FAILED`. Both arrays are aligned, do not overlap, and are lent for this call
 // only.
@@ -287,6 +375,172 @@ typedef struct fishplate_notice {
     // What the owner receives.
     uint64_t value;
 } fishplate_notice;
+
+// One rail of a rank.
+typedef struct fishplate_rail_activity {
+    // As in `fishplate_counters`.
+    const char *name;
+    // How many ranks it reaches.
+    uint32_t peers;
+    // How many it has reached before, and does not now.
+    uint32_t peers_down;
+    // How often its work had to move.
+    uint64_t failovers;
+} fishplate_rail_activity;
+
+// What a rank is doing in one group. Of a rank that gives no answer, only the first three are known.
+typedef struct fishplate_rank_activity {
+    // The name of its host.
+    const char *host;
+    // Its process id there.
+    uint32_t process;
+    // In a word.
+    enum fishplate_rank_state state;
+    // How many collectives it has begun.
+    uint64_t collectives;
+    // The last of those, such as `allreduce(sum of 1000 f32)`, or null.
+    const char *last_collective;
+    // What it is in now, or null.
+    const char *operation;
+    // For how long that has made no progress, or 0 if only for a moment.
+    double stalled_seconds;
+    // Up to eight of the ranks that it waits for directly.
+    const uint32_t *waits_for;
+    // How many there are.
+    size_t waits_for_count;
+    // Why its collectives have failed, or null.
+    const char *failure;
+    // What connects it to the group's other ranks.
+    const struct fishplate_rail_activity *rails;
+    // How many there are.
+    size_t rail_count;
+} fishplate_rank_activity;
+
+// All ranks of a group, on whichever hosts.
+typedef struct fishplate_group_activity {
+    // The same on all hosts, for as long as the group lives.
+    uint64_t id;
+    // The `id` of the group that was joined: this one, or the one from which it stems by splitting or shrinking.
+    uint64_t origin;
+    // By rank.
+    const struct fishplate_rank_activity *ranks;
+    // How many there are.
+    size_t rank_count;
+    // Who holds up a collective that has stalled, in words, or null.
+    const char *obstacle;
+} fishplate_group_activity;
+
+// The groups that have a rank on this host and belong to this user. An empty list is null.
+typedef struct fishplate_activity {
+    // Each that was joined is followed by those that were made from it.
+    const struct fishplate_group_activity *groups;
+    // How many there are.
+    size_t group_count;
+    // Processes here that have a group and do not answer, unless one of `groups` shows them.
+    const uint32_t *silent_processes;
+    // How many there are.
+    size_t silent_process_count;
+} fishplate_activity;
+
+// A network interface.
+typedef struct fishplate_interface {
+    // Such as `eth0`.
+    const char *name;
+    // Without the link-local ones.
+    const char *const *addresses;
+    // How many there are.
+    size_t address_count;
+    // Such as `up` or `down`, or null if the kernel does not say.
+    const char *state;
+    // Its line rate, or 0.
+    uint32_t megabits_per_second;
+    // The largest packet, or 0.
+    uint32_t mtu_bytes;
+    // Whether it may carry data between hosts.
+    bool is_used;
+} fishplate_interface;
+
+// An address of an RDMA port.
+typedef struct fishplate_gid {
+    // As in `verbs:DEVICE:gid=INDEX`.
+    uint8_t index;
+    // An IPv4 one is given as such.
+    const char *address;
+    // Such as `RoCE v2`, or null.
+    const char *kind;
+    // The network interface whose address it is, or null.
+    const char *interface_name;
+} fishplate_gid;
+
+// A port of an RDMA device.
+typedef struct fishplate_rdma_port {
+    // Such as `mlx5_0`.
+    const char *device;
+    // From 1.
+    uint8_t number;
+    // Such as `ACTIVE` or `DOWN`.
+    const char *state;
+    // `InfiniBand` or `Ethernet`.
+    const char *link_layer;
+    // Such as `100 Gb/sec (4X EDR)`.
+    const char *rate;
+    // The entries of its address table that are not empty.
+    const struct fishplate_gid *gids;
+    // How many there are.
+    size_t gid_count;
+    // The address and MTU with which it carries data, or null if it carries none.
+    const char *usage;
+} fishplate_rdma_port;
+
+// A GPU.
+typedef struct fishplate_gpu {
+    // As in `FISHPLATE_GPU`.
+    const char *pci_address;
+    // The cards that carry data, nearest first.
+    const char *const *cards;
+    // How many there are.
+    size_t card_count;
+} fishplate_gpu;
+
+// Something that makes transfers faster, and that they can do without.
+typedef struct fishplate_fast_path {
+    // Such as `io_uring`.
+    const char *name;
+    // What happens while it is off.
+    const char *fallback;
+    // Why it is off, or null if it is on.
+    const char *cause;
+    // What to change, or null if it is on.
+    const char *cure;
+} fishplate_fast_path;
+
+// What a domain would find on this host. An empty list is null.
+typedef struct fishplate_survey {
+    // The rails that may carry data: `shm`, `tcp` or `verbs`.
+    const char *const *rails;
+    // How many there are.
+    size_t rail_count;
+    // Those that have an address.
+    const struct fishplate_interface *interfaces;
+    // How many there are.
+    size_t interface_count;
+    // All that the kernel knows, usable or not.
+    const struct fishplate_rdma_port *rdma_ports;
+    // How many there are.
+    size_t rdma_port_count;
+    // NVIDIA's.
+    const struct fishplate_gpu *gpus;
+    // How many there are.
+    size_t gpu_count;
+    // On or off.
+    const struct fishplate_fast_path *fast_paths;
+    // How many there are.
+    size_t fast_path_count;
+    // A sentence about each variable that starts with `FISHPLATE_`, and that nothing reads.
+    const char *const *unknown_settings;
+    // How many there are.
+    size_t unknown_setting_count;
+} fishplate_survey;
 
 // Told how a request ended. Unless `status` is `FISHPLATE_OK`, `fishplate_last_error` has the details.
 typedef void (*fishplate_callback)(void *context, enum fishplate_status status);
@@ -394,6 +648,13 @@ enum fishplate_status fishplate_clique_group(const struct fishplate_clique *cliq
                                              uint32_t ordinal,
                                              struct fishplate_group **g);
 
+// Sets `count` to the number of this process's devices in the clique, and writes the ordinals of as many as fit into
+// the caller's `ordinals`, which may be null if `capacity` is 0. Any thread may call it.
+enum fishplate_status fishplate_clique_ordinals(const struct fishplate_clique *clique,
+                                                uint32_t *ordinals,
+                                                size_t capacity,
+                                                size_t *count);
+
 // Sets `global_ids` and `size` to the clique's devices, by rank. The list is the clique's, and lasts until the caller
 // releases that. Any thread may call it.
 enum fishplate_status fishplate_clique_ids(const struct fishplate_clique *clique,
@@ -405,7 +666,7 @@ enum fishplate_status fishplate_clique_ids(const struct fishplate_clique *clique
 enum fishplate_status fishplate_clique_failure(const struct fishplate_clique *clique);
 
 // Aborts all its groups, for all its users, who must still release it. The next ask makes a new clique. Any thread
-// may call it, even while others are blocked in the groups.
+// may call it, even while others are blocked in the groups or release the handle.
 enum fishplate_status fishplate_clique_abort(const struct fishplate_clique *clique);
 
 // Makes a cache for the `count` local devices. Keep one for the life of the process, or end it with
@@ -495,6 +756,15 @@ enum fishplate_status fishplate_reduce_scatterv_with(const struct fishplate_grou
                                                      const size_t *counts,
                                                      const struct fishplate_reducer *reducer,
                                                      fishplate_request *request);
+
+// As `fishplate_reduce_scatterv_at`, over the elements of `reducer`.
+enum fishplate_status fishplate_reduce_scatterv_at_with(const struct fishplate_group *g,
+                                                        const void *in,
+                                                        void *out,
+                                                        const size_t *counts,
+                                                        const size_t *offsets,
+                                                        const struct fishplate_reducer *reducer,
+                                                        fishplate_request *request);
 
 // A collective that copies the root's `data` to every other rank's.
 enum fishplate_status fishplate_broadcast(const struct fishplate_group *g,
@@ -602,6 +872,16 @@ enum fishplate_status fishplate_reduce_scatterv(const struct fishplate_group *g,
                                                 fishplate_op op,
                                                 fishplate_request *request);
 
+// As `fishplate_reduce_scatterv`, with this rank's own offsets into `in`.
+enum fishplate_status fishplate_reduce_scatterv_at(const struct fishplate_group *g,
+                                                   const void *in,
+                                                   void *out,
+                                                   const size_t *counts,
+                                                   const size_t *offsets,
+                                                   fishplate_type type,
+                                                   fishplate_op op,
+                                                   fishplate_request *request);
+
 // As `fishplate_alltoall`, sending `in_counts[r]` elements to rank r and receiving `out_counts[r]` from it. A
 // receiver whose count is not its sender's gets `FISHPLATE_MISMATCH`. It has no form in place.
 enum fishplate_status fishplate_alltoallv(const struct fishplate_group *g,
@@ -674,10 +954,10 @@ enum fishplate_status fishplate_recv_comm_rail(const struct fishplate_recv_comm 
 
 // Closes both directions of the connection. Pending requests are cancelled, and the peer gets `FISHPLATE_CLOSED`
 // once it has received what was sent. The caller must still destroy the comm. Any thread may call it, even while
-// another is blocked on the comm.
+// another is blocked on the comm or destroys it.
 enum fishplate_status fishplate_send_comm_close(const struct fishplate_send_comm *comm);
 
-// As `fishplate_send_comm_close`. Any thread may call it, even while another is blocked on the comm.
+// As `fishplate_send_comm_close`. Any thread may call it, even while another is blocked on the comm or destroys it.
 enum fishplate_status fishplate_recv_comm_close(const struct fishplate_recv_comm *comm);
 
 // Ends the handle, which no other thread may be using. The last comm of a connection closes it. Its requests
@@ -702,6 +982,11 @@ enum fishplate_status fishplate_connect_to(const struct fishplate_domain *domain
 // Sets `ready` to whether `fishplate_connecting_wait` would return at once, after one round of progress if need
 // be. It consumes nothing. One thread at a time may call it.
 enum fishplate_status fishplate_connecting_test(const struct fishplate_connecting *connecting, bool *ready);
+
+// As `fishplate_connecting_test`, after waiting for `seconds` at most. One thread at a time may call it.
+enum fishplate_status fishplate_connecting_test_for(const struct fishplate_connecting *connecting,
+                                                    double seconds,
+                                                    bool *ready);
 
 // Makes the connect end as `FISHPLATE_TIMED_OUT` in `seconds` from now, unless it is done first. It must still
 // be waited for. One thread at a time may call it.
@@ -743,6 +1028,10 @@ enum fishplate_status fishplate_recv_comm_counters(const struct fishplate_recv_c
                                                    size_t capacity,
                                                    size_t *count);
 
+// Fills the caller's `counters`. Any thread may call it.
+enum fishplate_status fishplate_domain_verbs_counters(const struct fishplate_domain *domain,
+                                                      struct fishplate_verbs_counters *counters);
+
 // A view of `g` on which buffers are GPU memory, or null if `g` is null or stale. `stream` is a `cudaStream_t` or a
 // `CUstream`, and null is the default stream. Any thread may call it.
 //
@@ -779,6 +1068,20 @@ enum fishplate_status fishplate_domain_expose_device(const struct fishplate_doma
                                                      struct fishplate_region_key *key,
                                                      struct fishplate_region **region);
 
+// As `fishplate_domain_register`, for GPU memory, whose transfers then skip the cache's check. It fails if the domain
+// has RDMA devices and none can reach the memory. `dma_buf` is -1, or a descriptor in which the memory starts at
+// `dma_buf_offset`. That stays the caller's, and may be closed after the call. Any thread may call it.
+enum fishplate_status fishplate_domain_register_device(const struct fishplate_domain *domain,
+                                                       void *buffer,
+                                                       size_t bytes,
+                                                       int dma_buf,
+                                                       uint64_t dma_buf_offset,
+                                                       struct fishplate_registration **registration);
+
+// Ends the cached registrations of GPU memory that has been freed. Until then, or until other GPU memory is registered,
+// the driver may be unable to use that memory again. Any thread may call it.
+enum fishplate_status fishplate_domain_drop_freed_device_memory(const struct fishplate_domain *domain);
+
 // Makes a domain, which the caller ends with `fishplate_domain_destroy`. Nothing listens yet. `settings` is
 // copied, and may be null. Any thread may call it.
 enum fishplate_status fishplate_domain_create(const struct fishplate_settings *settings,
@@ -793,9 +1096,19 @@ enum fishplate_status fishplate_domain_create_near(const struct fishplate_settin
                                                    int32_t local_rank,
                                                    struct fishplate_domain **domain);
 
+// Makes another handle for the same domain, which may be a group's or a clique cache's. It keeps the domain until the
+// caller ends it with `fishplate_domain_destroy`. Any thread may call it.
+enum fishplate_status fishplate_domain_share(const struct fishplate_domain *domain, struct fishplate_domain **shared);
+
+// Sets `seconds` to how long a join or an operation may make no progress. Any thread may call it.
+enum fishplate_status fishplate_domain_timeout(const struct fishplate_domain *domain, double *seconds);
+
 // Ends the handle, which no other thread may be using. The domain lasts until all that was made on it has ended
 // too. Then its remaining requests are cancelled, their callbacks run, and its buffers are freed, in that order.
 enum fishplate_status fishplate_domain_destroy(struct fishplate_domain *domain);
+
+// The size of an element, or 0 if `type` is none. Any thread may call it.
+size_t fishplate_type_bytes(fishplate_type type);
 
 // Polls each rail once, steps the collectives and runs the callbacks that are due, for the group's whole domain.
 // It never blocks. Any thread may call it.
@@ -803,6 +1116,9 @@ enum fishplate_status fishplate_progress(const struct fishplate_group *g);
 
 // As `fishplate_progress`. Any thread may call it.
 enum fishplate_status fishplate_domain_progress(const struct fishplate_domain *domain);
+
+// As `fishplate_domain_progress`, and sets `was_busy` to whether anything happened. Any thread may call it.
+enum fishplate_status fishplate_domain_poll(const struct fishplate_domain *domain, bool *was_busy);
 
 // The descriptor for an event loop to watch for input. It is the domain's: do not read or close it. Any thread
 // may call it.
@@ -827,8 +1143,8 @@ enum fishplate_status fishplate_domain_next_deadline(const struct fishplate_doma
 enum fishplate_status fishplate_leave(struct fishplate_group *g);
 
 // Cancels all that the group has under way and all that follows. Ranks that depend on this one get an error
-// that names it. Any thread may call it. It does not wait, and calls that are blocked in the group return within a
-// second. The caller may then shrink, and must still leave.
+// that names it. Any thread may call it, even while another leaves. It does not wait, and calls that are blocked in
+// the group return within a second. The caller may then shrink, and must still leave.
 enum fishplate_status fishplate_abort(const struct fishplate_group *g);
 
 // This process's rank, or `UINT32_MAX` if `g` is null or stale. Any thread may call it.
@@ -903,6 +1219,12 @@ enum fishplate_status fishplate_listen_comm_handle(const struct fishplate_listen
 // The TCP port that it listens on, or 0 if it has none. Any thread may call it.
 enum fishplate_status fishplate_listen_comm_port(const struct fishplate_listen_comm *listener, uint16_t *port);
 
+// Writes where it listens on TCP, such as `10.0.0.7:4711`, into the caller's `name`. That is empty if it does not. Any
+// thread may call it.
+enum fishplate_status fishplate_listen_comm_address(const struct fishplate_listen_comm *listener,
+                                                    char *name,
+                                                    size_t capacity);
+
 // Blocks until a peer has connected, or the listener is closed. The caller ends `comm` with
 // `fishplate_recv_comm_destroy`, before or after the listener. Any thread may call it.
 enum fishplate_status fishplate_accept(const struct fishplate_listen_comm *listener, struct fishplate_recv_comm **comm);
@@ -921,12 +1243,18 @@ enum fishplate_status fishplate_listen_comm_recv(const struct fishplate_listen_c
                                                  fishplate_request *request);
 
 // Stops listening, turns away peers that were not accepted, and cancels the listener's own receives. The caller
-// must still destroy it. Any thread may call it, even while another is blocked on the listener.
+// must still destroy it. Any thread may call it, even while another is blocked on the listener or destroys it.
 enum fishplate_status fishplate_listen_comm_close(const struct fishplate_listen_comm *listener);
 
 // Closes the listener and ends the handle, which no other thread may be using. Its requests keep their buffers
 // until they are consumed, or the domain has ended.
 enum fishplate_status fishplate_listen_comm_destroy(struct fishplate_listen_comm *listener);
+
+// From now on, gives this process's log to `callback`, warnings of a stall included, or to standard error if that is
+// null. `filter` is copied, and is as `FISHPLATE_LOG`, such as `"info"` or `"off"`. Null stands for that variable, or
+// else for `"warn"`. `context` stays the caller's, and may be null. Once this returns, the previous callback and its
+// context are no longer used. Any thread may call it, at any time.
+enum fishplate_status fishplate_set_log(const char *filter, fishplate_log_callback callback, void *context);
 
 // Allocates zeroed, page-aligned memory that ranks on this host use in place. It is not collective, and any
 // part of the buffer may be passed. It lasts until `fishplate_free` or `fishplate_leave`. Any thread may call it.
@@ -1020,6 +1348,51 @@ enum fishplate_status fishplate_broadcast_plan_node(const struct fishplate_broad
                                                     uint32_t rank,
                                                     struct fishplate_tree_node *node);
 
+// Makes a pool of zeroed blocks, which the caller ends with `fishplate_pool_destroy`. Unless `key` is null, the pool is
+// also one region, as from `fishplate_domain_expose`, whose key reaches all blocks. Any thread may call it.
+enum fishplate_status fishplate_pool_create(const struct fishplate_domain *domain,
+                                            size_t blocks,
+                                            size_t block_bytes,
+                                            struct fishplate_region_key *key,
+                                            struct fishplate_pool **pool);
+
+// Sets `block` to one that nobody else has, with whatever it held last, or to null if all are on loan. It is the
+// caller's until `fishplate_pool_give_back`. It allocates nothing. Any thread may call it.
+enum fishplate_status fishplate_pool_lend(const struct fishplate_pool *pool, void **block);
+
+// Ends the loan of a block that no request is using. Any thread may call it.
+enum fishplate_status fishplate_pool_give_back(const struct fishplate_pool *pool, void *block);
+
+// Describes the pool in the caller's `facts`. The memory stays the pool's. Any thread may call it.
+enum fishplate_status fishplate_pool_describe(const struct fishplate_pool *pool, struct fishplate_pool_facts *facts);
+
+// Shuts peers out of a pool that has a key, as `fishplate_withdraw` does. The pool and its blocks stay usable in this
+// process, and the caller must still destroy it. Any thread may call it.
+enum fishplate_status fishplate_pool_withdraw(const struct fishplate_pool *pool);
+
+// Withdraws the pool if need be, and frees all its blocks, those on loan too. No request may be using one, and no other
+// thread the handle, which ends.
+enum fishplate_status fishplate_pool_destroy(struct fishplate_pool *pool);
+
+// The release of the library that has been loaded, such as `0.1.0`. The text is the library's, and lasts for ever. Any
+// thread may call it.
+const char *fishplate_version(void);
+
+// Sets `rank` and `size` to what `fishplate_join` would take from the launcher's environment, without joining. Any
+// thread may call it.
+enum fishplate_status fishplate_launched_as(uint32_t *rank, uint32_t *size);
+
+// For launchers: divides `core_count` cores, as the scheduler numbers them, among `size` ranks, evenly over packages and
+// NUMA nodes. `count` is how many `rank` gets, of which the first `capacity` are written to the caller's `share`.
+// `cores` is copied. Either list may be null if it is empty. Any thread may call it.
+enum fishplate_status fishplate_share_cores(const size_t *cores,
+                                            size_t core_count,
+                                            uint32_t rank,
+                                            uint32_t size,
+                                            size_t *share,
+                                            size_t capacity,
+                                            size_t *count);
+
 // Makes a reducer, which the caller ends with `fishplate_reducer_destroy`. `alignment` is a power of two that
 // divides `element_bytes`, as `_Alignof` and `sizeof` give them. `context` stays the caller's, and may be null. It
 // is not collective. Any thread may call it.
@@ -1032,6 +1405,9 @@ enum fishplate_status fishplate_reducer_create(size_t element_bytes,
 // Ends the handle, which no other thread may be using. Collectives that were started with it go on, and use its
 // function and context until they have ended.
 enum fishplate_status fishplate_reducer_destroy(struct fishplate_reducer *reducer);
+
+// Sets `bytes` to the length of the region of `key`, which is copied. Any thread may call it.
+enum fishplate_status fishplate_region_key_bytes(const struct fishplate_region_key *key, size_t *bytes);
 
 // Lets peers that are given `key` read and write `bytes` at `buffer`, also while this process computes. Any
 // writable host memory will do. It stays the caller's, and must stay mapped until the caller has passed `region` to
@@ -1111,6 +1487,21 @@ enum fishplate_status fishplate_read_batch(const struct fishplate_remote *remote
                                            const struct fishplate_notice *notice,
                                            fishplate_request *request);
 
+// Frees the lists and texts of a report, which no other thread may be reading, and ends the handle.
+enum fishplate_status fishplate_report_destroy(struct fishplate_report *report);
+
+// Asks the ranks, and fills `activity`, whose lists and texts last until the caller passes `report` to
+// `fishplate_report_destroy`. It takes milliseconds, or a few seconds if some rank does not answer. Any thread may
+// call it.
+enum fishplate_status fishplate_report_activity(struct fishplate_activity *activity, struct fishplate_report **report);
+
+// Fills `survey`, whose lists and texts last until the caller passes `report` to `fishplate_report_destroy`. It sends
+// nothing, and fails as `fishplate_domain_create` would if a rail that was asked for is missing. `settings` is copied,
+// and may be null. Any thread may call it.
+enum fishplate_status fishplate_report_survey(const struct fishplate_settings *settings,
+                                              struct fishplate_survey *survey,
+                                              struct fishplate_report **report);
+
 // Sets `done`, after one round of progress if need be. If it is true, the request is consumed and the status
 // is the operation's. An unknown request is done, with `FISHPLATE_INVALID_ARGUMENT`. Any thread may call it.
 enum fishplate_status fishplate_test(const struct fishplate_group *g, fishplate_request request, bool *done);
@@ -1119,13 +1510,20 @@ enum fishplate_status fishplate_test(const struct fishplate_group *g, fishplate_
 enum fishplate_status fishplate_wait(const struct fishplate_group *g, fishplate_request request);
 
 // Makes the request end as `FISHPLATE_CANCELLED`, unless it is done first. It must still be consumed, and keeps
-// its buffers until then. Any thread may call it, even while another waits for the request.
+// its buffers until then. Any thread may call it, even while another waits for the request or leaves.
 enum fishplate_status fishplate_cancel(const struct fishplate_group *g, fishplate_request request);
 
 // As `fishplate_test`, for a request of any of the domain's groups and comms. Any thread may call it.
 enum fishplate_status fishplate_domain_test(const struct fishplate_domain *domain,
                                             fishplate_request request,
                                             bool *done);
+
+// As `fishplate_domain_test`, after waiting for `seconds` at most. Unlike a deadline, that stops nothing. Any thread
+// may call it.
+enum fishplate_status fishplate_domain_test_for(const struct fishplate_domain *domain,
+                                                fishplate_request request,
+                                                double seconds,
+                                                bool *done);
 
 // As `fishplate_wait`, for a request of any of the domain's groups and comms. Any thread may call it.
 enum fishplate_status fishplate_domain_wait(const struct fishplate_domain *domain, fishplate_request request);
@@ -1138,6 +1536,13 @@ enum fishplate_status fishplate_domain_cancel(const struct fishplate_domain *dom
 enum fishplate_status fishplate_domain_set_deadline(const struct fishplate_domain *domain,
                                                     fishplate_request request,
                                                     double seconds);
+
+// Changes the `received` of a receive that has been started, for a caller whose record of the request has moved. The
+// old place is the caller's again. The new one may be null, and is lent until the request is consumed. Any thread may
+// call it.
+enum fishplate_status fishplate_domain_set_received(const struct fishplate_domain *domain,
+                                                    fishplate_request request,
+                                                    struct fishplate_received *received);
 
 // Has `callback` consume the request, which can then still be cancelled or given a deadline. It allocates
 // nothing. `context` stays the caller's, and may be null. Any thread may call it.
@@ -1187,7 +1592,7 @@ enum fishplate_status fishplate_shrink(const struct fishplate_group *g,
 const uint32_t *fishplate_parent_ranks(const struct fishplate_group *g);
 
 // The text of this thread's last error, or an empty string. The library owns it, and it is valid
-// until this thread's next failure.
+// until this thread's next failure. Any thread may call it.
 const char *fishplate_last_error(void);
 
 #ifdef __cplusplus
