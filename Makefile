@@ -24,7 +24,7 @@ demo: build
 test:
 	@scripts/install-packages build test
 	$(CARGO) build --workspace --lib --bins --examples --tests
-	$(CARGO) test --workspace
+	$(CARGO) test --workspace --no-fail-fast
 	scripts/kernels check
 	scripts/test-verbs
 

@@ -10,9 +10,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { PAGE = 4096, CONTEXT_SYNC_MEMOPS = 0x80 };
+enum { PAGE = 4096 };
 
-static _Atomic unsigned context_flags;
 
 static bool is_pinnable(const struct allocation *it) { return it && (it->kind == PLAIN || it->kind == VIRTUAL); }
 
@@ -52,18 +51,6 @@ CUresult cuPointerSetAttribute(const unsigned *value, int attribute, CUdeviceptr
     if (!found || attribute != 6 || *value > 1)
         return INVALID_VALUE;
     return found->kind == PLAIN ? SUCCESS : NOT_SUPPORTED;
-}
-
-CUresult cuCtxGetFlags(unsigned *flags) {
-    ENTER();
-    *flags = context_flags;
-    return SUCCESS;
-}
-
-CUresult cuCtxSetFlags(unsigned flags) {
-    ENTER();
-    context_flags = flags;
-    return flags == CONTEXT_SYNC_MEMOPS ? SUCCESS : INVALID_VALUE;
 }
 
 CUresult cuFlushGPUDirectRDMAWrites(int target, int scope) {

@@ -106,7 +106,8 @@ fn awkward_bytes(data_type: DataType, count: usize, random: &mut Random) -> Vec<
             _ => {}
         }
         let (top, rest) = element.split_last_mut().unwrap();
-        *top = random.pick(&[0, 0x80]) | random.pick(&[0, 0, 0x3c, 0x3f, 0x3f, 0x40, 0x7b, 0x7c, 0x7f]);
+        *top = random.pick(&[0, 0x80])
+            | random.pick(&[0, 0, 0x3c, 0x3f, 0x3f, 0x40, 0x7b, 0x7c, 0x7f]);
         if let Some(next) = rest.last_mut().filter(|_| random.one_in(4)) {
             *next = random.pick(&[0, 0x80, 0xf0]);
         }

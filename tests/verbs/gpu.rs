@@ -52,7 +52,6 @@ fn each_buffer_is_registered_once_and_never_copied(job: Job, way: &str) {
             let expected = [
                 (way, 1),
                 ("cuPointerSetAttribute", usize::from(kind == Kind::Plain)),
-                ("cuCtxSetFlags", usize::from(kind == Kind::Virtual)),
                 ("cuFlushGPUDirectRDMAWrites", 2 * receives),
             ];
             assert_counts(&expected, || pass(&group, &gpu, kind, len, seed, 2));

@@ -18,6 +18,8 @@ const GUESSED_PORTS: std::ops::Range<u16> = 20_000..30_000;
 const GUESSES: u64 = 4;
 /// How long to look for rank 0 in a folder that other hosts most likely do not see.
 const UNSHARED_FOLDER_TIME: Duration = Duration::from_secs(10);
+/// How long rank 0 waits to hear whose a taken port is.
+const TWIN_ANSWER_TIME: Duration = Duration::from_secs(1);
 /// The pause between two tries is this part of the time since the first, within these bounds.
 const PAUSE_SHARE: u32 = 8;
 const PAUSE_MIN: Duration = Duration::from_millis(1);
@@ -193,6 +195,7 @@ impl Root {
                 first_success(sockets.map(|at| domain.listen_for(at, job.credential)))
             }
         };
+        let listener = listener.and_then(|it| self.refuse_twin(domain, job, &it).map(|()| it));
         listener.map(|listener| (listener, None)).map_err(|error| {
             Error::new(
                 error.kind(),
@@ -203,6 +206,26 @@ impl Root {
                 ),
             )
         })
+    }
+
+    /// If a guess that we passed over is held by a job of the same name, our ranks would join that one.
+    fn refuse_twin(&self, domain: &Domain, job: &Job, listener: &ListenComm) -> Result<()> {
+        let (Self::At { port: None, .. }, Some(own)) = (self, listener.local_address()) else {
+            return Ok(());
+        };
+        let ip = if own.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { own.ip() };
+        let passed = job.ports().take_while(|port| *port != own.port());
+        let sockets = Vec::from_iter(passed.map(|port| SocketAddr::new(ip, port)));
+        if sockets.is_empty() {
+            return Ok(());
+        }
+        let mut connecting = domain.look_for(sockets, job.credential, true);
+        if connecting.test_until(Instant::now() + TWIN_ANSWER_TIME) && connecting.wait().is_ok() {
+            return Err(Error::invalid(
+                "is already running on this host: give each job a FISHPLATE_JOB or a FISHPLATE_ROOT of its own",
+            ));
+        }
+        Ok(())
     }
 
     /// For the other ranks. They try until rank 0 listens.

@@ -13,8 +13,16 @@ use crate::comm::Seat;
 
 /// What NCCL calls an `mhandle`. It serves on any comm.
 pub struct Memory {
-    whole: Place,
+    whole: Whole,
     _registration: Option<Box<dyn Send + Sync>>,
+}
+
+enum Whole {
+    Exactly(Place),
+    /// `ncclCommRegister` rounds outwards to the host's pages, and so beyond a small allocation. Each buffer in these
+    /// is looked up as it is used.
+    #[cfg(feature = "cuda")]
+    PagesAround(Span),
 }
 
 /// Tells live registrations apart.
@@ -48,18 +56,27 @@ impl Memory {
         dma_buf: Option<(BorrowedFd<'_>, u64)>,
     ) -> Result<Self> {
         let (whole, _registration) = match kind {
-            // SAFETY: passed on from the caller.
-            POINTER_HOST => (Place::Host(span), unsafe { seat.domain.register_span(span) }?),
+            POINTER_HOST => {
+                // SAFETY: passed on from the caller.
+                (Whole::Exactly(Place::Host(span)), unsafe { seat.domain.register_span(span) }?)
+            }
             #[cfg(feature = "cuda")]
             POINTER_CUDA if seat.device.reaches_gpus() => {
-                let span = DeviceSpan::new(span.at as u64, span.len)?;
+                let exact = DeviceSpan::new(span.at as u64, span.len);
+                let sample = exact.clone().or_else(|error| first_on_gpu(span).ok_or(error))?;
                 if span.len > 0 {
                     // Later a kernel may be waiting for us, and allocating could wait for that.
-                    seat.domain.engine().drive(|driver| driver.prepare_device(span))?;
+                    seat.domain.engine().drive(|driver| driver.prepare_device(sample))?;
                 }
                 let dma_buf = dma_buf.map(|(file, offset)| DmaBuf { file, offset });
-                // SAFETY: passed on from the caller.
-                (Place::Device(span), unsafe { seat.domain.register_device(span, dma_buf) }?)
+                match exact {
+                    Ok(span) => {
+                        // SAFETY: passed on from the caller.
+                        let lease = unsafe { seat.domain.register_device(span, dma_buf) }?;
+                        (Whole::Exactly(Place::Device(span)), lease)
+                    }
+                    Err(_) => (Whole::PagesAround(span), None),
+                }
             }
             POINTER_CUDA => {
                 let name = &seat.device.cards.name;
@@ -83,12 +100,21 @@ impl Buffer {
     pub fn within(memory: Option<&Memory>, span: Span) -> Result<Self> {
         let len = span.len.min(MESSAGE_BYTES_MAX);
         let offset = |start: usize| span.at.addr().wrapping_sub(start);
-        let place = match memory.map(|memory| memory.whole) {
+        let place = match memory.map(|memory| &memory.whole) {
             None if span.at.is_null() => Place::Host(Span::EMPTY),
             None => Place::Host(span.part(0, len)),
-            Some(Place::Host(whole)) => Place::Host(whole.part(offset(whole.at.addr()), len)),
+            Some(Whole::Exactly(Place::Host(whole))) => {
+                Place::Host(whole.part(offset(whole.at.addr()), len))
+            }
             #[cfg(feature = "cuda")]
-            Some(Place::Device(whole)) => Place::Device(whole.part(offset(whole.at as usize), len)),
+            Some(Whole::Exactly(Place::Device(whole))) => {
+                Place::Device(whole.part(offset(whole.at as usize), len))
+            }
+            #[cfg(feature = "cuda")]
+            Some(Whole::PagesAround(pages)) => {
+                let part = pages.part(offset(pages.at.addr()), len);
+                Place::Device(DeviceSpan::new(part.at as u64, part.len)?)
+            }
         };
         let buffer = Self { place, memory: memory.map(Memory::id).unwrap_or_default() };
         if buffer.len() == 0 { Err(outside(span)) } else { Ok(buffer) }
@@ -148,6 +174,15 @@ impl Buffer {
             }
         }
     }
+}
+
+/// A byte of GPU memory in the first page, where an allocation must reach if `pages` is rounded from it.
+#[cfg(feature = "cuda")]
+fn first_on_gpu(pages: Span) -> Option<DeviceSpan> {
+    const ALLOCATION_ALIGNMENT: usize = 256;
+    const PAGE_MAX: usize = 64 << 10;
+    let mut offsets = (0..pages.len.min(PAGE_MAX)).step_by(ALLOCATION_ALIGNMENT);
+    offsets.find_map(|offset| DeviceSpan::new((pages.at.addr() + offset) as u64, 1).ok())
 }
 
 #[cold]

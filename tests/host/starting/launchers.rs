@@ -113,6 +113,17 @@ fn a_job_on_one_host_stays_on_loopback_and_passes_a_taken_port() {
 }
 
 #[test]
+fn a_second_rank_0_of_one_job_is_refused() {
+    Namespaces::new("true").enclose(Job::new(Rail::Chosen, 1)).run(|rank| {
+        enter(TORCHRUN, 0, 0, 2, 1);
+        let _first = Group::start_join(&rank.domain(), Rendezvous::from_env().unwrap());
+        crate::common::sleep_until(|| listeners().len() == 2);
+        let error = Group::join().err().unwrap();
+        assert_names(&error, ErrorKind::InvalidArgument, &["rank 0", "already running"]);
+    });
+}
+
+#[test]
 fn the_error_says_what_to_set() {
     let host = Namespaces::new("mount -t tmpfs tmpfs /run");
     let job = || host.enclose(Job::new(Rail::Chosen, 1));

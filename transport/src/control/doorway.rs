@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -195,4 +196,13 @@ fn is_found_only_by_its_own_address(interface: &str) -> bool {
         let setting = std::fs::read_to_string(format!("/proc/sys/net/ipv4/conf/{name}/arp_ignore"));
         setting.is_ok_and(|value| matches!(value.trim(), "1" | "2"))
     })
+}
+
+/// Has the kernel notice within seven seconds that nothing answers at the end of an idle connection. With the
+/// time that a bond then waits, a silent host is found within thirty.
+pub(super) fn keep_alive(socket: &OwnedFd) -> rustix::io::Result<()> {
+    net::sockopt::set_tcp_keepidle(socket, Duration::from_secs(2))?;
+    net::sockopt::set_tcp_keepintvl(socket, Duration::from_secs(1))?;
+    net::sockopt::set_tcp_keepcnt(socket, 4)?;
+    net::sockopt::set_socket_keepalive(socket, true)
 }

@@ -146,6 +146,9 @@ impl Handshake {
         role: Role,
         credential: Option<Credential>,
     ) -> Result<Self> {
+        if !is_local {
+            let _ = doorway::keep_alive(&socket);
+        }
         let (theirs, arriving, nonces) = (Greeting::zeroed(), Arriving::new(), [random()?; 2]);
         Ok(Self {
             socket,

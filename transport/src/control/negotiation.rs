@@ -1,9 +1,6 @@
 //! Setting up the rail that a handshake has chosen.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
-
-use rustix::net::sockopt;
 
 use super::doorway;
 use super::greeting::{Greeting, broken};
@@ -172,7 +169,6 @@ impl Half {
             self.discard(rails);
             return Err(broken("the path has been given up"));
         };
-        let _ = keep_alive(&socket);
         let (rail, link, limits) = match self {
             #[cfg(feature = "verbs")]
             Self::Verbs(link) => {
@@ -218,13 +214,4 @@ impl Half {
             rails.network.close(link);
         }
     }
-}
-
-/// Has the kernel notice within seven seconds that nothing answers at the end of an idle connection. With the
-/// time that a bond then waits, a silent host is found within thirty.
-fn keep_alive(socket: &OwnedFd) -> rustix::io::Result<()> {
-    sockopt::set_tcp_keepidle(socket, Duration::from_secs(2))?;
-    sockopt::set_tcp_keepintvl(socket, Duration::from_secs(1))?;
-    sockopt::set_tcp_keepcnt(socket, 4)?;
-    sockopt::set_socket_keepalive(socket, true)
 }

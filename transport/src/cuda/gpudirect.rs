@@ -13,8 +13,6 @@ use super::{Context, DeviceSpan, MemoryKind, device_count, library};
 use crate::Result;
 
 driver_calls! {
-    cuCtxGetFlags(flags: *mut c_uint);
-    cuCtxSetFlags(flags: c_uint);
     cuFlushGPUDirectRDMAWrites(target: c_int, scope: c_int);
     cuMemGetAddressRange_v2(base: *mut u64, len: *mut usize, at: u64);
     cuMemGetHandleForAddressRange(file: *mut c_int, at: u64, len: usize, kind: c_int, flags: u64);
@@ -33,7 +31,6 @@ const TO_OWNER: c_int = 100;
 const CURRENT_CONTEXT: c_int = 0;
 const HANDLE_DMA_BUF: c_int = 1;
 const POINTER_SYNC_MEMOPS: c_int = 6;
-const CONTEXT_SYNC_MEMOPS: c_uint = 0x80;
 
 /// One of them is there while the kernel has the module.
 const PEER_MEMORY_SIGNS: [&str; 3] = [
@@ -114,23 +111,12 @@ pub(crate) fn export(span: DeviceSpan) -> Result<(OwnedFd, u64)> {
 }
 
 /// Otherwise a program's blocking copy into `span` may return early, and a card read what was there before.
+/// Virtual memory has this only as a flag of its whole context, and setting that can deadlock the driver.
 pub(crate) fn make_copies_synchronous(span: DeviceSpan) -> Result<()> {
-    let (kind, _entered) = (span.allocation()?.kind, span.context()?.enter()?);
-    let (on, mut flags): (c_uint, _) = (1, 0);
-    // SAFETY: the pointers are to locals.
-    unsafe {
-        if kind == MemoryKind::Plain {
-            return Ok(cuPointerSetAttribute(
-                (&raw const on).cast(),
-                POINTER_SYNC_MEMOPS,
-                span.at,
-            )?);
-        }
-        // Other memory has no such attribute, so its whole context gets it.
-        cuCtxGetFlags(&mut flags)?;
-        if flags & CONTEXT_SYNC_MEMOPS == 0 {
-            cuCtxSetFlags(flags | CONTEXT_SYNC_MEMOPS)?;
-        }
+    if span.allocation()?.kind == MemoryKind::Plain {
+        let (_entered, on): (_, c_uint) = (span.context()?.enter()?, 1);
+        // SAFETY: the pointer is to a local.
+        unsafe { cuPointerSetAttribute((&raw const on).cast(), POINTER_SYNC_MEMOPS, span.at) }?;
     }
     Ok(())
 }

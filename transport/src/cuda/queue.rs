@@ -12,7 +12,7 @@ use crate::{Result, Span};
 driver_calls! {
     cuStreamCreate(stream: *mut CUstream, flags: c_uint);
     cuStreamDestroy_v2(stream: CUstream);
-    pub(super) cuStreamSynchronize(stream: CUstream);
+    cuStreamSynchronize(stream: CUstream);
     cuEventCreate(event: *mut CUevent, flags: c_uint);
     cuEventDestroy_v2(event: CUevent);
     cuEventRecord(event: CUevent, stream: CUstream);
@@ -26,8 +26,8 @@ driver_calls! {
 const STREAM_NON_BLOCKING: c_uint = 1;
 const EVENT_DISABLE_TIMING: c_uint = 2;
 
-/// What a query of a stream or an event has said.
-pub(super) fn is_ready(answer: Result<(), Failure>) -> Result<bool> {
+/// What a query has said.
+fn is_ready(answer: Result<(), Failure>) -> Result<bool> {
     match answer {
         Err(Failure { code: Failure::NOT_READY, .. }) => Ok(false),
         answer => Ok(answer.map(|()| true)?),

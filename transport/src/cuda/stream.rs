@@ -4,14 +4,12 @@ use std::ffi::{c_int, c_void};
 
 use cudarc::driver::sys::{CUcontext, CUstream};
 
-use super::queue::{cuStreamSynchronize, is_ready};
 use super::{Context, Entered, Event};
 use crate::{Error, Result};
 
 driver_calls! {
     cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
     cuStreamIsCapturing(stream: CUstream, status: *mut c_int);
-    cuStreamQuery(stream: CUstream);
 }
 
 /// A stream of the caller's, for the length of one call. The default streams are those of the calling thread.
@@ -53,22 +51,18 @@ impl Stream {
         }
     }
 
-    /// An event for all its work so far, unless that is done.
+    /// An event for all that new work on it would wait for, unless that is done.
     pub fn mark(self, fallback: Context) -> Result<Option<Event>> {
         let (context, _entered) = self.enter(fallback)?;
-        // SAFETY: the stream is live.
-        if is_ready(unsafe { cuStreamQuery(self.0) })? {
-            return Ok(None);
-        }
+        // A query of an idle stream may overlook the work of the legacy default stream, which an event waits for.
         let event = Event::new(context)?;
-        // SAFETY: as above.
-        unsafe { event.record(self.0) }.map(|()| Some(event))
+        // SAFETY: the stream is live.
+        unsafe { event.record(self.0) }?;
+        Ok((!event.is_done()?).then_some(event))
     }
 
-    /// Waits for all its work so far.
+    /// Waits for the same.
     pub fn synchronize(self, fallback: Context) -> Result<()> {
-        let _entered = self.enter(fallback)?;
-        // SAFETY: the stream is live.
-        Ok(unsafe { cuStreamSynchronize(self.0) }?)
+        self.mark(fallback)?.map_or(Ok(()), |event| event.synchronize())
     }
 }

@@ -22,17 +22,17 @@ void *gpu_alloc(size_t size) {
 
 void gpu_free(void *at) { CUDA(cuMemFree_v2, (void *), at); }
 
-/* NCCL closes the descriptor at once. */
+/* NCCL rounds up to whole pages, and closes the descriptor at once. */
 void gpu_register(area *it) {
     int file, kinds = properties_of(0).ptr_support;
+    size_t page = getpagesize(), size = (it->size + page - 1) / page * page;
     if (!(kinds & PTR_DMABUF)) {
         CHECK(kinds & PTR_CUDA);
-        OK(net->reg_mr(it->comm, it->at, it->size, PTR_CUDA, &it->memory));
+        OK(net->reg_mr(it->comm, it->at, size, PTR_CUDA, &it->memory));
         return;
     }
-    size_t page = getpagesize(), size = (it->size + page - 1) / page * page;
     CUDA(cuMemGetHandleForAddressRange, (int *, void *, size_t, int, uint64_t), &file, it->at, size, 1, 0);
-    OK(net->reg_mr_dma_buf(it->comm, it->at, it->size, PTR_CUDA, 0, file, &it->memory));
+    OK(net->reg_mr_dma_buf(it->comm, it->at, size, PTR_CUDA, 0, file, &it->memory));
     close(file);
 }
 

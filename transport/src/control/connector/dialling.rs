@@ -71,6 +71,12 @@ enum State {
     Failed(Error),
 }
 
+impl State {
+    fn is(&self, failure: ErrorKind) -> bool {
+        matches!(self, Self::Failed(cause) if cause.kind() == failure)
+    }
+}
+
 impl Dial {
     fn is_for(&self, wanted: PeerId) -> bool {
         matches!(self.goal, Goal::Link { peer, .. } if peer == wanted)
@@ -83,10 +89,6 @@ impl Dial {
 
     fn any(&self, is_meant: impl Fn(&State) -> bool) -> bool {
         self.targets.iter().any(|target| is_meant(&target.state))
-    }
-
-    fn has_failed_as(&self, kind: ErrorKind) -> bool {
-        self.any(|state| matches!(state, State::Failed(cause) if cause.kind() == kind))
     }
 
     /// Each address that was tried, and what came of it.
@@ -327,11 +329,12 @@ impl Connector {
         }
         let kind = match dial.goal {
             Goal::Introduction { is_guess: true, .. } => ErrorKind::Unreachable,
-            _ if dial.has_failed_as(ErrorKind::Refused) => ErrorKind::Refused,
+            _ if dial.any(|state| state.is(ErrorKind::Refused)) => ErrorKind::Refused,
             Goal::Introduction { .. } => ErrorKind::Unreachable,
             // Only where the way was open is the peer known to be gone. Survivors rely on that when they shrink.
+            // The other addresses may be dead ends that lead to a stranger.
             Goal::Link { .. }
-                if dial.has_failed_as(ErrorKind::PeerFailed) || dial.targets.is_empty() =>
+                if dial.targets.first().is_none_or(|best| best.state.is(ErrorKind::PeerFailed)) =>
             {
                 ErrorKind::PeerFailed
             }

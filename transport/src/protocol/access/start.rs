@@ -45,7 +45,7 @@ impl Protocol {
         link.is_shm
             && channel.error.is_none()
             && local.len == entry.len
-            && !local.is_on_device()
+            && !batch.whole.is_on_device()
             && entry.end_within(key.len as usize).is_some()
             && rails.shm.visit(link.id, key.gate, key.ticket(), |region| {
                 // SAFETY: passed on from the caller, and we are inside the gate.

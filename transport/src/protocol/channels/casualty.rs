@@ -113,7 +113,9 @@ impl Protocol {
         let was_heard = self.peer(peer).was_heard();
         let error = match (self.passed_on_error(id), self.absence(peer), self.casualty(context)) {
             (Some(first), ..) => first,
-            (None, Some(Absence::Ended), _) if self.channels[id].is_said_to_have_left => {
+            (None, Some(Absence::Ended | Absence::OutOfReach), _)
+                if self.channels[id].is_said_to_have_left =>
+            {
                 self.has_left(id)
             }
             (None, Some(Absence::Ended), Some(first)) => Error::new(
