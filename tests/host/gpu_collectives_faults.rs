@@ -61,7 +61,8 @@ fn a_call_behind_a_stalled_stream_can_be_cancelled() {
             request.cancel();
         }
         let (result, _data) = request.wait();
-        assert_names(&result.unwrap_err(), ErrorKind::Cancelled, &["rank 0"]);
+        let culprit = ["was cancelled", "rank 0"][rank.number as usize];
+        assert_names(&result.unwrap_err(), ErrorKind::Cancelled, &[culprit]);
         drop(stall);
         rank.meet();
     });

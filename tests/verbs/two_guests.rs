@@ -64,7 +64,7 @@ fn soak_an_outage_of_a_minute_does_no_harm() {
 
 #[test]
 #[ignore = "needs two hosts with RDMA devices"]
-fn with_both_links_gone_the_error_names_peer_and_rails() {
+fn soak_with_both_links_gone_the_error_names_peer_and_rails() {
     on_both_guests(BOTH_DEVICES, |site| {
         scripts::with_both_links_gone_the_error_names_peer_and_rails(site);
         site.repair(DownOn(0), 0);
@@ -94,7 +94,7 @@ fn work_moves_from_verbs_to_tcp_and_back() {
 
 #[test]
 #[ignore = "needs two hosts with RDMA devices"]
-fn reads_and_writes_are_striped_and_fail_over() {
+fn soak_reads_and_writes_are_striped_and_fail_over() {
     on_both_guests(BOTH_DEVICES, |site| {
         scripts::each_link_fails_and_returns(
             &site.one_sided(),

@@ -48,6 +48,7 @@ fn check_all(size: u32, chosen: Growth) {
 }
 
 #[test]
+#[ignore = "takes half a minute: `make soak` runs it"]
 fn most_strategies_are_right_for_4096_ranks() {
     check_all(4096, Growth::Modest);
 }

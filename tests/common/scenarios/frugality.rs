@@ -18,11 +18,12 @@ use crate::common::{Job, Rail, Rank};
 
 const SIZES: [usize; 7] = [0, 8, 1000, 5000, 40 * KIB, 300 * KIB, 2 * MIB];
 
-/// A group's first long reduction registers its scratch with the RDMA devices.
+/// A rank registers its scratch with the RDMA devices when it first needs that, which depends on the algorithm.
 fn settle_and_register(rank: &Rank, group: &Group) {
     rank.settle(group);
     if rank.rail.is_emulated() {
-        let mut data = group.domain().alloc::<u8>(300 * KIB).unwrap();
+        let mut data = group.domain().alloc::<u8>(2 * MIB).unwrap();
+        group.allreduce(&mut data[..300 * KIB], Op::Max).unwrap();
         group.allreduce(&mut data, Op::Max).unwrap();
         std::mem::forget(data);
         rank.meet();

@@ -71,7 +71,7 @@ static void *cancel_later(void *joining) {
 }
 
 static void a_lonely_join_is_cancelled_or_times_out(void) {
-    fishplate_rendezvous lonely = {.root = "127.0.0.1:0", .rank = 0, .size = 2};
+    fishplate_rendezvous lonely = {.root = getenv("FISHPLATE_ROOT"), .rank = 0, .size = 2};
     fishplate_joining *joining;
     fishplate_group *g = NULL;
     bool ready;
@@ -91,7 +91,7 @@ static void a_lonely_join_is_cancelled_or_times_out(void) {
 
 static void a_senseless_rendezvous_is_refused(void) {
     fishplate_unique_id blank = {{0}};
-    const char *root = "127.0.0.1:0";
+    const char *root = "127.0.0.1:1";
     fishplate_group *g;
     INVALID(fishplate_join_on(NULL, &((fishplate_rendezvous){.size = 1}), &g));
     INVALID(fishplate_join_on(NULL, &((fishplate_rendezvous){.id = &blank, .size = 1}), &g));
@@ -111,7 +111,7 @@ int main(void) {
     rank = fishplate_rank(world), size = fishplate_size(world);
     two_groups_share_a_domain_that_they_outlive();
     settings_in_code_beat_the_environment();
-    a_lonely_join_is_cancelled_or_times_out();
+    if (rank == 0) a_lonely_join_is_cancelled_or_times_out();
     a_senseless_rendezvous_is_refused();
     OK(fishplate_leave(world));
 }
