@@ -76,7 +76,12 @@ fn use_cmake(outside: &Outside) {
     assert!(outside.is_static("build/api") && !outside.is_static("build/examples/event_loop"));
     let driver = (cfg!(feature = "cuda") && !cuda::is_real()).then(cuda::folder).map(Path::display);
     let gpu = driver.map(|folder| format!("FISHPLATE_TEST_HAS_CUDA=1 LD_LIBRARY_PATH='{folder}'"));
-    outside.run(3, &format!("env {} build/api", gpu.unwrap_or_default()));
+    // The stand-in driver keeps what has been destroyed, to catch later uses.
+    fs::write(outside.0.join("leaks"), "leak:libcuda.so").unwrap();
+    outside.run(
+        3,
+        &format!("env LSAN_OPTIONS=suppressions=leaks {} build/api", gpu.unwrap_or_default()),
+    );
     assert_eq!(outside.run(2, "build/examples/event_loop"), "the weight is 1.500\n".repeat(4));
 }
 
