@@ -4,7 +4,6 @@ pub mod amount;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod memory;
-mod report;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -15,12 +14,13 @@ use fishplate::{RailChoice, Rendezvous, Settings};
 #[cfg(feature = "cuda")]
 pub use gpu::Gpu;
 pub use memory::{BufferKind, Memory, check_fits_in_memory};
-pub use report::Report;
 
+use crate::invocation;
 use crate::launch::{self, Job, RankCount};
+pub use crate::report::Report;
 
 /// Marks the processes that `--local` has started, which get the same arguments otherwise.
-const LOCAL_RANK_FLAG: &str = "started-by-local";
+pub const LOCAL_RANK_FLAG: &str = "started-by-local";
 
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
@@ -100,6 +100,8 @@ impl CommonOptions {
     pub fn run_locally(&self, ranks: RankCount, checked: Result<()>, report: Report) -> ExitCode {
         match checked.and_then(|()| self.settings()).and_then(|_| own_command_as_rank()) {
             Ok(command) => {
+                // The launcher needs the signals, and to be the only thread.
+                drop(report);
                 launch::run(&Job { ranks, bind: Default::default(), keep_going: false, command })
             }
             Err(error) => report.conclude(Err(error)),
@@ -113,10 +115,9 @@ fn own_command_as_rank() -> Result<Vec<OsString>> {
         "--local starts processes of its own, but FISHPLATE_RANK says that a launcher has started \
          this one; use one or the other"
     );
-    let mut command: Vec<_> = std::env::args_os().collect();
-    command[0] = std::env::current_exe().context("cannot find this program's file")?.into();
-    command.insert(2, format!("--{LOCAL_RANK_FLAG}").into());
-    Ok(command)
+    let mut arguments = invocation::arguments();
+    arguments.insert(1, format!("--{LOCAL_RANK_FLAG}").into());
+    Ok([invocation::program().context("cannot find this program's file")?, arguments].concat())
 }
 
 /// As in the library, a blank variable counts as unset.

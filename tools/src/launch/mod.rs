@@ -17,7 +17,7 @@ mod signals;
 mod supervisor;
 
 use std::io;
-use std::process::{Command, ExitCode, ExitStatus};
+use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use failure::Failure;
@@ -47,7 +47,7 @@ pub fn run(job: &Job) -> ExitCode {
 
 fn run_supervisor(job: &Job) -> io::Result<ExitStatus> {
     let inbox = Inbox::open();
-    let mut supervisor = Command::new(std::env::current_exe()?)
+    let mut supervisor = crate::invocation::again()?
         .arg(SUPERVISOR_SUBCOMMAND)
         .arg(format!("--launcher={}", std::process::id()))
         .args(job.to_arguments())

@@ -157,6 +157,7 @@ mod tests {
     use fishplate::{Element, Operation, Settings, UniqueId};
 
     use super::*;
+    use crate::command::Command;
 
     /// Leaves the last element of an allreduce out, or in place clears the first. Out of place, it
     /// swaps the halves of any other output, and lets all ranks straight through a barrier.
@@ -195,9 +196,7 @@ mod tests {
 
     fn measure<P: Performer>(group: &Group, line: &str) -> Result<()> {
         let words = ["fishplate"].into_iter().chain(line.split(' '));
-        let crate::Command::Sweep(sweep) = crate::Command::parse_from(words) else {
-            unreachable!()
-        };
+        let Command::Sweep(sweep) = Command::parse_from(words) else { unreachable!() };
         measure_all::<P>(group, &sweep, &mut Report::silent(sweep.collective.command))
     }
 

@@ -1,0 +1,105 @@
+//! The subcommands.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{doctor, launch, pair, status, sweep};
+
+/// Launches and measures jobs that communicate through fishplate.
+#[derive(Parser)]
+#[command(name = "fishplate", bin_name = "fishplate", version)]
+pub enum Command {
+    /// Start the ranks of a job on this host
+    ///
+    /// Each rank finds its place in FISHPLATE_RANK, FISHPLATE_LOCAL_RANK, FISHPLATE_SIZE,
+    /// FISHPLATE_ROOT, FISHPLATE_SECRET and FISHPLATE_JOB. Rank 0 gets standard input. The signals
+    /// INT, TERM, HUP, QUIT, USR1 and USR2 are passed on.
+    ///
+    /// When a rank fails, the others have 2 seconds to end before SIGTERM, and 2 more before
+    /// SIGKILL. The exit status is that of the first failure: 128 plus the number for a signal, 127
+    /// if CMD was not found, 126 if it could not be started. Whatever the ranks started ends with
+    /// the job.
+    Run(launch::Job),
+
+    /// Show what each rank of a running job is doing, and what it waits for
+    ///
+    /// This finds your own jobs that have a rank on this host, or in this container, and shows their
+    /// ranks on all hosts. It works while a job is stuck, and does not disturb it. A rank that has
+    /// been stopped shows as not answering, after a few seconds.
+    Status(status::Options),
+
+    /// Show what this host offers, and try each rail
+    ///
+    /// It lists the rails, interfaces, RDMA ports, GIDs and GPUs, and says of each fast path that is
+    /// off why, and how to turn it on. Run it as the job would run: in its container, with its
+    /// limits and its FISHPLATE_* settings. The exit status is 1 if a setting is wrong or a rail
+    /// fails its test. Nothing is sent to another host.
+    Doctor(doctor::Options),
+
+    /// Measure the latency of messages between two processes
+    ///
+    /// Without HOST this is the server, which serves one client and follows its parameters. The
+    /// columns are perftest's, and a latency is half a round trip.
+    #[command(alias = "ib_send_lat", after_help = pair::latency_examples("send-lat"))]
+    SendLat(pair::Options),
+
+    /// Measure the bandwidth of messages from one process to another
+    ///
+    /// Without HOST this is the server, which serves one client and follows its parameters. The
+    /// columns are perftest's, and a MiB is 2^20 bytes.
+    #[command(alias = "ib_send_bw", after_help = pair::bandwidth_examples("send-bw"))]
+    SendBw(pair::BandwidthOptions),
+
+    /// Measure the latency of one-sided writes between two processes
+    ///
+    /// Without HOST this is the server, which serves one client and follows its parameters. The
+    /// columns are perftest's, and a latency is half a round trip.
+    #[command(alias = "ib_write_lat", after_help = pair::latency_examples("write-lat"))]
+    WriteLat(pair::Options),
+
+    /// Measure the bandwidth of one-sided writes from one process to another
+    ///
+    /// Without HOST this is the server, which serves one client and follows its parameters. The
+    /// columns are perftest's, and a MiB is 2^20 bytes.
+    #[command(alias = "ib_write_bw", after_help = pair::bandwidth_examples("write-bw"))]
+    WriteBw(pair::BandwidthOptions),
+
+    /// Measure the latency of one-sided reads between two processes
+    ///
+    /// Without HOST this is the server, which serves one client and follows its parameters. The
+    /// columns are perftest's, and a latency is a whole round trip.
+    #[command(alias = "ib_read_lat", after_help = pair::latency_examples("read-lat"))]
+    ReadLat(pair::Options),
+
+    /// Measure the bandwidth of one process's one-sided reads from another
+    ///
+    /// Without HOST this is the server, which serves one client and follows its parameters. The
+    /// columns are perftest's, and a MiB is 2^20 bytes.
+    #[command(alias = "ib_read_bw", after_help = pair::bandwidth_examples("read-bw"))]
+    ReadBw(pair::BandwidthOptions),
+
+    #[command(flatten)]
+    Sweep(sweep::Sweep),
+
+    #[command(name = launch::SUPERVISOR_SUBCOMMAND, hide = true)]
+    Supervise(launch::Assignment),
+}
+
+pub fn run(command: Command) -> ExitCode {
+    match command {
+        Command::Run(job) => launch::run(&job),
+        Command::Status(options) => status::run(&options),
+        Command::Doctor(options) => doctor::run(&options),
+        Command::SendLat(options) => pair::run::<pair::SendLatency>(&options, 1),
+        Command::SendBw(options) => pair::run::<pair::SendBandwidth>(&options.pair, options.depth),
+        Command::WriteLat(options) => pair::run::<pair::WriteLatency>(&options, 1),
+        Command::WriteBw(options) => {
+            pair::run::<pair::WriteBandwidth>(&options.pair, options.depth)
+        }
+        Command::ReadLat(options) => pair::run::<pair::ReadLatency>(&options, 1),
+        Command::ReadBw(options) => pair::run::<pair::ReadBandwidth>(&options.pair, options.depth),
+        Command::Sweep(sweep) => sweep::run(&sweep),
+        Command::Supervise(assignment) => launch::supervise(&assignment),
+    }
+}
