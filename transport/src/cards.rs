@@ -56,6 +56,11 @@ impl Attachment {
         Ipv6Addr::from(self.ip).to_canonical()
     }
 
+    /// As it is written after the address.
+    pub fn prefix_length(self) -> u8 {
+        self.prefix_bits.saturating_sub(if self.ip().is_ipv4() { 96 } else { 0 })
+    }
+
     pub fn has_in_subnet(self, ip: IpAddr) -> bool {
         (u128::from_be_bytes(self.ip) ^ mapped(ip).to_bits()).leading_zeros()
             >= self.prefix_bits.into()

@@ -132,6 +132,11 @@ impl Rendezvous {
         self.size
     }
 
+    /// The same meeting place for other numbers, such as when each process of a launcher is several ranks.
+    pub fn renumbered(self, rank: u32, size: u32) -> Self {
+        Self { rank, size, ..self }
+    }
+
     /// The ranks meet where `id` was made.
     pub fn by_id(id: UniqueId, rank: u32, size: u32) -> Self {
         Self { rank, size, place: Place::Id(id) }

@@ -16,6 +16,8 @@ pub struct NetworkInterface {
     pub name: String,
     /// Without the link-local ones.
     pub addresses: Vec<IpAddr>,
+    /// For each address, the bits that name its subnet.
+    pub prefix_lengths: Vec<u8>,
     /// Such as `up` or `down`, if the kernel says.
     pub state: Option<String>,
     /// Its line rate, if it has one.
@@ -93,6 +95,7 @@ pub(super) fn interfaces(cards: &Cards) -> Result<Vec<NetworkInterface>> {
         let number = |name| attribute(&folder, name)?.parse().ok();
         NetworkInterface {
             addresses: same.iter().map(|it| it.attachment.ip()).collect(),
+            prefix_lengths: same.iter().map(|it| it.attachment.prefix_length()).collect(),
             state: attribute(&folder, "operstate").filter(|state| state != "unknown"),
             megabits_per_second: number("speed"),
             mtu: number("mtu"),
