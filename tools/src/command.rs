@@ -4,11 +4,32 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::{doctor, launch, pair, status, sweep};
+use crate::{completions, doctor, launch, matrix, pair, plot, status, sweep};
+
+const EXAMPLES: &str = "\
+Examples:
+  fishplate doctor                                   what this host offers
+  fishplate run -n 4 -- ./program                    four ranks of a program
+  fishplate allreduce --local 4 -b 8 -e 64M -f 4     a collective, as nccl-tests does it
+  fishplate write-bw node1 -a                        a link, with `fishplate write-bw` on node1
+  srun -N 16 fishplate matrix                        all links, to find the slow one
+
+`fishplate help COMMAND` has each command's flags and examples.";
+
+const STATUS_EXAMPLES: &str = "\
+Examples:
+  fishplate status
+  ssh node7 fishplate status --json";
+
+const DOCTOR_EXAMPLES: &str = "\
+Examples:
+  fishplate doctor
+  FISHPLATE_RAILS=verbs:mlx5_0:gid=3 fishplate doctor     would this setting work?
+  srun -N 1 fishplate doctor --json                       with a job's limits";
 
 /// Launches and measures jobs that communicate through fishplate.
 #[derive(Parser)]
-#[command(name = "fishplate", bin_name = "fishplate", version)]
+#[command(name = "fishplate", bin_name = "fishplate", version, after_help = EXAMPLES)]
 pub enum Command {
     /// Start the ranks of a job on this host
     ///
@@ -27,6 +48,7 @@ pub enum Command {
     /// This finds your own jobs that have a rank on this host, or in this container, and shows their
     /// ranks on all hosts. It works while a job is stuck, and does not disturb it. A rank that has
     /// been stopped shows as not answering, after a few seconds.
+    #[command(after_help = STATUS_EXAMPLES)]
     Status(status::Options),
 
     /// Show what this host offers, and try each rail
@@ -35,7 +57,17 @@ pub enum Command {
     /// off why, and how to turn it on. Run it as the job would run: in its container, with its
     /// limits and its FISHPLATE_* settings. The exit status is 1 if a setting is wrong or a rail
     /// fails its test. Nothing is sent to another host.
+    #[command(after_help = DOCTOR_EXAMPLES)]
     Doctor(doctor::Options),
+
+    /// Measure all pairs of hosts on each rail, and name the slow link or host
+    ///
+    /// Start it as a job with a rank on each host, under any launcher. It measures latency and the
+    /// bandwidth each way, on every RDMA port and interface alone, and draws heat maps. A pair that
+    /// stands out is measured again while the others rest. The exit status is 1 if a link or a host
+    /// is slow or fails.
+    #[command(after_help = matrix::EXAMPLES)]
+    Matrix(matrix::Options),
 
     /// Measure the latency of messages between two processes
     ///
@@ -82,6 +114,14 @@ pub enum Command {
     #[command(flatten)]
     Sweep(sweep::Sweep),
 
+    /// Draw benchmarks' JSON reports as an SVG of latency and bandwidth against size
+    #[command(after_help = plot::EXAMPLES)]
+    Plot(plot::Options),
+
+    /// Print the script that makes a shell complete these commands and their flags
+    #[command(after_help = completions::EXAMPLES)]
+    Completions(completions::Options),
+
     #[command(name = launch::SUPERVISOR_SUBCOMMAND, hide = true)]
     Supervise(launch::Assignment),
 }
@@ -91,6 +131,9 @@ pub fn run(command: Command) -> ExitCode {
         Command::Run(job) => launch::run(&job),
         Command::Status(options) => status::run(&options),
         Command::Doctor(options) => doctor::run(&options),
+        Command::Matrix(options) => matrix::run(&options),
+        Command::Plot(options) => plot::run(&options),
+        Command::Completions(options) => completions::run(&options),
         Command::SendLat(options) => pair::run::<pair::SendLatency>(&options, 1),
         Command::SendBw(options) => pair::run::<pair::SendBandwidth>(&options.pair, options.depth),
         Command::WriteLat(options) => pair::run::<pair::WriteLatency>(&options, 1),

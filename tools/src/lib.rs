@@ -2,10 +2,13 @@
 
 mod bench;
 mod command;
+mod completions;
 mod doctor;
 mod invocation;
 mod launch;
+mod matrix;
 mod pair;
+mod plot;
 mod report;
 mod status;
 mod sweep;

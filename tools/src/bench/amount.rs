@@ -42,6 +42,12 @@ pub fn in_words(bytes: u64) -> String {
     format!("{} {}", (number * 10.0).round() / 10.0, UNITS[power])
 }
 
+/// With at least `digits` that are not leading zeros, and no exponent.
+pub fn significant(number: f64, digits: i32) -> String {
+    let magnitude = if number > 0.0 { number.log10().floor() as i32 } else { digits };
+    format!("{number:.*}", (digits - 1 - magnitude).clamp(0, 12) as usize)
+}
+
 #[cfg(test)]
 mod tests {
     use super::size;

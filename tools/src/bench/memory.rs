@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use fishplate::{Buffer, Domain, Element, SharedBuffer};
+use fishplate::{Buffer, Domain, Element, Registered, SharedBuffer};
 use serde::{Deserialize, Serialize};
 
 use super::amount::in_words;
@@ -29,6 +29,7 @@ impl fmt::Display for BufferKind {
 pub enum Memory<T> {
     Malloc(Vec<T>),
     Alloc(SharedBuffer<T>),
+    Registered(Box<Registered<Self>>),
 }
 
 impl<T: Element> Memory<T> {
@@ -44,6 +45,11 @@ impl<T: Element> Memory<T> {
             }
         })
     }
+
+    pub fn registered(self, domain: &Domain) -> Result<Self> {
+        let registered = domain.register(self).context("cannot register the buffers")?;
+        Ok(Self::Registered(Box::new(registered)))
+    }
 }
 
 impl<T: Element> Deref for Memory<T> {
@@ -53,6 +59,7 @@ impl<T: Element> Deref for Memory<T> {
         match self {
             Self::Malloc(elements) => elements,
             Self::Alloc(elements) => elements,
+            Self::Registered(elements) => elements,
         }
     }
 }
@@ -62,6 +69,7 @@ impl<T: Element> DerefMut for Memory<T> {
         match self {
             Self::Malloc(elements) => elements,
             Self::Alloc(elements) => elements,
+            Self::Registered(elements) => elements,
         }
     }
 }

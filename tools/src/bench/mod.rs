@@ -61,7 +61,7 @@ pub struct CommonOptions {
     #[arg(long)]
     pub json: bool,
 
-    #[arg(long = LOCAL_RANK_FLAG, hide = true, requires = "local")]
+    #[arg(long = LOCAL_RANK_FLAG, hide = true)]
     pub is_local_rank: bool,
 }
 
@@ -95,17 +95,22 @@ impl CommonOptions {
         Ok(None)
     }
 
-    /// Runs this process's command line as `ranks` ranks. What they would all refuse, the outcome
-    /// of `checked` included, is reported once instead.
+    /// As [`run_locally`], and checks the settings too.
     pub fn run_locally(&self, ranks: RankCount, checked: Result<()>, report: Report) -> ExitCode {
-        match checked.and_then(|()| self.settings()).and_then(|_| own_command_as_rank()) {
-            Ok(command) => {
-                // The launcher needs the signals, and to be the only thread.
-                drop(report);
-                launch::run(&Job { ranks, bind: Default::default(), keep_going: false, command })
-            }
-            Err(error) => report.conclude(Err(error)),
+        run_locally(ranks, checked.and_then(|()| self.settings().map(drop)), report)
+    }
+}
+
+/// Runs this process's command line as `ranks` ranks. What they would all refuse, the outcome of
+/// `checked` included, is reported once instead.
+pub fn run_locally(ranks: RankCount, checked: Result<()>, report: Report) -> ExitCode {
+    match checked.and_then(|()| own_command_as_rank()) {
+        Ok(command) => {
+            // The launcher needs the signals, and to be the only thread.
+            drop(report);
+            launch::run(&Job { ranks, bind: Default::default(), keep_going: false, command })
         }
+        Err(error) => report.conclude(Err(error)),
     }
 }
 
@@ -124,6 +129,17 @@ fn own_command_as_rank() -> Result<Vec<OsString>> {
 pub fn launcher_variable(name: &str) -> Option<String> {
     let text = std::env::var_os(name)?;
     Some(text.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// Whether a launcher has started this process, even if its variables are of no use.
+pub fn has_launcher() -> bool {
+    let ranks = ["FISHPLATE_RANK", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID"];
+    Rendezvous::from_env().is_ok() || ranks.into_iter().any(|it| launcher_variable(it).is_some())
+}
+
+/// This process's place in its launcher's job.
+pub fn rendezvous() -> Result<Rendezvous> {
+    Rendezvous::from_env().context("cannot join a job (`--local N` starts N ranks on this host)")
 }
 
 /// Whether a launcher has started this process as a rank other than 0, which prints no report.

@@ -3,11 +3,16 @@
 use fishplate::Survey;
 use serde_json::{Value, json};
 
-use super::Findings;
+use super::{Findings, trouble_with};
 
 pub fn render(findings: &Findings) -> String {
     let trials = findings.trials.iter().map(|trial| {
-        json!({ "rail": trial.rail, "carried_by": trial.outcome.as_ref().ok(), "error": trial.outcome.as_ref().err() })
+        json!({
+            "rail": trial.rail,
+            "gpu": trial.gpu,
+            "carried_by": trial.outcome.as_ref().ok(),
+            "error": trial.outcome.as_ref().err(),
+        })
     });
     let mut report = findings.survey.as_ref().map_or(json!({}), of_survey);
     for (key, value) in [
@@ -30,6 +35,7 @@ fn of_survey(survey: &Survey) -> Value {
         json!({
             "name": it.name,
             "addresses": it.addresses,
+            "prefix_lengths": it.prefix_lengths,
             "state": it.state,
             "megabits_per_second": it.megabits_per_second,
             "mtu_bytes": it.mtu,
@@ -48,6 +54,8 @@ fn of_survey(survey: &Survey) -> Value {
             "rate": port.rate,
             "gids": Value::from_iter(gids),
             "used_as": port.usage,
+            "cause": trouble_with(port).map(|(cause, _)| cause),
+            "fix": trouble_with(port).map(|(_, fix)| fix),
         })
     });
     let gpus = survey

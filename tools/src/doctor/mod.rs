@@ -4,13 +4,12 @@ mod json;
 mod self_test;
 mod text;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Args;
-use fishplate::{Settings, Survey, UnknownSetting};
+use fishplate::{RdmaPort, Settings, Survey, UnknownSetting};
 
-use crate::launch::say;
+use crate::report::{exit_status, print};
 
 #[derive(Args)]
 pub struct Options {
@@ -60,12 +59,25 @@ impl Findings {
 pub fn run(options: &Options) -> ExitCode {
     let findings = Findings::gather();
     let report = if options.json { json::render(&findings) } else { text::render(&findings) };
-    match writeln!(std::io::stdout(), "{report}") {
-        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
-            say(&format!("cannot print results: {cause}"));
-            ExitCode::FAILURE
-        }
-        _ if findings.is_well() => ExitCode::SUCCESS,
-        _ => ExitCode::FAILURE,
+    match print(&(report + "\n")) {
+        Ok(()) if !findings.is_well() => ExitCode::FAILURE,
+        printed => exit_status(printed),
     }
+}
+
+/// Why a port carries nothing and how to fix that, even if others keep RDMA on.
+fn trouble_with(port: &RdmaPort) -> Option<(&'static str, &'static str)> {
+    Some(match &*port.state {
+        "ACTIVE" if port.gids.is_empty() => {
+            ("it has no address", "give its network interface an IP address")
+        }
+        "ACTIVE" => return None,
+        "INIT" | "ARMED" if port.link_layer == "InfiniBand" => {
+            ("no subnet manager has set it up", "start one on this fabric, such as opensm")
+        }
+        _ if port.link_layer == "InfiniBand" => {
+            ("its link is down", "check the cable and the switch's port")
+        }
+        _ => ("its link is down", "check the cable, and bring its interface up with `ip link set`"),
+    })
 }

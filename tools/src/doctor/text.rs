@@ -2,7 +2,7 @@
 
 use fishplate::{FastPath, Gpu, NetworkInterface, RdmaPort};
 
-use super::Findings;
+use super::{Findings, trouble_with};
 
 pub fn render(findings: &Findings) -> String {
     let Findings { host, kernel, survey, trials, errors, warnings } = findings;
@@ -17,9 +17,13 @@ pub fn render(findings: &Findings) -> String {
             section("Fast paths", survey.fast_paths.iter().map(fast_path)),
         ]);
     }
-    let trials = trials.iter().map(|trial| match &trial.outcome {
-        Ok(carrier) => format!("ok      {carrier}"),
-        Err(cause) => format!("FAILED  {}: {cause}", trial.rail),
+    let trials = trials.iter().map(|trial| {
+        let memory =
+            trial.gpu.map(|gpu| format!(", in the memory of GPU {gpu}")).unwrap_or_default();
+        match &trial.outcome {
+            Ok(carrier) => format!("ok      {carrier}{memory}"),
+            Err(cause) => format!("FAILED  {}{memory}: {cause}", trial.rail),
+        }
     });
     parts.push(section("Self-test", trials));
     parts.extend(warnings.iter().map(|warning| format!("Warning: {warning}")));
@@ -28,7 +32,21 @@ pub fn render(findings: &Findings) -> String {
             .iter()
             .map(|error| format!("Error: {error}\nThe above is with the default settings.")),
     );
+    parts.push(conclusion(findings));
     parts.join("\n\n")
+}
+
+fn conclusion(findings: &Findings) -> String {
+    let paths = findings.survey.iter().flat_map(|survey| &survey.fast_paths);
+    let off = listed(paths.filter(|path| path.hindrance.is_some()).map(|path| path.name));
+    match findings.is_well() {
+        false if !findings.errors.is_empty() => {
+            "Jobs will not start here until the error is fixed.".into()
+        }
+        false => "A rail fails. Fix it, or keep jobs off it with FISHPLATE_RAILS.".into(),
+        true if off.is_empty() => "Jobs can run here, with every fast path on.".into(),
+        true => format!("Jobs can run here, but without {off}."),
+    }
 }
 
 fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
@@ -47,11 +65,9 @@ fn interface(it: &NetworkInterface) -> String {
         it.mtu.map(|mtu| format!("MTU {mtu}")),
         (!it.is_used).then(|| "not used between hosts".to_owned()),
     ];
-    format!(
-        "{:<12} {}",
-        it.name,
-        listed(it.addresses.iter().map(ToString::to_string).chain(facts.into_iter().flatten()))
-    )
+    let addresses = it.addresses.iter().zip(&it.prefix_lengths);
+    let addresses = addresses.map(|(address, length)| format!("{address}/{length}"));
+    format!("{:<12} {}", it.name, listed(addresses.chain(facts.into_iter().flatten())))
 }
 
 fn rdma_port(port: &RdmaPort) -> String {
@@ -62,9 +78,10 @@ fn rdma_port(port: &RdmaPort) -> String {
         let facts = [gid.kind.clone(), gid.interface.clone(), Some(gid.address.to_string())];
         format!("\n  GID {:<3} {}", gid.index, listed(facts.into_iter().flatten()))
     });
+    let trouble = trouble_with(port).map(|(cause, fix)| format!("\n  why: {cause}\n  fix: {fix}"));
     format!(
         "{device} port {number}: {state}, {link_layer}, {rate}\n  {usage}{}",
-        String::from_iter(gids)
+        String::from_iter(trouble.into_iter().chain(gids))
     )
 }
 

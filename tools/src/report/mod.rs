@@ -117,6 +117,18 @@ impl Report {
     }
 }
 
+/// For a command whose output is one text.
+pub fn print(text: &str) -> Result<()> {
+    printer::unless_closed_pipe(printer::write_out(text))
+}
+
+/// Explains a failure on standard error.
+pub fn exit_status(outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    crate::launch::say(&format!("{error:#}"));
+    ExitCode::FAILURE
+}
+
 fn lock(printer: &Mutex<Printer>) -> MutexGuard<'_, Printer> {
     printer.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,8 +11,7 @@ use serde_json::Value;
 
 use super::origin::Origin;
 use super::progress::Progress;
-use super::{interrupt, to_json};
-use crate::launch::say;
+use super::{exit_status, interrupt, to_json};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
@@ -119,15 +118,9 @@ impl Printer {
         let error = to_json(&outcome.as_ref().err().map(|error| format!("{error:#}")));
         let summary = &self.summary_json;
         self.json(format!("\n  ],\n  \"summary\": {summary},\n  \"error\": {error}\n}}\n"));
-        // A reader such as `head` closes the pipe once it has all that it wants.
-        let lost = self.write_error.take().filter(|it| it.kind() != io::ErrorKind::BrokenPipe);
-        let printed = lost.map_or(Ok(()), Err).context("cannot print results");
-        let mut status = ExitCode::SUCCESS;
-        for error in [outcome, printed, self.write_exports()].into_iter().filter_map(Result::err) {
-            say(&format!("{error:#}"));
-            status = ExitCode::FAILURE;
-        }
-        status
+        let printed = unless_closed_pipe(self.write_error.take().map_or(Ok(()), Err));
+        let exported = self.write_exports();
+        exit_status(outcome.and(printed).and(exported))
     }
 
     fn write_exports(&mut self) -> Result<()> {
@@ -160,8 +153,20 @@ impl Printer {
     fn write(&mut self, text: &str) {
         if !self.has_failed() {
             self.progress.make_way_for(text);
-            let mut out = io::stdout().lock();
-            self.write_error = out.write_all(text.as_bytes()).and_then(|()| out.flush()).err();
+            self.write_error = write_out(text).err();
         }
+    }
+}
+
+pub fn write_out(text: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(text.as_bytes()).and_then(|()| out.flush())
+}
+
+/// A reader such as `head` closes the pipe once it has all that it wants.
+pub fn unless_closed_pipe(written: io::Result<()>) -> Result<()> {
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot print results"),
     }
 }

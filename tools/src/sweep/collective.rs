@@ -6,7 +6,7 @@ use fishplate::Operation;
 pub struct Collective {
     pub operation: Operation,
     pub command: &'static str,
-    /// Other spellings of the command, as in nccl-tests.
+    /// Its program in nccl-tests, if it has one, and then other spellings.
     pub aliases: &'static [&'static str],
     /// Completes "Measure and check".
     pub subject: &'static str,
@@ -15,20 +15,45 @@ pub struct Collective {
 impl Collective {
     pub const ALL: [Self; 10] = [
         Self::new(Operation::Barrier, "barrier", &[], "a barrier"),
-        Self::new(Operation::Allreduce, "allreduce", &["all_reduce"], "a reduction to every rank"),
-        Self::new(Operation::Reduce, "reduce", &[], "a reduction to one rank"),
-        Self::new(Operation::Broadcast, "broadcast", &[], "a broadcast from one rank"),
-        Self::new(Operation::Allgather, "allgather", &["all_gather"], "a gather to every rank"),
+        Self::new(
+            Operation::Allreduce,
+            "allreduce",
+            &["all_reduce_perf", "all_reduce"],
+            "a reduction to every rank",
+        ),
+        Self::new(Operation::Reduce, "reduce", &["reduce_perf"], "a reduction to one rank"),
+        Self::new(
+            Operation::Broadcast,
+            "broadcast",
+            &["broadcast_perf"],
+            "a broadcast from one rank",
+        ),
+        Self::new(
+            Operation::Allgather,
+            "allgather",
+            &["all_gather_perf", "all_gather"],
+            "a gather to every rank",
+        ),
         Self::new(
             Operation::ReduceScatter,
             "reduce-scatter",
-            &["reduce_scatter"],
+            &["reduce_scatter_perf", "reduce_scatter"],
             "a reduction of which each rank gets a share",
         ),
-        Self::new(Operation::Alltoall, "alltoall", &[], "an exchange between all pairs of ranks"),
-        Self::new(Operation::Gather, "gather", &[], "a gather to one rank"),
-        Self::new(Operation::Scatter, "scatter", &[], "a scatter from one rank"),
-        Self::new(Operation::Permute, "permute", &[], "a shift round a ring of the ranks"),
+        Self::new(
+            Operation::Alltoall,
+            "alltoall",
+            &["alltoall_perf"],
+            "an exchange between all pairs of ranks",
+        ),
+        Self::new(Operation::Gather, "gather", &["gather_perf"], "a gather to one rank"),
+        Self::new(Operation::Scatter, "scatter", &["scatter_perf"], "a scatter from one rank"),
+        Self::new(
+            Operation::Permute,
+            "permute",
+            &["sendrecv_perf", "sendrecv"],
+            "a shift round a ring of the ranks",
+        ),
     ];
 
     const fn new(
@@ -38,6 +63,10 @@ impl Collective {
         subject: &'static str,
     ) -> Self {
         Self { operation, command, aliases, subject }
+    }
+
+    pub fn program(self) -> &'static str {
+        self.aliases.first().unwrap_or(&self.command)
     }
 
     pub fn has_data(self) -> bool {

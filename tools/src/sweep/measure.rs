@@ -1,15 +1,14 @@
 //! One row of the table: timed calls, then checked ones.
 
-use std::time::Instant;
-
 use anyhow::Result;
-use fishplate::{Group, Op, Strategy};
+use fishplate::{Group, Op};
 
 #[cfg(feature = "cuda")]
 use super::on_gpu::GpuBuffers;
 use super::options::type_name;
-use super::table::{Figures, Row};
-use super::{Call, Number, Options, Performer, Shape, Values, barrier};
+use super::ranks::Rank;
+use super::table::{Figures, Layout, Row};
+use super::{Call, Number, Options, Performer, Shape, Values, barrier, clock};
 use crate::bench::{Memory, scramble};
 
 #[derive(Clone, Copy)]
@@ -21,27 +20,34 @@ enum Placement {
 /// The buffers for every size of one type.
 pub struct Bench<'a, T> {
     options: &'a Options,
+    world: &'a Group,
     input: Memory<T>,
     /// Also the one buffer of a call in place.
     output: Memory<T>,
+    /// The elements at the start of each that go unused.
+    offset: usize,
     #[cfg(feature = "cuda")]
     on_gpu: Option<GpuBuffers>,
     seed: u64,
 }
 
 impl<'a, T: Number> Bench<'a, T> {
-    pub fn new(group: &Group, options: &'a Options, elements: usize) -> Result<Self> {
-        let buffer = || Memory::zeroed(group.domain(), options.common.buffers, elements);
+    pub fn new(rank: &'a Rank, options: &'a Options, elements: usize) -> Result<Self> {
+        let (domain, offset) = (rank.world.domain(), options.offset_elements);
+        let buffer = || {
+            let memory = Memory::zeroed(domain, options.buffer_kind(), offset + elements)?;
+            if options.registers_buffers() { memory.registered(domain) } else { Ok(memory) }
+        };
+        #[cfg(feature = "cuda")]
+        let on_gpu = |gpu| GpuBuffers::new(gpu, offset * size_of::<T>(), elements * size_of::<T>());
         Ok(Self {
             options,
+            world: &rank.world,
             input: buffer()?,
             output: buffer()?,
+            offset,
             #[cfg(feature = "cuda")]
-            on_gpu: options
-                .common
-                .gpu()?
-                .map(|gpu| GpuBuffers::new(&gpu, elements * size_of::<T>()))
-                .transpose()?,
+            on_gpu: rank.memory.gpu.as_ref().map(on_gpu).transpose()?,
             seed: 0,
         })
     }
@@ -50,11 +56,19 @@ impl<'a, T: Number> Bench<'a, T> {
         let Call { group, collective, .. } = *call;
         let shape = Shape::new(call, elements, size_of::<T>());
         let size_bytes = shape.elements * size_of::<T>();
+        let (world, timing) = (self.world, &self.options.timing);
+        let layout = Layout::of(self.options);
         let mut figures = |placement| -> Result<_> {
-            let (seconds, strategy) = self.time::<P>(call, &shape, placement)?;
-            let wrong = self.count_wrong::<P>(call, &shape, placement)?;
-            let bus_factor = collective.bus_factor(group.size());
-            Ok((Figures::new(size_bytes, seconds, bus_factor, wrong), strategy))
+            self.prepare(call, &shape, placement)?;
+            let times =
+                timing.time(world, group, &mut || self.run::<P>(call, &shape, placement))?;
+            let strategy = times.strategy;
+            let (seconds, spread) = timing.combine(world, times)?;
+            let mut figures =
+                Figures::new(size_bytes, seconds, collective.bus_factor(group.size()));
+            figures.per_iteration = spread;
+            figures.wrong_elements = self.count_wrong::<P>(call, &shape, placement)?;
+            Ok((figures, strategy))
         };
         let (out_of_place, strategy) = figures(Placement::OutOfPlace)?;
         let in_place = call.can_be_in_place().then(|| figures(Placement::InPlace)).transpose()?;
@@ -67,26 +81,9 @@ impl<'a, T: Number> Bench<'a, T> {
             algorithm: strategy.map(|strategy| strategy.to_string()),
             out_of_place,
             in_place: in_place.map(|(figures, _)| figures),
+            ended_unix_sec: clock::unix_seconds(),
+            layout,
         })
-    }
-
-    /// The seconds that a call takes, as a mean over calls and ranks, and how it was run.
-    fn time<P: Performer>(
-        &mut self,
-        call: &Call,
-        shape: &Shape,
-        placement: Placement,
-    ) -> Result<(f64, Option<Strategy>)> {
-        let Options { warm_up_iterations, iterations, .. } = *self.options;
-        self.prepare(call, shape, placement)?;
-        (0..warm_up_iterations).try_for_each(|_| self.run::<P>(call, shape, placement))?;
-        call.group.barrier()?;
-        let start = Instant::now();
-        (0..iterations).try_for_each(|_| self.run::<P>(call, shape, placement))?;
-        let mut seconds = [start.elapsed().as_secs_f64() / iterations as f64];
-        let strategy = call.group.last_strategy();
-        call.group.allreduce(&mut seconds, Op::Avg)?;
-        Ok((seconds[0], strategy))
     }
 
     /// Over all ranks and checked calls, if there are any.
@@ -97,13 +94,13 @@ impl<'a, T: Number> Bench<'a, T> {
         placement: Placement,
     ) -> Result<Option<u64>> {
         let mut own = 0;
-        for _ in 0..self.options.checked_iterations {
+        for _ in 0..self.options.timing.checked_iterations {
             own += self.check::<P>(call, shape, placement)?;
         }
         let mut total = [own];
-        call.group.allreduce(&mut total, Op::Sum)?;
+        self.world.allreduce(&mut total, Op::Sum)?;
         // An allreduce that is broken must not vouch for itself.
-        Ok((self.options.checked_iterations > 0).then_some(total[0].max(own)))
+        Ok((self.options.timing.checked_iterations > 0).then_some(total[0].max(own)))
     }
 
     /// Makes one call, and counts what is wrong with it on this rank.
@@ -120,11 +117,12 @@ impl<'a, T: Number> Bench<'a, T> {
             return Ok(barrier::lets_a_rank_through(call.group, late_rank, run)?.into());
         }
         run()?;
+        let output = &mut self.output[self.offset..];
         #[cfg(feature = "cuda")]
         if let Some(on_gpu) = &self.on_gpu {
-            on_gpu.download(&mut self.output, &shape.output)?;
+            on_gpu.download(output, &shape.output)?;
         }
-        let pairs = self.output[shape.output.clone()].iter().zip(values.expected::<T>(shape));
+        let pairs = output[shape.output.clone()].iter().zip(values.expected::<T>(shape));
         Ok(pairs.filter(|(got, expected)| **got != *expected).count() as u64)
     }
 
@@ -132,15 +130,19 @@ impl<'a, T: Number> Bench<'a, T> {
     fn prepare(&mut self, call: &Call, shape: &Shape, placement: Placement) -> Result<Values> {
         self.seed += 1;
         let values = Values { ranks: call.group.size(), op: call.op, seed: self.seed };
-        fill(&mut self.output[shape.output.clone()], values.expected(shape).map(T::spoiled));
-        let input = match placement {
-            Placement::OutOfPlace => &mut self.input,
-            Placement::InPlace => &mut self.output,
+        let (input, output) = (&mut self.input[self.offset..], &mut self.output[self.offset..]);
+        fill(&mut output[shape.output.clone()], values.expected(shape).map(T::spoiled));
+        let source = match placement {
+            Placement::OutOfPlace => &mut *input,
+            Placement::InPlace => &mut *output,
         };
-        fill(&mut input[shape.input.clone()], values.input(call.group.rank(), shape.input.clone()));
+        fill(
+            &mut source[shape.input.clone()],
+            values.input(call.group.rank(), shape.input.clone()),
+        );
         #[cfg(feature = "cuda")]
         if let Some(on_gpu) = &mut self.on_gpu {
-            on_gpu.upload(&self.input[..shape.elements], &self.output[..shape.elements])?;
+            on_gpu.upload(&input[..shape.elements], &output[..shape.elements])?;
         }
         Ok(values)
     }
@@ -158,14 +160,12 @@ impl<'a, T: Number> Bench<'a, T> {
                 Placement::InPlace => on_gpu.run_in_place::<T>(call, shape),
             };
         }
+        let (input, output) = (&self.input[self.offset..], &mut self.output[self.offset..]);
         Ok(match placement {
-            Placement::OutOfPlace => P::run(
-                call,
-                shape,
-                &self.input[shape.input.clone()],
-                &mut self.output[shape.output.clone()],
-            ),
-            Placement::InPlace => P::run_in_place(call, shape, &mut self.output[shape.in_place()]),
+            Placement::OutOfPlace => {
+                P::run(call, shape, &input[shape.input.clone()], &mut output[shape.output.clone()])
+            }
+            Placement::InPlace => P::run_in_place(call, shape, &mut output[shape.in_place()]),
         }?)
     }
 }

@@ -2,38 +2,55 @@
 
 mod barrier;
 mod call;
+mod clock;
 mod collective;
 mod command;
 mod measure;
+mod nccl_json;
+mod nccl_only;
 #[cfg(feature = "cuda")]
 mod on_gpu;
 mod options;
 mod plan;
+mod ranks;
+mod setup;
 mod shape;
 mod table;
+mod timing;
 mod values;
+mod variables;
 
+use std::ops::ControlFlow;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Error, Result, ensure};
 use call::{Call, Library, Performer};
 use collective::Collective;
 pub use command::Sweep;
-use fishplate::{DataType, Domain, Group, Op, Rendezvous, bf16, f16};
+use fishplate::{DataType, Op, bf16, f16};
 use measure::Bench;
 use options::Options;
 use plan::Plan;
+use ranks::{Candidate, Rank};
+use setup::Setup;
 use shape::Shape;
-use table::{Member, Row, Setup, Summary};
+use table::{Row, Summary};
 use values::{Number, Values};
+use variables::Variables;
 
-use crate::bench::{Report, host_name, is_follower};
+use crate::bench::amount::in_words;
+use crate::bench::{Report, is_follower, rendezvous};
+use crate::launch::say;
+use crate::report::is_interrupted;
 
 /// The report, and what it has said so far.
 struct Output<'a> {
     report: &'a mut Report,
-    summary: Summary,
+    summary: Summary<'a>,
     algorithm: Option<String>,
+    rows: usize,
+    /// 0 if they have no end.
+    rows_planned: usize,
 }
 
 impl Output<'_> {
@@ -45,44 +62,90 @@ impl Output<'_> {
         }
         self.summary.add(&row);
         self.report.row(&row);
-        self.algorithm = row.algorithm;
+        self.report.summary_so_far(&self.summary);
+        (self.algorithm, self.rows) = (row.algorithm, self.rows + 1);
+    }
+
+    /// All ranks stop together, or the others would report rank 0 as failed.
+    fn should_stop(&self, rank: &Rank) -> Result<bool> {
+        let mut reasons = [self.report.is_closed(), is_interrupted()].map(u8::from);
+        rank.world.allreduce(&mut reasons, Op::Max)?;
+        ensure!(reasons[1] == 0 || is_interrupted(), "another rank was interrupted");
+        Ok(reasons[0] == 1)
     }
 }
 
 pub fn run(sweep: &Sweep) -> ExitCode {
-    let Sweep { collective, options } = sweep;
+    let Sweep { collective, options, .. } = sweep;
     let mut report = match is_follower() {
         true => Report::silent(collective.command),
         false => Report::new(collective.command, options.common.json),
     };
-    if let Some(ranks) = options.local.filter(|_| !options.common.is_local_rank) {
-        let checked = Plan::new(sweep, ranks.get() as u32).and_then(|plan| plan.fits(ranks.get()));
-        return options.common.run_locally(ranks, checked, report);
+    if let Some(processes) = sweep.local_processes().filter(|_| !options.common.is_local_rank) {
+        let ranks = processes.get() * sweep.ranks_here();
+        let checked = Variables::from_env().and(Plan::new(sweep, ranks as u32));
+        let checked = checked.and_then(|plan| plan.fits(ranks));
+        return options.common.run_locally(processes, checked, report);
     }
-    let outcome = join(sweep).and_then(|group| measure_all::<Library>(&group, sweep, &mut report));
+    let outcome = play_all(sweep, &mut report);
     report.conclude(outcome)
 }
 
-fn join(sweep: &Sweep) -> Result<Group> {
-    let rendezvous = Rendezvous::from_env()
-        .context("cannot join a job (`--local N` starts N ranks on this host)")?;
+/// This process's first rank runs on this thread, and has the report.
+fn play_all(sweep: &Sweep, report: &mut Report) -> Result<()> {
+    let process = rendezvous()?;
+    if let Some(path) = &sweep.options.output_file {
+        nccl_json::export(sweep, path, report)?;
+    }
     // The size of the group is not known yet, so any root passes.
-    Plan::new(sweep, u32::MAX)?.fits(1)?;
-    sweep.options.common.open_gpu()?;
-    Ok(Group::join_on(&Domain::new(sweep.options.common.settings()?)?, rendezvous)?)
+    Plan::new(sweep, u32::MAX)?.fits(sweep.ranks_here())?;
+    let variables = Variables::from_env()?;
+    let mut candidates = Candidate::all(sweep, &variables, process)?;
+    let play = |candidate: Candidate, report: &mut Report| {
+        measure_all::<Library>(&candidate.join()?, sweep, variables.expected_gb_per_sec, report)
+    };
+    let first = candidates.remove(0);
+    std::thread::scope(|scope| {
+        let silent = || Report::silent(sweep.collective.command);
+        let start = |candidate| scope.spawn(move || play(candidate, &mut silent()));
+        let others: Vec<_> = candidates.into_iter().map(start).collect();
+        let own = play(first, report);
+        let ended =
+            others.into_iter().map(|it| it.join().unwrap_or(Err(Error::msg("a rank panicked"))));
+        // The first rank may only have seen another leave, which knows why.
+        let mut causes: Vec<_> = own
+            .err()
+            .into_iter()
+            .chain(ended.filter_map(Result::err))
+            .map(|it| format!("{it:#}"))
+            .collect();
+        causes.dedup();
+        ensure!(causes.is_empty(), "{}", causes.join("; "));
+        Ok(())
+    })
 }
 
-fn measure_all<P: Performer>(group: &Group, sweep: &Sweep, report: &mut Report) -> Result<()> {
-    let plan = Plan::new(sweep, group.size())?;
+fn measure_all<P: Performer>(
+    rank: &Rank,
+    sweep: &Sweep,
+    expected_gb_per_sec: Option<f64>,
+    report: &mut Report,
+) -> Result<()> {
+    let plan = Plan::new(sweep, rank.smallest_group_size()?)?;
     if plan.strategy.is_some() {
-        group.set_strategy(sweep.collective.operation, plan.strategy)?;
+        rank.group().set_strategy(sweep.collective.operation, plan.strategy)?;
     }
-    report.begin(&Setup::new(
-        sweep,
-        &plan.sizes,
-        roll_call(group, sweep.options.common.open_gpu()?)?,
-    ));
-    let mut output = Output { report, summary: Summary::default(), algorithm: None };
+    if let (Some(cause), 0) = (&rank.memory.lack_of_gpu, rank.world.rank()) {
+        say(&format!("warning: the buffers are in host memory, as there is no GPU: {cause}"));
+    }
+    report.begin(&Setup::new(sweep, &plan.sizes, rank.roll_call()?));
+    let mut output = Output {
+        report,
+        summary: Summary::new(sweep, expected_gb_per_sec),
+        algorithm: None,
+        rows: 0,
+        rows_planned: plan.rows().saturating_mul(sweep.options.timing.cycles),
+    };
     for data_type in &plan.data_types {
         let measure_type = match data_type {
             DataType::I8 => measure_type::<P, i8>,
@@ -98,63 +161,63 @@ fn measure_all<P: Performer>(group: &Group, sweep: &Sweep, report: &mut Report) 
             DataType::F32 => measure_type::<P, f32>,
             DataType::F64 => measure_type::<P, f64>,
         };
-        measure_type(group, sweep, &plan, &mut output)?;
+        if measure_type(rank, sweep, &plan, &mut output)?.is_break() {
+            break;
+        }
     }
-    output.report.summary(&output.summary);
-    let wrong = output.summary.wrong_elements();
+    let Output { report, summary, .. } = output;
+    report.summary(&summary);
+    let wrong = summary.wrong_elements();
     ensure!(wrong == 0, "{wrong} elements of the results were wrong");
+    ensure!(
+        rank.world.rank() != 0 || summary.is_fast_enough() != Some(false),
+        "the mean bus bandwidth is under nine tenths of NCCL_TESTS_MIN_BW; `fishplate matrix` \
+         looks for a slow link"
+    );
     Ok(())
 }
 
 fn measure_type<P: Performer, T: Number>(
-    group: &Group,
+    rank: &Rank,
     sweep: &Sweep,
     plan: &Plan,
     output: &mut Output,
-) -> Result<()> {
-    let Sweep { collective, ref options } = *sweep;
-    let lengths = plan.lengths(size_of::<T>());
-    let Some(&longest) = lengths.last() else { return Ok(()) };
-    let mut bench = Bench::<T>::new(group, options, longest.max(1))?;
-    for (op, root) in plan.ops.iter().flat_map(|&op| plan.roots.clone().map(move |root| (op, root)))
-    {
-        let call = Call { group, collective, op, root, is_variable: options.variable };
-        for &elements in &lengths {
-            // All ranks stop together, or the others would report rank 0 as failed.
-            let mut closed = [u8::from(output.report.is_closed())];
-            group.allreduce(&mut closed, Op::Max)?;
-            if closed == [1] {
-                return Ok(());
-            }
-            output.add(bench.measure::<P>(&call, elements)?);
-        }
-    }
-    Ok(())
+) -> Result<ControlFlow<()>> {
+    let longest = plan.sizes.last().map_or(0, |bytes| bytes / size_of::<T>());
+    let mut bench = Bench::<T>::new(rank, &sweep.options, longest.max(1))?;
+    measure_rows(rank, sweep, plan, output, &mut |call, bytes| {
+        bench.measure::<P>(call, bytes / size_of::<T>())
+    })
 }
 
-/// Who takes part. Only rank 0 hears of the others.
-fn roll_call(group: &Group, gpu: Option<u32>) -> Result<Vec<Member>> {
-    const TAG: u64 = 0;
-    let own =
-        Member { rank: group.rank(), pid: std::process::id(), host: host_name(), gpu, rail: None };
-    if group.rank() != 0 {
-        group.send(&serde_json::to_vec(&own)?, 0, TAG)?;
-        return Ok(vec![own]);
+fn measure_rows(
+    rank: &Rank,
+    sweep: &Sweep,
+    plan: &Plan,
+    output: &mut Output,
+    measure: &mut dyn FnMut(&Call, usize) -> Result<Row>,
+) -> Result<ControlFlow<()>> {
+    let Sweep { collective, ref options, .. } = *sweep;
+    let cycles = if options.timing.cycles == 0 { usize::MAX } else { options.timing.cycles };
+    for (op, root) in plan.ops.iter().flat_map(|&op| plan.roots.clone().map(move |root| (op, root)))
+    {
+        let call =
+            Call { group: rank.group(), collective, op, root, is_variable: options.variable };
+        for &bytes in std::iter::repeat_n(&plan.sizes, cycles).flatten() {
+            if output.should_stop(rank)? {
+                return Ok(ControlFlow::Break(()));
+            }
+            output.report.progress(output.rows, output.rows_planned, in_words(bytes as u64));
+            output.add(measure(&call, bytes)?);
+        }
     }
-    let mut members = vec![own];
-    for rank in 1..group.size() {
-        let mut message = [0u8; 1024];
-        let bytes = group.recv(&mut message, rank, TAG)?.bytes;
-        let member = serde_json::from_slice(&message[..bytes])?;
-        members.push(Member { rail: group.rail_to(rank), ..member });
-    }
-    Ok(members)
+    Ok(ControlFlow::Continue(()))
 }
 
 #[cfg(test)]
 mod tests {
     use clap::Parser;
-    use fishplate::{Element, Operation, Settings, UniqueId};
+    use fishplate::{Domain, Element, Group, Operation, Rendezvous, Settings, UniqueId};
 
     use super::*;
     use crate::command::Command;
@@ -194,14 +257,14 @@ mod tests {
         }
     }
 
-    fn measure<P: Performer>(group: &Group, line: &str) -> Result<()> {
+    fn measure<P: Performer>(rank: &Rank, line: &str) -> Result<()> {
         let words = ["fishplate"].into_iter().chain(line.split(' '));
         let Command::Sweep(sweep) = Command::parse_from(words) else { unreachable!() };
-        measure_all::<P>(group, &sweep, &mut Report::silent(sweep.collective.command))
+        measure_all::<P>(rank, &sweep, None, &mut Report::silent(sweep.collective.command))
     }
 
-    fn join(rendezvous: Rendezvous) -> Group {
-        Group::join_on(&Domain::new(Settings::default()).unwrap(), rendezvous).unwrap()
+    fn join(rendezvous: Rendezvous) -> Rank {
+        Group::join_on(&Domain::new(Settings::default()).unwrap(), rendezvous).unwrap().into()
     }
 
     #[test]

@@ -1,17 +1,21 @@
 //! The command line of the collective benchmarks.
 
 use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::Args;
-use fishplate::{DataType, Op, Operation, Strategy};
+use clap::{ArgAction, Args};
+use fishplate::{DataType, Op, Operation, Settings, Strategy};
 
-use crate::bench::{CommonOptions, amount};
+use super::nccl_only::NcclOnly;
+use super::timing::Timing;
+use crate::bench::{BufferKind, CommonOptions, amount};
 use crate::launch::RankCount;
 
 const DEFAULT_BYTES: usize = 32 << 20;
 const BYTES_MAX: u64 = 1 << 40;
-const ITERATIONS_MAX: usize = 100_000_000;
+const RANKS_PER_PROCESS_MAX: usize = 64;
 const SIZES_MAX: usize = 10_000;
 const OPS: [Op; 5] = [Op::Sum, Op::Prod, Op::Min, Op::Max, Op::Avg];
 
@@ -23,11 +27,55 @@ enum Roots {
 
 // As in nccl-tests, a collective takes the flags that mean nothing to it, so one script runs all.
 #[derive(Args)]
-#[command(allow_negative_numbers = true)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
 pub struct Options {
     /// Start N ranks on this host, instead of being one rank under a launcher
     #[arg(long, value_name = "N")]
     pub local: Option<RankCount>,
+
+    /// N ranks in each process, on GPUs if there are any. Without a launcher, N ranks on this host
+    #[arg(short = 'g', long = "ngpus", value_name = "N")]
+    #[arg(value_parser = amount::count::<1, RANKS_PER_PROCESS_MAX>)]
+    pub gpus: Option<usize>,
+
+    /// N times as many ranks as -g gives
+    #[arg(short = 't', long = "nthreads", value_name = "N")]
+    #[arg(value_parser = amount::count::<1, RANKS_PER_PROCESS_MAX>)]
+    pub threads: Option<usize>,
+
+    /// 1 registers the buffers beforehand, and 2 is --buffers alloc
+    #[arg(short = 'R', long = "local_register", value_name = "0-2", default_value_t = 0)]
+    #[arg(value_parser = amount::count::<0, 2>)]
+    registration: usize,
+
+    /// Start the buffers N elements after an aligned address
+    #[arg(short = 'u', long = "unalign", value_name = "N", default_value_t = 0)]
+    #[arg(value_parser = amount::count::<0, { 1 << 20 }>)]
+    pub offset_elements: usize,
+
+    /// Fail when nothing has moved for this long [default: FISHPLATE_TIMEOUT]
+    #[arg(short = 'T', long = "timeout", value_name = "SECONDS")]
+    timeout_seconds: Option<u32>,
+
+    #[command(flatten)]
+    pub common: CommonOptions,
+
+    /// Also write a JSON file with the keys of nccl-tests
+    #[arg(short = 'J', long = "output_file", value_name = "FILE")]
+    pub output_file: Option<PathBuf>,
+
+    /// 1 adds the time of day to each row
+    #[arg(short = 'S', long = "report_timestamps", value_name = "0|1", default_value = "0")]
+    #[arg(value_parser = switch, action = ArgAction::Set)]
+    pub reports_timestamps: bool,
+
+    /// 1 shows the most host memory that rank 0's process has used
+    #[arg(short = 'M', long = "memory", value_name = "0|1", default_value = "0")]
+    #[arg(value_parser = switch, action = ArgAction::Set)]
+    pub reports_memory: bool,
+
+    #[command(flatten, next_help_heading = "What to run")]
+    pub nccl_only: NcclOnly,
 
     /// The first size, such as 8, 64K or 1MiB [default: 32M, or -e if that is less]
     #[arg(short = 'b', long = "minbytes", value_name = "SIZE", allow_hyphen_values = true)]
@@ -42,27 +90,12 @@ pub struct Options {
     /// What to add to get the next size
     #[arg(short = 'i', long = "stepbytes", value_name = "SIZE", allow_hyphen_values = true)]
     #[arg(value_parser = amount::size::<BYTES_MAX>, default_value = "1M")]
-    step_bytes: usize,
+    pub step_bytes: usize,
 
     /// What to multiply by to get the next size; 1 leaves that to -i
     #[arg(short = 'f', long = "stepfactor", value_name = "N", default_value_t = 1)]
-    #[arg(value_parser = amount::count::<1, { 1 << 20 }>)]
-    step_factor: usize,
-
-    /// Timed calls for each figure
-    #[arg(short = 'n', long = "iters", value_name = "N", default_value_t = 20)]
-    #[arg(value_parser = amount::count::<1, ITERATIONS_MAX>)]
-    pub iterations: usize,
-
-    /// Untimed calls before them
-    #[arg(short = 'w', long = "warmup_iters", alias = "warmup-iters", value_name = "N")]
-    #[arg(value_parser = amount::count::<0, ITERATIONS_MAX>, default_value_t = 1)]
-    pub warm_up_iterations: usize,
-
-    /// Checked calls after them
-    #[arg(short = 'c', long = "check", value_name = "N", default_value_t = 1)]
-    #[arg(value_parser = amount::count::<0, ITERATIONS_MAX>)]
-    pub checked_iterations: usize,
+    #[arg(value_parser = amount::count::<0, { 1 << 20 }>)]
+    pub step_factor: usize,
 
     /// int8, uint8 and so on to uint64, half, bfloat16, float, double, or all
     #[arg(short = 'd', long = "datatype", value_name = "TYPE", default_value = "float")]
@@ -87,18 +120,50 @@ pub struct Options {
     algorithm: Option<String>,
 
     #[command(flatten)]
-    pub common: CommonOptions,
+    pub timing: Timing,
 }
 
 impl Options {
-    /// In bytes, rising.
-    pub fn sizes(&self) -> Result<Vec<usize>> {
+    pub fn settings(&self) -> Result<Settings> {
+        let mut settings = self.common.settings()?;
+        if let Some(seconds @ 1..) = self.timeout_seconds {
+            settings.timeout = Duration::from_secs(seconds.into());
+        }
+        Ok(settings)
+    }
+
+    /// `None` unless `-g` or `-t` is given.
+    pub fn ranks_per_process(&self) -> Option<usize> {
+        self.gpus.into_iter().chain(self.threads).reduce(|gpus, threads| gpus * threads)
+    }
+
+    pub fn buffer_kind(&self) -> BufferKind {
+        if self.registration == 2 { BufferKind::Alloc } else { self.common.buffers }
+    }
+
+    pub fn registers_buffers(&self) -> bool {
+        self.registration != 0
+    }
+
+    /// For a report, unless they are on a GPU.
+    pub fn buffer_name(&self) -> String {
+        let registered = if self.registers_buffers() { "registered " } else { "" };
+        format!("{registered}{}", self.buffer_kind())
+    }
+
+    /// The first size and the greatest, in bytes.
+    pub fn bounds(&self) -> (usize, usize) {
         let first =
             self.first_bytes.unwrap_or(self.last_bytes.unwrap_or(usize::MAX).min(DEFAULT_BYTES));
-        let last = self.last_bytes.unwrap_or(first.max(DEFAULT_BYTES));
+        (first, self.last_bytes.unwrap_or(first.max(DEFAULT_BYTES)))
+    }
+
+    /// In bytes, rising.
+    pub fn sizes(&self) -> Result<Vec<usize>> {
+        let (first, last) = self.bounds();
         ensure!(first <= last, "-b ({first} bytes) is greater than -e ({last} bytes)");
         let next = |&bytes: &usize| match self.step_factor {
-            1 => bytes.checked_add(self.step_bytes),
+            ..=1 => bytes.checked_add(self.step_bytes),
             factor => bytes.checked_mul(factor),
         };
         let all = std::iter::successors(Some(first), next).take_while(|&bytes| bytes <= last);
@@ -157,6 +222,11 @@ pub fn type_name(data_type: DataType) -> &'static str {
     }
 }
 
+/// nccl-tests writes these with a number.
+pub fn switch(text: &str) -> Result<bool, String> {
+    amount::count::<0, 1>(text).map(|number| number == 1).map_err(|_| "expected 0 or 1".into())
+}
+
 fn parse_types(text: &str) -> Result<Box<[DataType]>, String> {
     one_or_all(text, &DataType::ALL, |data_type| type_name(data_type).to_owned())
 }
@@ -167,7 +237,7 @@ fn parse_ops(text: &str) -> Result<Box<[Op]>, String> {
 
 fn parse_roots(text: &str) -> Result<Roots, String> {
     match text.trim() {
-        text if text.eq_ignore_ascii_case("all") => Ok(Roots::All),
+        text if text.eq_ignore_ascii_case("all") || text == "-1" => Ok(Roots::All),
         text => text.parse().map(Roots::One).map_err(|_| "expected a rank, or all".into()),
     }
 }

@@ -21,7 +21,8 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(sweep: &Sweep, ranks: u32) -> Result<Self> {
-        let Sweep { collective, options } = sweep;
+        let Sweep { collective, options, .. } = sweep;
+        options.timing.check()?;
         ensure!(
             !options.variable || collective.splits(),
             "{} has no --variable form, as it does not split a buffer into shares",
@@ -40,10 +41,9 @@ impl Plan {
         })
     }
 
-    /// The sizes in elements, without those that ask for less than one.
-    pub fn lengths(&self, element_bytes: usize) -> Vec<usize> {
-        let whole = self.sizes.iter().filter(|&&bytes| bytes == 0 || bytes >= element_bytes);
-        whole.map(|bytes| bytes / element_bytes).collect()
+    /// The rows of one cycle through the sizes.
+    pub fn rows(&self) -> usize {
+        self.sizes.len() * self.data_types.len() * self.ops.len() * self.roots.len()
     }
 
     pub fn fits(&self, ranks_on_host: usize) -> Result<()> {

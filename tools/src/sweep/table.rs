@@ -1,79 +1,83 @@
-//! The parts of a sweep's report, as nccl-tests prints them and as JSON.
+//! A sweep's rows and summary, as nccl-tests prints them and as JSON.
 
 use std::fmt::{self, Display};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::{Collective, Options, Sweep};
-use crate::bench::amount::in_words;
+use super::timing::Spread;
+use super::{Options, Sweep, clock};
+use crate::bench::amount::{in_words, significant};
 
-const COLUMNS: &str = "\
-#                                                       out-of-place                       in-place
-#       size        count      type  redop  root       time   algbw   busbw #wrong       time   algbw   busbw #wrong
-#        (B)   (elements)                              (us)  (GB/s)  (GB/s)              (us)  (GB/s)  (GB/s)";
+/// Each with its unit and width.
+type Column = (&'static str, &'static str, usize);
+const KEY_COLUMNS: [Column; 5] = [
+    ("size", "(B)", 12),
+    ("count", "(elements)", 12),
+    ("type", "", 8),
+    ("redop", "", 6),
+    ("root", "", 6),
+];
+const FIGURE_COLUMNS: [Column; 8] = [
+    ("time", "(us)", 7),
+    ("algbw", "(GB/s)", 6),
+    ("busbw", "(GB/s)", 6),
+    ("#wrong", "", 6),
+    ("i_min", "(us)", 7),
+    ("i_max", "(us)", 7),
+    ("i_p99", "(us)", 7),
+    ("i_cv%", "(%)", 7),
+];
+const TIMESTAMP_COLUMN: Column = ("timestamp", "%Y-%m-%d %H:%M:%S", 19);
 
-#[derive(Serialize, Deserialize)]
-pub struct Member {
-    pub rank: u32,
-    pub pid: u32,
-    pub host: String,
-    /// Where its buffers are, unless on the host.
-    pub gpu: Option<u32>,
-    /// What joins it to rank 0.
-    pub rail: Option<String>,
+/// Which columns there are. It shows as their headings.
+#[derive(Clone, Copy, Default)]
+pub struct Layout {
+    has_spread: bool,
+    has_timestamps: bool,
+    says_cpu_time: bool,
 }
 
-#[derive(Serialize)]
-pub struct Setup<'a> {
-    #[serde(skip)]
-    collective: Collective,
-    sizes_bytes: &'a [usize],
-    variable: bool,
-    iterations: usize,
-    warm_up_iterations: usize,
-    checked_iterations: usize,
-    buffers: String,
-    ranks: Vec<Member>,
-}
-
-impl<'a> Setup<'a> {
-    pub fn new(sweep: &Sweep, sizes_bytes: &'a [usize], ranks: Vec<Member>) -> Self {
-        let options = &sweep.options;
-        let Options { iterations, warm_up_iterations, checked_iterations, .. } = *options;
-        let buffers = options.common.name_buffers(options.common.buffers);
+impl Layout {
+    pub fn of(options: &Options) -> Self {
         Self {
-            collective: sweep.collective,
-            sizes_bytes,
-            variable: options.variable,
-            iterations,
-            warm_up_iterations,
-            checked_iterations,
-            buffers,
-            ranks,
+            has_spread: options.timing.times_each_iteration,
+            has_timestamps: options.reports_timestamps,
+            says_cpu_time: options.nccl_only.reports_cpu_time,
         }
+    }
+
+    fn figure_columns(self) -> &'static [Column] {
+        &FIGURE_COLUMNS[..if self.has_spread { 8 } else { 4 }]
+    }
+
+    fn columns(self) -> impl Iterator<Item = Column> {
+        let figures = self.figure_columns().repeat(2);
+        KEY_COLUMNS
+            .into_iter()
+            .chain(figures)
+            .chain(self.has_timestamps.then_some(TIMESTAMP_COLUMN))
+    }
+
+    fn line(self, cells: impl IntoIterator<Item = impl Display>) -> String {
+        let padded = self.columns().zip(cells).map(|((.., width), cell)| format!("{cell:>width$}"));
+        Vec::from_iter(padded).join("  ")
     }
 }
 
-impl Display for Setup<'_> {
+impl Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [first, last] = [self.sizes_bytes.first(), self.sizes_bytes.last()]
-            .map(|bytes| in_words(bytes.map_or(0, |&bytes| bytes as u64)));
-        write!(f, "# fishplate {}", self.collective.command)?;
-        if self.collective.has_data() {
-            write!(f, ", {first} to {last}, {} buffers", self.buffers)?;
-        }
-        writeln!(f, "{}", if self.variable { ", uneven shares" } else { "" })?;
-        writeln!(
-            f,
-            "# Calls for each figure: {} to warm up, {} timed, {} checked\n#",
-            self.warm_up_iterations, self.iterations, self.checked_iterations
-        )?;
-        for Member { rank, pid, host, gpu, rail } in &self.ranks {
-            let rail = rail.as_ref().map(|rail| format!(", over {rail}")).unwrap_or_default();
-            let gpu = gpu.map(|gpu| format!(" device {gpu}")).unwrap_or_default();
-            writeln!(f, "#  Rank {rank:2} Pid {pid:7} on {host}{gpu}{rail}")?;
-        }
-        write!(f, "#\n{COLUMNS}")
+        let width = |columns: &[Column]| columns.iter().map(|(.., width)| width + 2).sum::<usize>();
+        let (keys, half) = (width(&KEY_COLUMNS), width(self.figure_columns()));
+        let title = |(title, ..): Column| match title {
+            "time" if self.says_cpu_time => "cputime",
+            _ => title,
+        };
+        let lines = [
+            format!("{:keys$}{:^half$}{:^half$}", "", "out-of-place", "in-place"),
+            self.line(self.columns().map(title)),
+            self.line(self.columns().map(|(_, unit, _)| unit)),
+        ];
+        f.write_str(&lines.map(|line| format!("#{}", line[1..].trim_end())).join("\n"))
     }
 }
 
@@ -89,19 +93,23 @@ pub struct Row {
     pub out_of_place: Figures,
     /// `None` if the collective has no such form.
     pub in_place: Option<Figures>,
+    pub ended_unix_sec: u64,
+    #[serde(skip)]
+    pub layout: Layout,
 }
 
 impl Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { size_bytes, count_elements, out_of_place, .. } = self;
-        let [data_type, redop] =
-            [self.data_type, self.redop.as_deref()].map(|s| s.unwrap_or("none"));
-        let root = self.root.map_or(-1, i64::from);
-        write!(f, "{size_bytes:12} {count_elements:12} {data_type:>9} {redop:>6} {root:5}")?;
-        match &self.in_place {
-            Some(in_place) => write!(f, " {out_of_place} {in_place}"),
-            None => write!(f, " {out_of_place} {0:>10} {0:>7} {0:>7} {0:>6}", "N/A"),
+        let mut cells = vec![self.size_bytes.to_string(), self.count_elements.to_string()];
+        cells.extend([self.data_type, self.redop.as_deref()].map(|it| it.unwrap_or("none").into()));
+        cells.push(self.root.map_or(-1, i64::from).to_string());
+        for figures in [Some(&self.out_of_place), self.in_place.as_ref()] {
+            let given = figures.into_iter().flat_map(Figures::cells);
+            let filled = given.chain(std::iter::repeat("N/A".to_owned()));
+            cells.extend(filled.take(self.layout.figure_columns().len()));
         }
+        cells.extend(self.layout.has_timestamps.then(|| clock::local(self.ended_unix_sec)));
+        f.write_str(&self.layout.line(cells))
     }
 }
 
@@ -111,56 +119,115 @@ pub struct Figures {
     algbw_gb_per_sec: f64,
     busbw_gb_per_sec: f64,
     /// `None` if nothing was checked.
-    wrong_elements: Option<u64>,
+    pub wrong_elements: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub per_iteration: Option<Spread>,
 }
 
 impl Figures {
-    pub fn new(bytes: usize, seconds: f64, bus_factor: f64, wrong_elements: Option<u64>) -> Self {
+    pub fn new(bytes: usize, seconds: f64, bus_factor: f64) -> Self {
+        // A coarse clock can show no time at all.
+        let seconds = seconds.max(1e-12);
         let algbw_gb_per_sec = bytes as f64 / seconds / 1e9;
-        let busbw_gb_per_sec = algbw_gb_per_sec * bus_factor;
-        Self { time_usec: seconds * 1e6, algbw_gb_per_sec, busbw_gb_per_sec, wrong_elements }
+        Self {
+            time_usec: seconds * 1e6,
+            algbw_gb_per_sec,
+            busbw_gb_per_sec: algbw_gb_per_sec * bus_factor,
+            wrong_elements: None,
+            per_iteration: None,
+        }
     }
-}
 
-impl Display for Figures {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { time_usec: time, algbw_gb_per_sec: algbw, busbw_gb_per_sec: busbw, .. } = self;
+    fn cells(&self) -> Vec<String> {
         let wrong = self.wrong_elements.map_or("N/A".to_owned(), |wrong| wrong.to_string());
-        write!(f, "{time:10.2} {algbw:7.2} {busbw:7.2} {wrong:>6}")
+        let [algbw, busbw] = [self.algbw_gb_per_sec, self.busbw_gb_per_sec].map(|it| fitted(it, 6));
+        let spread = self.per_iteration.iter().flat_map(|it| {
+            [it.min_usec, it.max_usec, it.p99_usec, it.variation_percent].map(|it| fitted(it, 7))
+        });
+        [fitted(self.time_usec, 7), algbw, busbw, wrong].into_iter().chain(spread).collect()
     }
 }
 
-#[derive(Default, Serialize)]
-pub struct Summary {
-    wrong_elements: Option<u64>,
-    average_busbw_gb_per_sec: f64,
-    #[serde(skip)]
-    figures: u32,
+/// With two decimals, or as many as fit.
+fn fitted(number: f64, width: usize) -> String {
+    let mut ways = [2, 1].into_iter().map(|decimals| format!("{number:.decimals$}"));
+    ways.find(|text| text.len() <= width).unwrap_or_else(|| format!("{number:.0}"))
 }
 
-impl Summary {
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    wrong_elements: Option<u64>,
+    pub average_busbw_gb_per_sec: f64,
+    /// What `NCCL_TESTS_MIN_BW` lets pass.
+    pub least_busbw_gb_per_sec: Option<f64>,
+    /// Of the process that prints.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_host_memory_bytes: Option<u64>,
+    #[serde(skip)]
+    figures: u64,
+    #[serde(skip)]
+    sweep: &'a Sweep,
+}
+
+impl<'a> Summary<'a> {
+    pub fn new(sweep: &'a Sweep, expected_gb_per_sec: Option<f64>) -> Self {
+        Self {
+            wrong_elements: None,
+            average_busbw_gb_per_sec: 0.0,
+            least_busbw_gb_per_sec: expected_gb_per_sec.map(|expected| 0.9 * expected),
+            peak_host_memory_bytes: None,
+            figures: 0,
+            sweep,
+        }
+    }
+
     pub fn add(&mut self, row: &Row) {
         for figures in [&row.out_of_place].into_iter().chain(&row.in_place) {
             self.wrong_elements = figures.wrong_elements.map(|wrong| wrong + self.wrong_elements());
             self.figures += 1;
-            self.average_busbw_gb_per_sec += (figures.busbw_gb_per_sec
-                - self.average_busbw_gb_per_sec)
-                / f64::from(self.figures);
+            self.average_busbw_gb_per_sec +=
+                (figures.busbw_gb_per_sec - self.average_busbw_gb_per_sec) / self.figures as f64;
+        }
+        if self.sweep.options.reports_memory {
+            self.peak_host_memory_bytes = peak_memory_bytes();
         }
     }
 
     pub fn wrong_elements(&self) -> u64 {
         self.wrong_elements.unwrap_or(0)
     }
+
+    /// `None` if no bandwidth was asked for.
+    pub fn is_fast_enough(&self) -> Option<bool> {
+        self.least_busbw_gb_per_sec.map(|least| self.average_busbw_gb_per_sec >= least)
+    }
 }
 
-impl Display for Summary {
+fn peak_memory_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(peak.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
+}
+
+impl Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.wrong_elements {
-            None => writeln!(f, "# Out of bounds values : N/A"),
-            Some(0) => writeln!(f, "# Out of bounds values : 0 OK"),
-            Some(wrong) => writeln!(f, "# Out of bounds values : {wrong} FAILED"),
-        }?;
-        write!(f, "# Avg bus bandwidth    : {:.4}\n#", self.average_busbw_gb_per_sec)
+        let word = |is_good| if is_good { "OK" } else { "FAILED" };
+        let verdict = match self.wrong_elements {
+            // Scripts look for the "OK" that nccl-tests prints even then.
+            None if !self.sweep.is_called_as_nccl_tests => "unchecked",
+            _ => word(self.wrong_elements() == 0),
+        };
+        writeln!(f, "# Out of bounds values : {} {verdict}", self.wrong_elements())?;
+        let average = significant(self.average_busbw_gb_per_sec, 6);
+        writeln!(
+            f,
+            "# Avg bus bandwidth    : {average} {}",
+            self.is_fast_enough().map_or("", word)
+        )?;
+        write!(f, "#\n# Collective test concluded: {}", self.sweep.collective.program())?;
+        if let Some(bytes) = self.peak_host_memory_bytes {
+            write!(f, "\n# Peak host memory     : {}", in_words(bytes))?;
+        }
+        write!(f, "\n#")
     }
 }

@@ -52,9 +52,11 @@ fn a_port_that_is_down_is_shown_with_its_gids_and_a_gpu() {
         finish(command.env_remove("FISHPLATE_RAILS").stdout(Stdio::piped()).stderr(Stdio::piped()));
     assert_eq!(ended.status, Some(0), "{ended:?}");
     let port = "mlx5_0 port 1: DOWN, Ethernet, 100 Gb/sec (4X EDR)\n    not used\n    \
+        why: its link is down\n    \
+        fix: check the cable, and bring its interface up with `ip link set`\n    \
         GID 3   RoCE v2, eth2, 198.51.100.1\n\nGPUs\n  0000:3b:00.0\n";
     let fix = if cfg!(feature = "verbs") { "fix: check the cable" } else { "fix: build" };
-    for words in [port, "OFF  RDMA", "OFF  GPUDirect", fix] {
+    for words in [port, "OFF  RDMA", "OFF  GPUDirect", fix, "Jobs can run here, but without"] {
         assert!(ended.stdout.contains(words), "{words:?} in:\n{}", ended.stdout);
     }
 }

@@ -59,3 +59,23 @@ fn a_gpu_that_is_not_there_is_named() {
         ended("--use_cuda=0 --buffers alloc").assert_failed("cannot be used with");
     }
 }
+
+#[test]
+fn the_gpus_of_nccl_tests_are_ranks_with_gpu_buffers() {
+    for place in ["", "--local 2"] {
+        let report = report_of(&format!("allgather {place} -g 2 -e 64K -n 1 -u 3"));
+        let ranks = report["setup"]["ranks"].as_array().unwrap();
+        assert_eq!(ranks.len(), if place.is_empty() { 2 } else { 4 });
+        assert!(ranks.iter().all(|rank| rank["gpu"].is_u64()), "{report}");
+        assert_eq!(report["summary"]["wrong_elements"], 0);
+    }
+    assert_eq!(report_of("allreduce -g 1 -e 8 --buffers malloc")["setup"]["buffers"], "malloc");
+}
+
+#[test]
+fn doctor_tries_each_rail_with_gpu_memory() {
+    let report = finish(with_gpu("doctor --json").env("FISHPLATE_RAILS", "shm,tcp")).json();
+    let trials = report["self_test"].as_array().unwrap();
+    assert_eq!(trials.iter().filter(|trial| trial["gpu"] == 0).count(), 2, "{report}");
+    assert_eq!(report["ok"], true, "{report}");
+}

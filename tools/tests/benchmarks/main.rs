@@ -6,7 +6,11 @@ mod doctor;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod many_ranks;
+mod matrix;
+mod nccl_tests;
+mod output;
 mod pair;
+mod plot;
 mod status;
 mod support;
 
@@ -14,8 +18,12 @@ use std::fs::File;
 
 use support::*;
 
-const SHORT_RUNS: [&str; 3] =
-    ["send-lat --local -n 5", "send-bw --local -n 5", "allreduce --local 2 -b 8 -e 1K -f 2"];
+const SHORT_RUNS: [&str; 4] = [
+    "send-lat --local -n 5",
+    "send-bw --local -n 5",
+    "allreduce --local 2 -b 8 -e 1K -f 2",
+    "matrix --local 2 -D 0.001 --timeout 120 --min-bandwidth 0",
+];
 
 #[test]
 fn a_closed_pipe_ends_a_run_quietly() {
@@ -56,7 +64,19 @@ fn bad_arguments_are_refused_with_their_cause() {
         ("allreduce --local 2 -d quad", "bfloat16"),
         ("allreduce --local 2 -o mean", "avg"),
         ("gather --local 2 -r 2", "the last rank is 1"),
-        ("gather --local 2 -r -1", "a rank, or all"),
+        ("gather --local 2 -r -2", "a rank, or all"),
+        ("allreduce --local 2 -G 1", "CUDA graph"),
+        ("allreduce --local 2 -D 1", "--device_implementation"),
+        ("allreduce --local 2 -I 1 -K 20", "-K skips all"),
+        ("allreduce --local 2 -S yes", "0 or 1"),
+        ("allreduce --local 2 -J /nowhere/out.json", "cannot write"),
+        ("matrix", "--local N"),
+        ("matrix --local 1", "two ranks"),
+        ("matrix --local 2 --rails tcp:nothing0", "fishplate doctor"),
+        ("matrix --local 2 -D nan", "seconds"),
+        ("matrix --local 2 --min-bandwidth 101", "to 100"),
+        ("plot /nowhere.json", "/nowhere.json"),
+        ("completions cmd", "bash"),
         ("broadcast --local 2 --variable", "no --variable form"),
         ("allreduce --local 2 --algorithm quick", "ring"),
     ] {
@@ -77,8 +97,26 @@ fn a_failed_run_still_prints_json() {
 
 #[test]
 fn help_has_examples() {
-    for command in ["send-lat", "send-bw"].into_iter().chain(collectives::ALL) {
+    let help = succeed("--help").stdout;
+    let list = help.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap();
+    let commands = Vec::from_iter(list.lines().filter_map(|line| line.split_whitespace().next()));
+    assert!(collectives::ALL.iter().all(|command| commands.contains(command)), "{help}");
+    for command in commands.into_iter().filter(|&command| command != "help") {
         let help = succeed(&format!("{command} --help")).stdout;
-        assert!(help.contains(&format!("Examples:\n  fishplate {command} ")), "{help}");
+        let examples = help.split_once("Examples:\n").unwrap_or_default().1;
+        assert!(examples.contains(&format!("fishplate {command}")), "{help}");
+    }
+}
+
+#[test]
+fn bash_completes_commands_and_their_flags() {
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(fishplate "$@"); COMP_CWORD=$#
+        _fishplate fishplate "${@: -1}" "${COMP_WORDS[$# - 1]}"; echo "${COMPREPLY[@]}""#;
+    for (typed, offered) in
+        [("mat", "matrix\n"), ("allreduce --minb", "--minbytes\n"), ("sup", "\n")]
+    {
+        let mut bash = std::process::Command::new("bash");
+        let ended = finish(bash.args(["-c", script, FISHPLATE]).args(typed.split(' ')));
+        assert_eq!(ended.stdout, offered, "{ended:?}");
     }
 }

@@ -70,3 +70,12 @@ pub fn number(object: &Value, key: &str) -> f64 {
 pub fn assert_close(a: f64, b: f64) {
     assert!((a - b).abs() <= 1e-9 * a.abs(), "{a} is not {b}");
 }
+
+/// An empty folder for the running test.
+pub fn folder() -> std::path::PathBuf {
+    let name = std::thread::current().name().unwrap().replace("::", "-");
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let _ = std::fs::remove_dir_all(&folder);
+    std::fs::create_dir_all(&folder).unwrap();
+    folder
+}
