@@ -16,6 +16,11 @@ Examples:
 
 `fishplate help COMMAND` has each command's flags and examples.";
 
+const RUN_EXAMPLES: &str = "\
+Examples:
+  fishplate run -n 4 -- ./train --epochs 3
+  fishplate run -n 8 --bind none -- python3 train.py";
+
 const STATUS_EXAMPLES: &str = "\
 Examples:
   fishplate status
@@ -41,6 +46,7 @@ pub enum Command {
     /// SIGKILL. The exit status is that of the first failure: 128 plus the number for a signal, 127
     /// if CMD was not found, 126 if it could not be started. Whatever the ranks started ends with
     /// the job.
+    #[command(after_help = RUN_EXAMPLES)]
     Run(launch::Job),
 
     /// Show what each rank of a running job is doing, and what it waits for

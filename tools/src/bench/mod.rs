@@ -74,11 +74,6 @@ impl CommonOptions {
         Ok(settings)
     }
 
-    /// For a report. `kind` is what they are unless they are on a GPU.
-    pub fn name_buffers(&self, kind: BufferKind) -> String {
-        self.use_cuda.map_or(kind.to_string(), |_| "cuda".to_owned())
-    }
-
     /// The GPU that was asked for, if any.
     #[cfg(feature = "cuda")]
     pub fn gpu(&self) -> Result<Option<Gpu>> {

@@ -91,7 +91,7 @@ impl Report {
 
     /// On a terminal, a long run shows that `done` of `total` steps are behind it, and what it is
     /// `doing`. A `total` of 0 is unknown. This only takes a note.
-    pub fn progress(&mut self, done: usize, total: usize, doing: impl Display) {
+    pub fn progress(&self, done: usize, total: usize, doing: impl Display) {
         lock(&self.printer).progress.set(done, total, doing.to_string());
     }
 
