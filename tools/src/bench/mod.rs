@@ -4,7 +4,6 @@ pub mod amount;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod memory;
-mod report;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -15,12 +14,13 @@ use fishplate::{RailChoice, Rendezvous, Settings};
 #[cfg(feature = "cuda")]
 pub use gpu::Gpu;
 pub use memory::{BufferKind, Memory, check_fits_in_memory};
-pub use report::Report;
 
+use crate::invocation;
 use crate::launch::{self, Job, RankCount};
+pub use crate::report::Report;
 
 /// Marks the processes that `--local` has started, which get the same arguments otherwise.
-const LOCAL_RANK_FLAG: &str = "started-by-local";
+pub const LOCAL_RANK_FLAG: &str = "started-by-local";
 
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
@@ -61,7 +61,7 @@ pub struct CommonOptions {
     #[arg(long)]
     pub json: bool,
 
-    #[arg(long = LOCAL_RANK_FLAG, hide = true, requires = "local")]
+    #[arg(long = LOCAL_RANK_FLAG, hide = true)]
     pub is_local_rank: bool,
 }
 
@@ -72,11 +72,6 @@ impl CommonOptions {
             settings.rails.clone_from(rails);
         }
         Ok(settings)
-    }
-
-    /// For a report. `kind` is what they are unless they are on a GPU.
-    pub fn name_buffers(&self, kind: BufferKind) -> String {
-        self.use_cuda.map_or(kind.to_string(), |_| "cuda".to_owned())
     }
 
     /// The GPU that was asked for, if any.
@@ -95,15 +90,22 @@ impl CommonOptions {
         Ok(None)
     }
 
-    /// Runs this process's command line as `ranks` ranks. What they would all refuse, the outcome
-    /// of `checked` included, is reported once instead.
+    /// As [`run_locally`], and checks the settings too.
     pub fn run_locally(&self, ranks: RankCount, checked: Result<()>, report: Report) -> ExitCode {
-        match checked.and_then(|()| self.settings()).and_then(|_| own_command_as_rank()) {
-            Ok(command) => {
-                launch::run(&Job { ranks, bind: Default::default(), keep_going: false, command })
-            }
-            Err(error) => report.conclude(Err(error)),
+        run_locally(ranks, checked.and_then(|()| self.settings().map(drop)), report)
+    }
+}
+
+/// Runs this process's command line as `ranks` ranks. What they would all refuse, the outcome of
+/// `checked` included, is reported once instead.
+pub fn run_locally(ranks: RankCount, checked: Result<()>, report: Report) -> ExitCode {
+    match checked.and_then(|()| own_command_as_rank()) {
+        Ok(command) => {
+            // The launcher needs the signals, and to be the only thread.
+            drop(report);
+            launch::run(&Job { ranks, bind: Default::default(), keep_going: false, command })
         }
+        Err(error) => report.conclude(Err(error)),
     }
 }
 
@@ -113,16 +115,26 @@ fn own_command_as_rank() -> Result<Vec<OsString>> {
         "--local starts processes of its own, but FISHPLATE_RANK says that a launcher has started \
          this one; use one or the other"
     );
-    let mut command: Vec<_> = std::env::args_os().collect();
-    command[0] = std::env::current_exe().context("cannot find this program's file")?.into();
-    command.insert(2, format!("--{LOCAL_RANK_FLAG}").into());
-    Ok(command)
+    let mut arguments = invocation::arguments();
+    arguments.insert(1, format!("--{LOCAL_RANK_FLAG}").into());
+    Ok([invocation::program().context("cannot find this program's file")?, arguments].concat())
 }
 
 /// As in the library, a blank variable counts as unset.
 pub fn launcher_variable(name: &str) -> Option<String> {
     let text = std::env::var_os(name)?;
     Some(text.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// Whether a launcher has started this process, even if its variables are of no use.
+pub fn has_launcher() -> bool {
+    let ranks = ["FISHPLATE_RANK", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID"];
+    Rendezvous::from_env().is_ok() || ranks.into_iter().any(|it| launcher_variable(it).is_some())
+}
+
+/// This process's place in its launcher's job.
+pub fn rendezvous() -> Result<Rendezvous> {
+    Rendezvous::from_env().context("cannot join a job (`--local N` starts N ranks on this host)")
 }
 
 /// Whether a launcher has started this process as a rank other than 0, which prints no report.
