@@ -50,6 +50,8 @@ soak:
 	fuzz/run 60
 	$(CARGO) test -q --test host -- --ignored soak_
 	$(CARGO) test -q -p fishplate-tools --test benchmarks -- --ignored --test-threads 1 soak_
+	scripts/test-c
+	scripts/test-packages
 	scripts/test_launchers.py
 	scripts/test-verbs soak_
 

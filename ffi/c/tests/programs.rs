@@ -1,5 +1,7 @@
 //! Compiles the C programs in `programs/` against the header and the shared library, and runs them as real
 //! processes, on the default rails and on TCP alone.
+//!
+//! `FISHPLATE_TEST_CFLAGS` is added to the compilers' flags, and `FISHPLATE_TEST_WRAPPER` is put before each rank.
 
 #[path = "../../../tests/common/artifacts.rs"]
 mod artifacts;
@@ -36,6 +38,10 @@ fn scratch_file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
 }
 
+fn words_of(variable: &str) -> Vec<String> {
+    std::env::var(variable).unwrap_or_default().split_whitespace().map(str::to_owned).collect()
+}
+
 fn compile(name: &str) -> PathBuf {
     let program = scratch_file(&format!("c-api-{name}"));
     output_of(
@@ -50,6 +56,7 @@ fn compile(name: &str) -> PathBuf {
                 "-Wextra",
                 "-Werror",
             ])
+            .args(words_of("FISHPLATE_TEST_CFLAGS"))
             .args(["-I", env!("CARGO_TARGET_TMPDIR"), "-I"])
             .arg(in_package("include"))
             .arg(in_package(&format!("tests/programs/{name}.c")))
@@ -74,6 +81,7 @@ fn run_with(name: &str, rank_counts: &[u32], driver: Option<&Path>) {
             output_of(
                 Command::new(&BUILT.launcher)
                     .args(["run", "-n", &ranks.to_string(), "--"])
+                    .args(words_of("FISHPLATE_TEST_WRAPPER"))
                     .arg(&program)
                     .env("LD_LIBRARY_PATH", &folders)
                     .env("FISHPLATE_RAILS", rails)

@@ -150,7 +150,8 @@ public:
 
     /// Replaces `data` on every rank with that of `root`. A `std::vector`, a `std::string` or another container that can
     /// be resized first takes the root's length, which is one more collective. Pass its `span` to spare that.
-    template <class Data, class How = Blocking> auto broadcast(Data &&data, uint32_t root, How how = {}) const {
+    template <class Data, class How = Blocking>
+    detail::Launched<How> broadcast(Data &&data, uint32_t root, How how = {}) const {
         using Wire = detail::Wire<detail::ElementOf<Data>>;
         if constexpr (detail::is_resizable<detail::Plain<Data>>) {
             static_assert(!std::is_same_v<How, Nonblocking>, "a request cannot resize: pass fishplate::span(data)");

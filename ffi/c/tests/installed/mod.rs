@@ -8,8 +8,9 @@ use std::process::Command;
 use crate::artifacts::output_of;
 use crate::{BUILT, cuda, in_package};
 
+const FLAGS: &str = "-fsanitize=address -Wall -Wextra -pedantic -Wshadow -Wconversion -Werror \
+                     $FISHPLATE_TEST_CFLAGS";
 /// Older runtimes of the sanitizer crash now and then in programs that may be loaded anywhere.
-const FLAGS: &str = "-fsanitize=address -Wall -Wextra -pedantic -Wshadow -Wconversion -Werror";
 const LINKING: &str = "-no-pie";
 
 /// A folder with an installation in `prefix`, and copies of the sources.
@@ -69,8 +70,9 @@ fn use_pkg_config(outside: &Outside) {
 
 fn use_cmake(outside: &Outside) {
     outside.shell(&format!(
-        "CXXFLAGS='{FLAGS}' LDFLAGS={LINKING} cmake -B build -DCMAKE_PREFIX_PATH=$PWD/prefix \
-             -DCMAKE_NO_SYSTEM_FROM_IMPORTED=ON -DCMAKE_CXX_STANDARD=${{CXX_STANDARD:-17}} -DCMAKE_CXX_EXTENSIONS=OFF
+        "CXXFLAGS=\"{FLAGS}\" LDFLAGS={LINKING} cmake -B build -DCMAKE_PREFIX_PATH=$PWD/prefix \
+             -DCMAKE_NO_SYSTEM_FROM_IMPORTED=ON -DCMAKE_CXX_EXTENSIONS=OFF \
+             -DCMAKE_CXX_STANDARD=${{FISHPLATE_TEST_CXX_STANDARD:-17}}
          cmake --build build -j 2"
     ));
     assert!(outside.is_static("build/api") && !outside.is_static("build/examples/event_loop"));
