@@ -54,7 +54,10 @@ std::vector<Entry> fetch_list(Function function, Arguments... arguments) {
 /// The time until something that may have passed.
 inline double left(Seconds time) noexcept { return time.count() > 0 ? time.count() : 0; }
 
-inline const char *text_or_null(const std::optional<std::string> &text) { return text ? text->c_str() : nullptr; }
+/// Where this is inlined, GCC 12 warns of reading an absent text.
+[[gnu::noinline]] inline const char *text_or_null(const std::optional<std::string> &text) noexcept {
+    return text ? text->c_str() : nullptr;
+}
 
 } // namespace detail
 } // namespace fishplate
