@@ -25,6 +25,7 @@ pub use fishplate_collectives::{
     Op, Operation, RANKS_MAX, Reduce, Reducer, Rendezvous, Shares, ShrinkOptions, Strategy,
     Subdivision, UniqueId, bf16, f16,
 };
+pub use fishplate_collectives::{Checkpoint, RecoveryOptions, Tracker, TrackerOptions};
 pub use fishplate_collectives::{GroupStatus, RailStatus, RankState, RankStatus, Status};
 #[cfg(feature = "verbs")]
 pub use fishplate_transport::VerbsCounters;

@@ -31,6 +31,7 @@ mod group;
 mod host;
 mod join;
 mod objects;
+mod recovery;
 mod reduce;
 mod roster;
 mod runner;
@@ -50,6 +51,7 @@ pub use group::{Group, ShrinkOptions};
 pub use half::{bf16, f16};
 pub use join::{Joining, RANKS_MAX, Rendezvous, UniqueId};
 pub use objects::Mergeable;
+pub use recovery::{Checkpoint, RecoveryOptions, Tracker, TrackerOptions};
 pub use reduce::{DataType, Element, Op, Reduce, Reducer};
 pub use watch::{GroupStatus, RailStatus, RankState, RankStatus, Status};
 

@@ -21,12 +21,20 @@ pub(crate) struct Chooser {
     recent: [Option<(Key, Cut)>; Operation::ALL.len()],
     /// What the latest collective ran with.
     pub last: Option<Strategy>,
+    /// The topology is that of the job's start, and the ranks that shared our board then no longer can.
+    pub lacks_board: bool,
 }
 
 impl Chooser {
     pub fn new(topology: Arc<Topology>, overrides: Overrides) -> Self {
-        let mut chooser =
-            Self { topology, overrides, shared: 0, recent: Default::default(), last: None };
+        let mut chooser = Self {
+            topology,
+            overrides,
+            shared: 0,
+            recent: Default::default(),
+            last: None,
+            lacks_board: false,
+        };
         chooser.set_overrides(overrides);
         chooser
     }
@@ -61,14 +69,15 @@ impl Chooser {
             && !call.has_private_counts()
             && fits_board(call, self.topology.size() as usize);
         let cut = match is_shared {
-            true => call.is_on_gpu().then(|| Cut::shared_on_gpus(call, &self.topology)),
+            true => (call.is_on_gpu() || self.lacks_board)
+                .then(|| Cut::shared_on_gpus(call, &self.topology)),
             false => Some(self.choose_messages(call)),
         };
         let strategy = cut.map_or(Strategy::SHARED, |cut| cut.strategy);
         if self.last.replace(strategy) != Some(strategy) {
             tracing::debug!("from {} on, the algorithm is {strategy}", call.signature.summary);
         }
-        cut
+        if self.lacks_board { cut.map(|cut| cut.without_board(call, &self.topology)) } else { cut }
     }
 
     fn choose_messages(&mut self, call: &Call<'_>) -> Cut {

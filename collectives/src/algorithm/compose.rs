@@ -47,7 +47,7 @@ impl Planner<'_> {
     /// Whether the call has work for our host's board.
     pub fn uses_board(self, call: &Call<'_>, cut: &Cut) -> bool {
         let Self { topology, rank, has_board } = self;
-        has_board
+        (has_board || cut.lacks_board)
             && (cut.strategy.is_two_level || cut.strategy.algorithm == Algorithm::Shared)
             && fits_board(call, topology.ranks_on(topology.host_of(rank)).len())
     }
@@ -57,7 +57,8 @@ impl Planner<'_> {
         let (Self { topology, rank, has_board }, call) = (self, plan.call);
         let (algorithm, is_two_level) = (cut.strategy.algorithm, cut.strategy.is_two_level);
         let uses_board = self.uses_board(call, cut);
-        if algorithm == Algorithm::Shared && !cut.is_on_gpus {
+        let is_by_messages = cut.is_on_gpus || cut.lacks_board;
+        if algorithm == Algorithm::Shared && !is_by_messages {
             return plan.on_host(HostStage::WHOLE);
         }
         if has_board && !uses_board && segment == 0 {
@@ -92,8 +93,8 @@ impl Planner<'_> {
             } else {
                 0
             },
-            has_board: uses_board && !cut.is_on_gpus,
-            mimics_board: uses_board && cut.is_on_gpus,
+            has_board: uses_board && !is_by_messages,
+            mimics_board: uses_board && is_by_messages,
             shape: if algorithm == Algorithm::Direct { Shape::Star } else { Shape::Binary },
         };
         let hosts = if is_two_level { topology.host_count() } else { topology.size() };
@@ -223,7 +224,7 @@ impl Segment<'_> {
         self.host.broadcast(plan, data);
     }
 
-    /// For the GPUs of a group on one host.
+    /// For a group on one host whose buffers are on GPUs, or that has lost its board.
     fn like_a_board(&self, plan: &mut Plan<'_>) {
         let (team, root) = (self.across, self.root);
         let (input, output) = (self.sent(team.position), self.received(team.position));

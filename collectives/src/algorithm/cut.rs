@@ -34,6 +34,8 @@ pub(crate) struct Cut {
     /// The buffers are on a GPU. If the strategy has work for a board, so are those of all ranks of this host, and
     /// they do it by messages.
     pub is_on_gpus: bool,
+    /// Our host has lost its board, so its ranks do that work by messages.
+    pub lacks_board: bool,
 }
 
 impl Cut {
@@ -84,6 +86,7 @@ impl Cut {
         let size = topology.size() as usize;
         let block_bytes = (GPU_SCRATCH_BYTES - ALIGNMENT_SLACK) / in_order::scratch_blocks(size);
         let block = block_bytes / call.width_of(Form::Partial) / in_order::GRAIN * in_order::GRAIN;
+        let block = block.max(in_order::GRAIN);
         let longest = match call.operation {
             Operation::Allreduce | Operation::Reduce | Operation::Broadcast => size * block,
             Operation::ReduceScatter | Operation::Alltoall | Operation::Permute => block,
@@ -92,12 +95,27 @@ impl Cut {
         Self::of_at_most(call, Strategy::SHARED, longest)
     }
 
+    /// The same segments and bits, on a host that has lost its board.
+    pub fn without_board(self, call: &Call<'_>, topology: &Topology) -> Self {
+        let grains = in_order::scratch_blocks(topology.largest_host as usize) * in_order::GRAIN;
+        let more = GPU_SCRATCH_BYTES + grains * call.width_of(Form::Partial);
+        Self { lacks_board: true, scratch_bytes: self.scratch_bytes + more, ..self }
+    }
+
     /// Equal segments: a short last one would cost as many steps as a long one.
     fn of_at_most(call: &Call<'_>, strategy: Strategy, longest: usize) -> Self {
         let segments = call.count.div_ceil(longest).max(1);
         let segment_count =
             if longest == usize::MAX { longest } else { call.count.div_ceil(segments) };
-        Self { strategy, segments, segment_count, strands: 1, scratch_bytes: 0, is_on_gpus: false }
+        Self {
+            strategy,
+            segments,
+            segment_count,
+            strands: 1,
+            scratch_bytes: 0,
+            is_on_gpus: false,
+            lacks_board: false,
+        }
     }
 
     pub fn elements(&self, segment: usize) -> Range<usize> {

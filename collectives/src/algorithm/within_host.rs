@@ -12,7 +12,7 @@ pub(super) struct Host<'a> {
     /// The position of the rank that goes to the other hosts.
     pub leader: u32,
     pub has_board: bool,
-    /// GPUs do the work of a board, in its order of reduction.
+    /// Messages do the work of a board, in its order of reduction.
     pub mimics_board: bool,
     pub shape: Shape,
 }

@@ -2,11 +2,10 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use fishplate_transport::Result;
 use fishplate_transport::raw::{ChannelId, Driver, Task};
-use fishplate_transport::{Error, ErrorKind};
 
 use super::Group;
-use crate::fault::Fault;
 use crate::join::{Patience, shrink_context};
 
 #[derive(Default)]
@@ -42,10 +41,14 @@ impl Group {
     /// Cancels all that is under way and all that follows, from any thread. It does not wait, and the calls that
     /// are blocked on the group return within a second. Ranks that depend on this one get an error that names it.
     ///
-    /// The group can still be [shrunk](Self::shrink), but a shrink that is under way ends too.
+    /// The group can still be [shrunk](Self::shrink), but a shrink that is under way ends too. With recovery, it
+    /// ends the whole job.
     pub fn abort(&self) {
         if self.engine().check_process().is_err() {
             return;
+        }
+        if let Some(session) = &self.session {
+            return session.abort("the group was aborted");
         }
         self.give_up("the group was aborted");
         let patiences = std::mem::take(&mut self.ending.state().patiences);
@@ -54,19 +57,24 @@ impl Group {
 
     /// Leaves in good order, as dropping does, within a second. It does not wait for the other ranks to leave, and
     /// what was sent to them still arrives.
+    ///
+    /// With recovery it is a collective, and waits until all ranks have come to it, however often they restart.
     pub fn leave(self) {}
+
+    /// As [`leave`](Self::leave). It can fail only with recovery, if the job does so while this waits.
+    pub fn try_leave(mut self) -> Result<()> {
+        self.leave_session()
+    }
+
+    fn leave_session(&mut self) -> Result<()> {
+        // A rank that panics is to be started again.
+        let is_orderly = !self.engine().is_inherited() && !std::thread::panicking();
+        self.session.take().filter(|_| is_orderly).map_or(Ok(()), |session| session.leave())
+    }
 
     /// Ends the group's collectives and messages, and tells the other ranks.
     pub(super) fn give_up(&self, reason: &str) {
-        self.runner.with(|runner, driver| {
-            let fault =
-                Fault { error: Error::new(ErrorKind::Cancelled, reason), culprit: self.rank };
-            // If a death has brought us here, that is what the others should hear of.
-            let first = runner.known_fault(driver);
-            driver.close_context(self.context, runner.farewell(first.as_ref().unwrap_or(&fault)));
-            first.into_iter().for_each(|first| runner.fail(driver, first));
-            runner.fail(driver, fault);
-        });
+        self.runner.with(|runner, driver| runner.give_up(driver, self.context, reason));
     }
 
     /// After `give_up`.
@@ -100,7 +108,8 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if self.engine().is_inherited() {
+        let _ = self.leave_session();
+        if self.engine().is_inherited() || self.channels.is_empty() {
             return;
         }
         if !self.runner.with(|runner, _| runner.is_idle()) {

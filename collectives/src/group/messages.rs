@@ -8,6 +8,8 @@ use fishplate_transport::{Buffer, Error, Received, RegionKey, RemoteRegion, Requ
 
 use super::Group;
 
+const MESSAGES: &str = "sends, receives and one-sided operations";
+
 /// Messages.
 impl Group {
     /// Returns once `data` may be changed and will arrive with no further call. That may mean waiting for the
@@ -75,13 +77,26 @@ impl Group {
     /// For [`Driver::send`](fishplate_transport::raw::Driver::send).
     #[inline(always)]
     pub fn channel(&self, to: u32) -> Result<ChannelId> {
-        self.channels.get(to as usize).copied().ok_or_else(|| self.no_such_rank(to))
+        self.channels.get(to as usize).copied().ok_or_else(|| self.no_channel(to))
     }
 
     /// For [`Engine::recv`](fishplate_transport::Engine::recv), from a rank or from any.
     #[inline(always)]
     pub fn source(&self, from: Option<u32>) -> Result<Source> {
-        from.map_or(Ok(Source::Any(self.context)), |rank| self.channel(rank).map(Source::Channel))
+        match from {
+            Some(rank) => self.channel(rank).map(Source::Channel),
+            None => self.refuse_under_recovery(MESSAGES).map(|()| Source::Any(self.context)),
+        }
+    }
+
+    /// Fails unless the group has this rank.
+    pub fn check_rank(&self, rank: u32) -> Result<()> {
+        if rank < self.size() { Ok(()) } else { Err(self.no_such_rank(rank)) }
+    }
+
+    #[cold]
+    fn no_channel(&self, rank: u32) -> Error {
+        self.refuse_under_recovery(MESSAGES).err().unwrap_or_else(|| self.no_such_rank(rank))
     }
 
     #[cold]

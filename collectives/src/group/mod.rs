@@ -1,5 +1,6 @@
 //! A group of ranks: what it tells about itself, and how it runs a collective.
 
+mod checkpoints;
 mod collectives;
 #[cfg(feature = "cuda")]
 mod device_messages;
@@ -12,21 +13,23 @@ mod shrink;
 mod slices;
 mod split;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
-use fishplate_transport::raw::{ChannelId, ContextId, RequestId, TaskHandle};
+use fishplate_transport::raw::{ChannelId, ContextId, Driver, RequestId, TaskHandle};
 use fishplate_transport::{Counters, Domain, Engine, Error, Result, SharedBuffer};
 
 #[cfg(feature = "cuda")]
 pub use on_stream::OnStream;
 
 pub use self::shrink::ShrinkOptions;
+use crate::algorithm::Overrides;
 use crate::call::{Arguments, Lengths, PermuteRoute, mix};
-use crate::join::Membership;
+use crate::join::{Membership, idle_runner};
+use crate::recovery::Session;
 use crate::runner::Runner;
 use crate::topology::Topology;
-use crate::{BroadcastPlan, Operation, Strategy};
+use crate::{BroadcastPlan, Checkpoint, Operation, Strategy};
 
 /// Ranks that have joined each other. Dropping it leaves.
 ///
@@ -37,6 +40,7 @@ pub struct Group {
     pub(crate) runner: TaskHandle<Runner>,
     pub(crate) domain: Domain,
     pub(crate) rank: u32,
+    size: u32,
     /// For the caller's own messages. Collectives have a context and channels of their own.
     pub(crate) context: ContextId,
     pub(crate) channels: Box<[ChannelId]>,
@@ -46,9 +50,56 @@ pub struct Group {
     pub(crate) workplaces: crate::device::Workplaces,
     pub(crate) parent_ranks: Box<[u32]>,
     pub(crate) ending: ending::Ending,
+    /// With recovery, this runs the collectives. The group then has no channels, and its runner only keeps its
+    /// strategies.
+    session: Option<Box<Session>>,
+    checkpoint: Mutex<Option<Checkpoint>>,
 }
 
 impl Group {
+    pub(crate) fn new(
+        runner: TaskHandle<Runner>,
+        domain: &Domain,
+        rank: u32,
+        (context, channels): (ContextId, Box<[ChannelId]>),
+        topology: Arc<Topology>,
+        membership: Membership,
+    ) -> Self {
+        Self {
+            runner,
+            domain: domain.clone(),
+            rank,
+            size: topology.size(),
+            context,
+            channels,
+            parent_ranks: (0..topology.size()).collect(),
+            topology,
+            membership,
+            #[cfg(feature = "cuda")]
+            workplaces: Default::default(),
+            ending: Default::default(),
+            session: None,
+            checkpoint: Mutex::default(),
+        }
+    }
+
+    /// `membership` is that of the session's first epoch.
+    pub(crate) fn recovering(
+        domain: &Domain,
+        rank: u32,
+        membership: Membership,
+        overrides: Overrides,
+        session: Session,
+    ) -> Self {
+        let topology = membership.topology();
+        let runner = idle_runner(rank, &topology, overrides);
+        let unconnected = (runner.roster.context, Box::default());
+        let runner = TaskHandle::new(domain.engine(), runner);
+        let mut group = Self::new(runner, domain, rank, unconnected, topology, membership);
+        group.session = Some(Box::new(session));
+        group
+    }
+
     /// This process's number in the group, from 0.
     #[inline]
     pub fn rank(&self) -> u32 {
@@ -58,7 +109,7 @@ impl Group {
     /// The number of ranks.
     #[inline]
     pub fn size(&self) -> u32 {
-        self.channels.len() as u32
+        self.size
     }
 
     /// The domain that the group runs on.
@@ -79,16 +130,20 @@ impl Group {
 
     /// What carries the data to `rank`, such as `shm` or `tcp (io_uring)`, while we are connected to it.
     pub fn rail_to(&self, rank: u32) -> Option<String> {
-        let channel = *self.channels.get(rank as usize)?;
-        self.engine().drive(|driver| driver.describe_rail(channel))
+        self.with_channel(rank, Driver::describe_rail)?
     }
 
     /// What each rail has carried between this domain and that of `rank`, over all their comms and groups.
     pub fn counters(&self, rank: u32) -> Vec<Counters> {
-        let channel = self.channels.get(rank as usize);
-        channel.map_or_else(Vec::new, |channel| {
-            self.engine().drive(|driver| driver.counters_of(*channel))
-        })
+        self.with_channel(rank, Driver::counters_of).unwrap_or_default()
+    }
+
+    fn with_channel<R>(&self, rank: u32, look: fn(&Driver, ChannelId) -> R) -> Option<R> {
+        if let Some(session) = &self.session {
+            return session.with_channel(rank, look);
+        }
+        let channel = *self.channels.get(rank as usize)?;
+        Some(self.engine().drive(|driver| look(driver, channel)))
     }
 
     /// Each rank's host, numbered as they first appear. A host is a network namespace of a machine.
@@ -127,14 +182,20 @@ impl Group {
 
     /// What the latest collective ran with. `FISHPLATE_LOG=debug` shows every change.
     pub fn last_strategy(&self) -> Option<Strategy> {
-        self.runner.with(|runner, _| runner.chooser.last)
+        match &self.session {
+            Some(session) => session.last_strategy(),
+            None => self.runner.with(|runner, _| runner.chooser.last),
+        }
     }
 
     /// Why the group is of no more use: a collective has failed, or a rank that we are connected to has died,
-    /// left or given up.
+    /// left or given up. With recovery, only what has ended the job counts.
     pub fn failure(&self) -> Option<Error> {
         self.engine().progress();
-        self.runner.with(|runner, driver| runner.failure(driver))
+        match &self.session {
+            Some(session) => session.failure(),
+            None => self.runner.with(|runner, driver| runner.failure(driver)),
+        }
     }
 
     /// # Safety
@@ -142,7 +203,7 @@ impl Group {
     #[inline(always)]
     unsafe fn run(&self, arguments: &Arguments<'_>, lengths: Option<Lengths>) -> Result<()> {
         self.engine().check_process()?;
-        let pending = if arguments.is_plain() {
+        let pending = if arguments.is_plain() && self.session.is_none() {
             let (call, may_spin) =
                 (arguments.check(self.rank, self.size(), lengths)?, !self.engine().is_crowded());
             self.runner.with(
@@ -171,6 +232,10 @@ impl Group {
     ) -> Result<RequestId> {
         self.engine().check_process()?;
         let call = arguments.check(self.rank, self.size(), lengths)?;
+        if let Some(session) = &self.session {
+            // SAFETY: passed on from the caller.
+            return unsafe { self.start_logged(session, call, arguments) };
+        }
         self.runner.with(|runner, driver| runner.start(driver, call, arguments))
     }
 }

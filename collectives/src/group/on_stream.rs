@@ -171,6 +171,7 @@ impl Group {
         stream: Stream,
     ) -> Result<RequestId> {
         self.engine().check_process()?;
+        self.refuse_under_recovery("collectives on GPU buffers")?;
         let call = arguments.check(self.rank, self.size(), lengths)?;
         let ticket =
             self.unless_gpu_failed(Ticket::new(&call, arguments.items, stream, &self.workplaces))?;

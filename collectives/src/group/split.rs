@@ -67,6 +67,7 @@ impl Group {
         key: i64,
         choose: impl FnOnce(&[Wish]) -> Result<Vec<u32>>,
     ) -> Result<Option<Self>> {
+        self.refuse_under_recovery("subgroups")?;
         let (contexts, patience) = (Contexts::open(&self.domain), self.ending.patience());
         let mut wishes =
             vec![Wish { group, key, contexts: contexts.numbers() }; self.size() as usize];

@@ -2,11 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 use fishplate_transport::raw::Address;
-use fishplate_transport::{Error, ErrorKind, Result};
+use fishplate_transport::{Domain, Error, ErrorKind, Result};
 
 /// A rank's card, or an empty message that asks who is missing.
-pub(super) const CARD_TAG: u64 = 0;
-pub(super) const ANSWER_TAG: u64 = 1;
+pub(crate) const CARD_TAG: u64 = 0;
+pub(crate) const ANSWER_TAG: u64 = 1;
 pub(super) const TABLE_TAG: u64 = 2;
 
 /// To how many ranks the registry, or any rank, sends the table.
@@ -35,11 +35,21 @@ pub(super) struct Briefing {
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Load {
+pub(crate) struct Load {
     /// How many ranks of the job can run at once.
     pub running: u32,
     /// Not 0 if ranks outnumber the cores of this one's machine.
     pub is_crowded: u32,
+}
+
+impl Load {
+    /// Tells the engine, and returns `Membership::cores` for a group of `size`.
+    pub(super) fn apply(self, domain: &Domain, size: u32) -> Option<u32> {
+        if self.is_crowded != 0 {
+            domain.engine().set_crowded();
+        }
+        Some(self.running.max(1)).filter(|running| *running < size)
+    }
 }
 
 /// A neighbour in the tree that the table travels down.
@@ -74,6 +84,11 @@ pub(super) fn encode(answer: Result<&Answer, &Error>) -> Vec<u8> {
     };
     bytes.truncate(ANSWER_BYTES_MAX);
     bytes
+}
+
+/// What a tracker answers to the card of a rank that does not recover.
+pub(crate) fn refusal_of_card(error: &Error) -> Vec<u8> {
+    encode(Err(error))
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Answer> {

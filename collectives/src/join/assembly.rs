@@ -14,6 +14,7 @@ use crate::fault::Fault;
 use crate::host::set_up_board;
 use crate::roster::Roster;
 use crate::runner::Runner;
+use crate::topology::Topology;
 use crate::watch::{Watch, greet_neighbours};
 
 /// The contexts of a group that is forming, for messages and for collectives. They close if it never does.
@@ -96,29 +97,24 @@ pub(crate) fn build(
     if membership.needs_no_network() {
         membership.doorway = None;
     }
-    let topology = Arc::new(membership.topology());
+    let topology = membership.topology();
     let executor = Executor::new(size, membership.doorway.as_ref().map(|_| domain));
-    let runner = Runner::new(rank, Chooser::new(topology.clone(), overrides), roster, executor);
-    let (runner, domain, context) =
-        (TaskHandle::new(engine, runner), domain.clone(), contexts.ids[0]);
+    let mut chooser = Chooser::new(topology.clone(), overrides);
+    chooser.lacks_board = membership.have_lost_board(topology.ranks_on(topology.host_of(rank)));
+    let runner = Runner::new(rank, chooser, roster, executor);
+    let runner = TaskHandle::new(engine, runner);
     runner.with(|runner, driver| {
         let watch =
             Watch::new(driver, rank, &membership, channels.clone(), domain.settings().timeout);
         runner.watch = Some(Box::new(watch));
     });
-    Group {
-        runner,
-        domain,
-        rank,
-        context,
-        channels,
-        topology,
-        membership,
-        #[cfg(feature = "cuda")]
-        workplaces: Default::default(),
-        parent_ranks: (0..size).collect(),
-        ending: Default::default(),
-    }
+    Group::new(runner, domain, rank, (contexts.ids[0], channels), topology, membership)
+}
+
+/// One that has no channels, and is never given a collective.
+pub(crate) fn idle_runner(rank: u32, topology: &Arc<Topology>, overrides: Overrides) -> Runner {
+    let roster = Roster::new(0, ContextId(u32::MAX), |_, _| unreachable!("it has no ranks"));
+    Runner::new(rank, Chooser::new(topology.clone(), overrides), roster, Executor::new(0, None))
 }
 
 /// Links the rank to its neighbours, and gives the group its host's board, if that has one. An error has also failed the group.

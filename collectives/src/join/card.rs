@@ -1,15 +1,16 @@
 //! What each rank tells the registry.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::answer::Load;
 use super::membership::Seat;
 use crate::algorithm::Overrides;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Card {
+pub(crate) struct Card {
     pub rank: u32,
     pub size: u32,
     pub overrides: Overrides,
@@ -34,9 +35,9 @@ impl Card {
     }
 }
 
-/// The machines on which ranks outnumber the cores that they have between them, and how many ranks of all
-/// can run at once.
-pub(super) fn crowding(cards: &[Card]) -> (BTreeSet<u64>, u32) {
+/// What each rank is told: whether ranks outnumber the cores that they have between them on its machine, and how
+/// many ranks of all can run at once.
+pub(crate) fn loads_of(cards: &[Card]) -> Vec<Load> {
     let mut machines = BTreeMap::<u64, (u32, [u64; 16])>::new();
     for card in cards {
         let (ranks, cores) = machines.entry(card.seat.address.machine()).or_default();
@@ -46,6 +47,10 @@ pub(super) fn crowding(cards: &[Card]) -> (BTreeSet<u64>, u32) {
     let running = |(ranks, cores): &(u32, [u64; 16])| {
         cores.iter().map(|word| word.count_ones()).sum::<u32>().clamp(1, *ranks)
     };
-    let crowded = machines.iter().filter(|(_, load)| running(load) < load.0);
-    (crowded.map(|(machine, _)| *machine).collect(), machines.values().map(running).sum())
+    let all = machines.values().map(running).sum();
+    let load_of = |card: &Card| {
+        let machine = &machines[&card.seat.address.machine()];
+        Load { running: all, is_crowded: (running(machine) < machine.0).into() }
+    };
+    cards.iter().map(load_of).collect()
 }

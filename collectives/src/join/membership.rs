@@ -9,6 +9,7 @@ use fishplate_transport::raw::{
     Address, Admission, ChannelId, ContextId, Credential, Doorway, Driver, Route,
 };
 
+use super::layout::Layout;
 use super::process::Process;
 use super::shrink_context;
 use crate::call::mix;
@@ -41,6 +42,8 @@ pub(crate) struct Membership {
     pub(super) cores: Option<u32>,
     /// The `id` of the group that was joined, unless this is that one.
     pub origin: Option<u64>,
+    /// In a job that recovers, this counts in place of where the ranks are now.
+    pub(super) layout: Option<Arc<Layout>>,
 }
 
 impl Membership {
@@ -83,11 +86,21 @@ impl Membership {
             if self.cores.is_some() { CROWDED_BOARD_RANKS_MAX } else { BOARD_RANKS_MAX };
         // Ranks that share a domain have one link between them all, which cannot lend memory.
         (2..=ranks_max).contains(&ranks.len())
+            && self.layout.as_ref().is_none_or(|layout| layout.had_board(ranks[0]))
             && addresses().all(|address| address.has(RailKind::Shm))
+            && BTreeSet::from_iter(addresses().map(Address::host)).len() == 1
             && BTreeSet::from_iter(addresses().map(Address::id)).len() == ranks.len()
     }
 
-    pub(super) fn topology(&self) -> Topology {
+    /// Whether these ranks had a board when their job began, and one has moved away since.
+    pub(super) fn have_lost_board(&self, ranks: &[u32]) -> bool {
+        self.layout.as_ref().is_some_and(|it| it.had_board(ranks[0]) && !self.have_board(ranks))
+    }
+
+    pub(crate) fn topology(&self) -> Arc<Topology> {
+        if let Some(layout) = &self.layout {
+            return layout.topology.clone();
+        }
         let best = |rail, otherwise| {
             if self.seats.iter().all(|seat| seat.address.has(rail)) { rail } else { otherwise }
         };
@@ -98,6 +111,6 @@ impl Membership {
         let mut hosts = (0..topology.host_count()).map(|host| topology.ranks_on(host));
         let has_boards = hosts.all(|ranks| ranks.len() == 1 || self.have_board(ranks));
         topology.fabric.has_boards = has_boards;
-        topology
+        Arc::new(topology)
     }
 }

@@ -8,11 +8,13 @@ mod assembly;
 mod card;
 mod enrolment;
 mod launcher;
+mod layout;
 mod membership;
 mod notice;
 mod patience;
 mod process;
 mod registry;
+mod residence;
 mod root;
 mod transfer;
 mod vigil;
@@ -21,9 +23,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use answer::Load;
-pub(crate) use assembly::{Contexts, add_board, assemble, build, shrink_context};
-use card::Card;
+pub(crate) use answer::{ANSWER_TAG, CARD_TAG, Load, refusal_of_card};
+pub(crate) use assembly::{Contexts, add_board, assemble, build, idle_runner, shrink_context};
+pub(crate) use card::{Card, loads_of};
 use enrolment::{Enrolment, Relay};
 use fishplate_transport::raw::{Credential, check_names, without_signals};
 use fishplate_transport::{Domain, Engine, Error, Handle, Result, Settings};
@@ -33,12 +35,15 @@ pub(crate) use membership::Seat;
 pub(crate) use patience::Patience;
 use process::Process;
 use registry::Registry;
-use root::{Job, Root};
+pub(crate) use registry::{check_overrides, names_of};
+pub(crate) use residence::Residence;
+pub(crate) use root::{Job, Root};
 pub(crate) use transfer::{start_recv, start_send};
-use vigil::Vigil;
+pub(crate) use vigil::Vigil;
 
 use crate::Group;
 use crate::algorithm::Overrides;
+use crate::recovery::{RecoveryOptions, Session};
 
 /// The most ranks in a group.
 pub const RANKS_MAX: u32 = 1 << 16;
@@ -63,7 +68,7 @@ impl UniqueId {
         let domain = Domain::new(settings)?;
         let listener = domain.listen()?;
         let id = Self(listener.handle());
-        spawn(move || {
+        spawn("fishplate-join", move || {
             Registry::new(&domain, &Patience::default(), String::new()).serve(
                 &listener,
                 None,
@@ -90,6 +95,7 @@ pub struct Rendezvous {
     rank: u32,
     size: u32,
     place: Place,
+    recovery: Option<RecoveryOptions>,
 }
 
 #[derive(Clone)]
@@ -101,7 +107,8 @@ enum Place {
 
 impl Rendezvous {
     /// From `FISHPLATE_RANK`, `FISHPLATE_SIZE` and `FISHPLATE_ROOT`, or else from the variables of torchrun,
-    /// Open MPI's `mpirun`, MPICH's `mpiexec` or Slurm's `srun`.
+    /// Open MPI's `mpirun`, MPICH's `mpiexec` or Slurm's `srun`. `FISHPLATE_RECOVER=1` turns
+    /// [recovery](Self::with_recovery) on.
     pub fn from_env() -> Result<Self> {
         let launch = Launch::detect().map_err(explain)?;
         let (Launch { rank, size, names: [rank_name, size_name], .. }, root) =
@@ -109,7 +116,12 @@ impl Rendezvous {
         if size > 1 {
             root.clone().map_err(explain)?;
         }
-        let rendezvous = Self { rank, size, place: Place::Root(root, launch.job) };
+        let rendezvous = Self {
+            rank,
+            size,
+            place: Place::Root(root, launch.job),
+            recovery: RecoveryOptions::if_wanted()?,
+        };
         rendezvous.check().map_err(|error| {
             Error::invalid(format_args!("{rank_name} and {size_name}: {error}"))
         })?;
@@ -119,7 +131,18 @@ impl Rendezvous {
     /// Rank 0 listens at `host:port`, and the others try there until it does. Or `root` is the path of a folder
     /// that all hosts share, in which rank 0 leaves its address. All need the same secret and job.
     pub fn at_root(root: impl Into<String>, rank: u32, size: u32) -> Self {
-        Self { rank, size, place: Place::Root(root.into().parse(), String::new()) }
+        Self { rank, size, place: Place::Root(root.into().parse(), String::new()), recovery: None }
+    }
+
+    /// Turns recovery on, or with `None` off. All ranks must do the same, and meet at a root. A [`Tracker`](crate::Tracker)
+    /// listens there, or else rank 0 in its place.
+    ///
+    /// When a rank dies, the calls of the others wait until a new process has joined as that rank and has caught up
+    /// from the last [checkpoint](Group::checkpoint). Messages, one-sided operations, subgroups and GPU buffers are
+    /// refused, and [leaving](Group::leave) waits for all ranks.
+    #[must_use]
+    pub fn with_recovery(self, options: impl Into<Option<RecoveryOptions>>) -> Self {
+        Self { recovery: options.into(), ..self }
     }
 
     /// The rank to join as.
@@ -139,7 +162,7 @@ impl Rendezvous {
 
     /// The ranks meet where `id` was made.
     pub fn by_id(id: UniqueId, rank: u32, size: u32) -> Self {
-        Self { rank, size, place: Place::Id(id) }
+        Self { rank, size, place: Place::Id(id), recovery: None }
     }
 
     fn check(&self) -> Result<()> {
@@ -177,7 +200,7 @@ impl Group {
         let patience = Arc::<Patience>::default();
         let (domain, engine, shared) = (domain.clone(), domain.engine().clone(), patience.clone());
         Ok(Joining {
-            thread: Some(spawn(move || join(&domain, &rendezvous, &shared))?),
+            thread: Some(spawn("fishplate-join", move || join(&domain, &rendezvous, &shared))?),
             patience,
             engine,
         })
@@ -222,15 +245,38 @@ impl Drop for Joining {
     }
 }
 
-fn spawn<T: Send + 'static>(run: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
-    without_signals(|| std::thread::Builder::new().name("fishplate-join".to_owned()).spawn(run))
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    run: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    without_signals(|| std::thread::Builder::new().name(name.to_owned()).spawn(run))
         .map_err(|cause| Error::system("start a thread for joining", cause))
 }
 
 pub(crate) fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience) -> Result<Group> {
     domain.engine().check_process()?;
     rendezvous.check()?;
-    let Rendezvous { rank, size, ref place } = *rendezvous;
+    let Rendezvous { rank, size, ref place, ref recovery } = *rendezvous;
+    match (recovery, place) {
+        (Some(options), Place::Root(Ok(root), launchers_job)) => {
+            // A tracker knows nothing of the launcher, which may also name the job anew for each restart.
+            let is_given = matches!(root, Root::At { port: Some(_), .. });
+            let job = Job::new(domain, if is_given { "" } else { launchers_job })?;
+            root.check(&job)?;
+            return Session::join(
+                domain,
+                (root.clone(), job),
+                [rank, size],
+                options.clone(),
+                patience,
+            );
+        }
+        (Some(_), Place::Id(_)) => {
+            return Err(Error::invalid("recovery needs a root: a unique id serves only one join"));
+        }
+        // A lone rank with no root has nobody to recover from.
+        _ => {}
+    }
     let overrides = Overrides::from_env()?;
     let applicant = Applicant { domain, rank, size, overrides, patience };
     let mut vigil = Vigil::new(Some(rank), domain.settings());
@@ -243,20 +289,18 @@ pub(crate) fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience
         }
         Place::Root(root, launchers_job) => {
             let root = root.as_ref().map_err(Error::clone)?;
-            let name =
-                [domain.settings().job.as_deref().unwrap_or_default(), launchers_job].concat();
-            let job = Job { credential: domain.credential_for(&name)?, name };
+            let job = Job::new(domain, launchers_job)?;
             root.check(&job)?;
             if rank == 0 {
                 // A domain of its own, so that the connections to the root's address end with the join.
                 let registry_domain = Domain::new(domain.settings().clone())?;
-                let (listener, notice) = root.listen(&registry_domain, &job)?;
+                let (listener, notice) = root.listen(&registry_domain, &job, "rank 0")?;
                 return applicant.join(job.credential, root.own_ip(&job), move |card, _| {
                     let registry = Registry::new(&registry_domain, patience, root.advice());
                     registry.serve(&listener, Some(card), || drop(notice))
                 });
             }
-            let comm = root.reach(domain, &job, &mut vigil, patience)?;
+            let comm = root.reach(domain, &job, &mut vigil, patience, "rank 0")?;
             applicant.join(job.credential, root.own_ip(&job), move |card, relay| {
                 Enrolment { card, credential: job.credential, relay, vigil, patience }
                     .run(&comm, "rank 0")
@@ -306,17 +350,14 @@ impl<'a> Applicant<'a> {
         };
         let relay = Relay::open(domain);
         let (load, seats) = meet(Card::new(rank, size, overrides, relay.context.0, seat), relay)?;
-        if load.is_crowded != 0 {
-            domain.engine().set_crowded();
-        }
-        let cores = Some(load.running.max(1)).filter(|running| *running < size);
         let membership = Membership {
             seats,
             credential,
             _admission,
             doorway: Some(Arc::new(doorway)),
-            cores,
+            cores: load.apply(domain, size),
             origin: None,
+            layout: None,
         };
         assemble(domain, rank, membership, contexts, overrides, patience)
     }

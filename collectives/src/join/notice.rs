@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use fishplate_transport::{Error, ErrorKind, Result};
 
 /// Dropping it removes the file. One that a killed job has left misleads nobody: its ports are only tried.
-pub(super) struct Notice(PathBuf);
+pub(crate) struct Notice(PathBuf);
 
 impl Notice {
     pub fn post(

@@ -13,7 +13,7 @@ use super::answer::{
     ANSWER_TAG, Answer, Briefing, CARD_TAG, Load, Relative, TABLE_TAG, children_of, encode,
     parent_of,
 };
-use super::card::{Card, crowding};
+use super::card::{Card, loads_of};
 use super::membership::Seat;
 use super::patience::Patience;
 use super::vigil::Vigil;
@@ -193,19 +193,14 @@ impl<'a> Registry<'a> {
             true => (&self.withdrawn, "came and gave up"),
             false => (&self.absent, "did not join"),
         };
-        let names = Vec::from_iter(ranks.iter().take(NAMES_MAX).map(|rank| format!("rank {rank}")));
         let (count, size, advice) = (ranks.len(), self.size, &self.advice);
-        let more = if count > NAMES_MAX { ", ..." } else { "" };
-        format!("{count} of {size} ranks {what}: {}{more}{advice}", names.join(", "))
+        format!("{count} of {size} ranks {what}: {}{advice}", names_of(ranks.iter()))
     }
 
     fn hand_out(&self, cards: &[Card]) -> (Load, Arc<[Seat]>) {
         let seats: Arc<[Seat]> = cards.iter().map(|card| card.seat).collect();
-        let (crowded, running) = crowding(cards);
-        let load_of = |card: &Card| Load {
-            running,
-            is_crowded: crowded.contains(&card.seat.address.machine()).into(),
-        };
+        let loads = loads_of(cards);
+        let load_of = |card: &Card| loads[card.rank as usize];
         let relative = |rank: u32| {
             let Card { seat, relay_context, .. } = &cards[rank as usize];
             Relative { address: seat.address, rank, context: *relay_context }
@@ -236,12 +231,18 @@ impl<'a> Registry<'a> {
     }
 }
 
+/// The first few of `ranks`.
+pub(crate) fn names_of<'a>(ranks: impl ExactSizeIterator<Item = &'a u32>) -> String {
+    let more = if ranks.len() > NAMES_MAX { ", ..." } else { "" };
+    Vec::from_iter(ranks.take(NAMES_MAX).map(|rank| format!("rank {rank}"))).join(", ") + more
+}
+
 /// An answer is short, and so does not wait for its receive.
 fn tell(comm: &SendComm, answer: Result<&Answer, &Error>) {
     let _ = comm.send(&encode(answer), ANSWER_TAG);
 }
 
-fn check_overrides(cards: &[Card]) -> Result<()> {
+pub(crate) fn check_overrides(cards: &[Card]) -> Result<()> {
     let Some(other) = cards.iter().find(|card| card.overrides != cards[0].overrides) else {
         return Ok(());
     };

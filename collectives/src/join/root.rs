@@ -26,7 +26,7 @@ const PAUSE_MIN: Duration = Duration::from_millis(1);
 const PAUSE_MAX: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
-pub(super) enum Root {
+pub(crate) enum Root {
     /// Without a port, rank 0 takes the first free one of a few that follow from the job's name.
     At { host: String, port: Option<u16>, is_loopback: bool },
     /// Rank 0 listens anywhere, and says where in a file.
@@ -34,12 +34,23 @@ pub(super) enum Root {
 }
 
 /// The job whose ranks are to meet.
-pub(super) struct Job {
+pub(crate) struct Job {
     pub name: String,
     pub credential: Credential,
 }
 
 impl Job {
+    /// The one that the domain's settings and the launcher name between them.
+    pub fn new(domain: &Domain, launchers_name: &str) -> Result<Self> {
+        let name = [domain.settings().job.as_deref().unwrap_or_default(), launchers_name].concat();
+        Ok(Self { credential: domain.credential_for(&name)?, name })
+    }
+
+    fn answers_at(&self, domain: &Domain, sockets: Vec<SocketAddr>) -> bool {
+        let mut connecting = domain.look_for(sockets, self.credential, true);
+        connecting.test_until(Instant::now() + TWIN_ANSWER_TIME) && connecting.wait().is_ok()
+    }
+
     fn hash(&self, seed: u64) -> u64 {
         self.name.bytes().fold(mix(1, seed), |hash, byte| mix(hash, byte.into()))
     }
@@ -169,8 +180,13 @@ impl Root {
         ips.find(|ip| ip.is_loopback() == *is_loopback)
     }
 
-    /// For rank 0. The others find the listener for as long as the notice lives, if there is one.
-    pub fn listen(&self, domain: &Domain, job: &Job) -> Result<(ListenComm, Option<Notice>)> {
+    /// For the `keeper`: rank 0 or a tracker. Ranks find the listener for as long as the notice lives, if there is one.
+    pub fn listen(
+        &self,
+        domain: &Domain,
+        job: &Job,
+        keeper: &str,
+    ) -> Result<(ListenComm, Option<Notice>)> {
         let everywhere = |port: u16| {
             let at = |ip: IpAddr| domain.listen_for((ip, port).into(), job.credential);
             at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| at(Ipv4Addr::UNSPECIFIED.into()))
@@ -200,12 +216,17 @@ impl Root {
             Error::new(
                 error.kind(),
                 format_args!(
-                    "rank 0{} {error}; FISHPLATE_ROOT must name rank 0's host, and a port that no other \
+                    "{keeper}{} {error}; FISHPLATE_ROOT must name {keeper}'s host, and a port that no other \
                      job or program has",
                     of_job(job)
                 ),
             )
         })
+    }
+
+    /// Whether some process of the job listens here now.
+    pub fn answers(&self, domain: &Domain, job: &Job) -> bool {
+        self.sockets(job).is_ok_and(|sockets| job.answers_at(domain, sockets))
     }
 
     /// If a guess that we passed over is held by a job of the same name, our ranks would join that one.
@@ -216,11 +237,7 @@ impl Root {
         let ip = if own.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { own.ip() };
         let passed = job.ports().take_while(|port| *port != own.port());
         let sockets = Vec::from_iter(passed.map(|port| SocketAddr::new(ip, port)));
-        if sockets.is_empty() {
-            return Ok(());
-        }
-        let mut connecting = domain.look_for(sockets, job.credential, true);
-        if connecting.test_until(Instant::now() + TWIN_ANSWER_TIME) && connecting.wait().is_ok() {
+        if !sockets.is_empty() && job.answers_at(domain, sockets) {
             return Err(Error::invalid(
                 "is already running on this host: give each job a FISHPLATE_JOB or a FISHPLATE_ROOT of its own",
             ));
@@ -228,17 +245,18 @@ impl Root {
         Ok(())
     }
 
-    /// For the other ranks. They try until rank 0 listens.
+    /// For the other ranks. They try until the `keeper` listens.
     pub fn reach(
         &self,
         domain: &Domain,
         job: &Job,
         vigil: &mut Vigil,
         patience: &Patience,
+        keeper: &str,
     ) -> Result<SendComm> {
         let (start, is_guess) = (Instant::now(), !matches!(self, Self::At { port: Some(_), .. }));
         let facts = |cause: &dyn std::fmt::Display| {
-            format!("rank 0 cannot be reached {self}: {cause}{}", self.advice())
+            format!("{keeper} cannot be reached {self}: {cause}{}", self.advice())
         };
         loop {
             let cause = match self.sockets(job) {
@@ -259,7 +277,7 @@ impl Root {
                         }
                         Err(cause) => {
                             let message =
-                                format!("cannot join rank 0{} {self}: {cause}", of_job(job));
+                                format!("cannot join {keeper}{} {self}: {cause}", of_job(job));
                             return Err(Error::new(cause.kind(), message));
                         }
                     }

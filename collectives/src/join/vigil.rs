@@ -7,7 +7,7 @@ use fishplate_transport::{Connecting, Error, ErrorKind, Result, SendComm, Settin
 
 use super::patience::Patience;
 
-pub(super) struct Vigil {
+pub(crate) struct Vigil {
     /// Who is to be warned of, and when.
     warning: Option<(u32, Instant)>,
     deadline: Instant,

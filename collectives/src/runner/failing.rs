@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use fishplate_transport::raw::Driver;
+use fishplate_transport::raw::{ContextId, Driver};
 use fishplate_transport::{Error, ErrorKind};
 
 use super::Runner;
@@ -101,6 +101,16 @@ impl Runner {
         }
         self.doom = None;
         driver.close_context(self.roster.context, farewell);
+    }
+
+    /// Ends the group's collectives, and its messages in `context`, and tells the other ranks.
+    pub fn give_up(&mut self, driver: &mut Driver, context: ContextId, reason: &str) {
+        let fault = Fault { error: Error::new(ErrorKind::Cancelled, reason), culprit: self.rank };
+        // If a death has brought us here, that is what the others should hear of.
+        let first = self.known_fault(driver);
+        driver.close_context(context, self.farewell(first.as_ref().unwrap_or(&fault)));
+        first.into_iter().for_each(|first| self.fail(driver, first));
+        self.fail(driver, fault);
     }
 
     fn set_failure(&mut self, mut error: Error) {

@@ -22,7 +22,7 @@ const QUEUE_RESERVED: usize = 256;
 const SPINS: u32 = 400;
 
 pub(crate) struct Runner {
-    rank: u32,
+    pub rank: u32,
     pub chooser: Chooser,
     pub roster: Roster,
     pub on_host: Option<OnHost>,

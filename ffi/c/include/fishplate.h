@@ -349,6 +349,25 @@ typedef struct fishplate_pool_facts {
     size_t available;
 } fishplate_pool_facts;
 
+// How a rank recovers.
+typedef struct fishplate_recovery_options {
+    // How often this rank has been started again.
+    uint32_t attempt;
+    // How many other ranks keep a copy of each local model. All ranks must have the same number.
+    uint32_t replicas;
+    // How much the log of collectives may hold. Beyond that the job runs on, but cannot recover until its next
+    // checkpoint.
+    size_t log_bytes_max;
+} fishplate_recovery_options;
+
+// Serialises a model, sets `global` and `global_bytes` to the result and returns 0. Any other value ends the job. The
+// bytes stay the caller's, and are copied once this has returned. It must not call fishplate or throw.
+typedef int (*fishplate_save)(void *context, const void **global, size_t *global_bytes);
+
+// Fills an allreduce's input and returns 0. Any other value fails that call with `FISHPLATE_INVALID_ARGUMENT`,
+// before it has begun. It runs on the caller's thread before the call returns, even if that only starts a request.
+typedef int (*fishplate_prepare)(void *context);
+
 // Folds each of the `count` elements of `other` into that of `accumulator`, and returns 0. Any other value fails
 // the collective, as `FISHPLATE_REDUCER_FAILED`. Both arrays are aligned, do not overlap, and are lent for this call
 // only.
@@ -1140,6 +1159,8 @@ enum fishplate_status fishplate_domain_next_deadline(const struct fishplate_doma
 // the other ranks do. Pending requests are cancelled and give their buffers back, and their callbacks run, which must not use
 // `g`. Then the `fishplate_alloc` buffers are freed, so no request from outside the group may be using them.
 // Its subgroups, and the group that it was split from, go on. A clique's group cannot be left.
+//
+// With recovery it is a collective, and waits until all ranks have come to it. The handle ends even if that fails.
 enum fishplate_status fishplate_leave(struct fishplate_group *g);
 
 // Cancels all that the group has under way and all that follows. Ranks that depend on this one get an error
@@ -1392,6 +1413,86 @@ enum fishplate_status fishplate_share_cores(const size_t *cores,
                                             size_t *share,
                                             size_t capacity,
                                             size_t *count);
+
+// Writes the defaults into the caller's `options`, changed by `FISHPLATE_ATTEMPT`, `FISHPLATE_REPLICAS` and
+// `FISHPLATE_REPLAY_MEMORY`. Any thread may call it.
+enum fishplate_status fishplate_recovery_options_from_env(struct fishplate_recovery_options *options);
+
+// As `fishplate_join_on`, with recovery on whatever `FISHPLATE_RECOVER` says. The ranks must meet at a root.
+// `options` is copied. Any thread may call it.
+enum fishplate_status fishplate_join_recovering(const struct fishplate_domain *domain,
+                                                const struct fishplate_rendezvous *rendezvous,
+                                                const struct fishplate_recovery_options *options,
+                                                struct fishplate_group **g);
+
+// Gives the last checkpoint. Version 0 means a fresh start. A model that is empty or absent is null; any other is
+// aligned as by `malloc`, and is the group's until the next checkpoint has returned. Outputs that are not wanted may
+// be null.
+//
+// Call it before the first checkpoint, at the same point among the collectives on all ranks. A restarted rank replays
+// the collectives before that point, and then those since the checkpoint.
+enum fishplate_status fishplate_load_checkpoint(const struct fishplate_group *g,
+                                                uint64_t *version,
+                                                const void **global,
+                                                size_t *global_bytes,
+                                                const void **local,
+                                                size_t *local_bytes);
+
+// A blocking collective that keeps copies of the models in memory, adds 1 to the version and empties the log.
+// `global` must be the same on all ranks. `local` is this rank's own, and other ranks keep replicas of it. Either may
+// be null if it is empty.
+enum fishplate_status fishplate_checkpoint(const struct fishplate_group *g,
+                                           const void *global,
+                                           size_t global_bytes,
+                                           const void *local,
+                                           size_t local_bytes);
+
+// As the collective `fishplate_checkpoint` with no local model, but `save` runs only if a restarted rank needs the
+// model. It does so at most once, on any thread, while a later collective, load or leave of this rank waits.
+//
+// So the model may change only between the end of the last collective before the next checkpoint, and that
+// checkpoint. `context` may be null, and must last until that checkpoint or `fishplate_leave` has returned.
+enum fishplate_status fishplate_lazy_checkpoint(const struct fishplate_group *g, fishplate_save save, void *context);
+
+// How many checkpoints the job has taken. It is 0 on a restarted rank that has yet to load, and if `g` is null or
+// stale. Any thread may call it.
+uint64_t fishplate_checkpoint_version(const struct fishplate_group *g);
+
+// Whether recovery is on. It is false if `g` is null or stale. Any thread may call it.
+bool fishplate_recovers(const struct fishplate_group *g);
+
+// Whether the next collective gets its result from the log, and does not read its input. It is false if `g` is null
+// or stale. Any thread may call it.
+bool fishplate_is_replaying(const struct fishplate_group *g);
+
+// As the collective `fishplate_allreduce`, where `prepare` first fills `in`. A restarted rank skips it when the result
+// is in the log, so it should have no other effect. `prepare` and `context` may be null.
+enum fishplate_status fishplate_allreduce_prepared(const struct fishplate_group *g,
+                                                   const void *in,
+                                                   void *out,
+                                                   size_t count,
+                                                   fishplate_type type,
+                                                   fishplate_op op,
+                                                   fishplate_prepare prepare,
+                                                   void *context,
+                                                   fishplate_request *request);
+
+// As the collective `fishplate_allreduce_prepared`, over the elements of `reducer`.
+enum fishplate_status fishplate_allreduce_with_prepared(const struct fishplate_group *g,
+                                                        const void *in,
+                                                        void *out,
+                                                        size_t count,
+                                                        const struct fishplate_reducer *reducer,
+                                                        fishplate_prepare prepare,
+                                                        void *context,
+                                                        fishplate_request *request);
+
+// Writes `line` to the tracker's standard output, or without a tracker to this process's. It is UTF-8, of at most
+// 64 KiB, and gets a newline unless it ends in one. Any thread may call it.
+enum fishplate_status fishplate_print(const struct fishplate_group *g, const char *line);
+
+// Writes the name of this rank's host into the caller's `name`, which needs up to 65 bytes. Any thread may call it.
+enum fishplate_status fishplate_host_name(const struct fishplate_group *g, char *name, size_t capacity);
 
 // Makes a reducer, which the caller ends with `fishplate_reducer_destroy`. `alignment` is a power of two that
 // divides `element_bytes`, as `_Alignof` and `sizeof` give them. `context` stays the caller's, and may be null. It

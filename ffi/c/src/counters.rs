@@ -93,7 +93,7 @@ pub unsafe extern "C" fn fishplate_group_counters(
 ) -> fishplate_status {
     boundary(|| {
         let group = group_of(g)?;
-        group.channel(rank)?;
+        group.check_rank(rank)?;
         // SAFETY: as above.
         unsafe { report(&group.counters(rank), counters, capacity, count) }
     })

@@ -2,9 +2,9 @@
 
 use std::ffi::c_char;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use fishplate::{Clique, Error, Group, Result};
+use fishplate::{Checkpoint, Clique, Error, Group, Result};
 
 use crate::argument::write_name;
 use crate::cuda::CallerStream;
@@ -50,6 +50,8 @@ fn group_in(clique: &Clique, ordinal: u32) -> &Group {
 pub(crate) struct Belongings {
     pub buffers: Buffers,
     pub domain: LentDomain,
+    /// What the caller has pointers into.
+    pub loaded: Mutex<Option<Checkpoint>>,
 }
 
 impl Drop for Belongings {
@@ -63,7 +65,11 @@ impl GroupState {
     pub fn new(group: Held, home: Arc<Home>) -> Self {
         Self {
             group,
-            belongings: Belongings { buffers: Buffers::default(), domain: LentDomain::new(home) },
+            belongings: Belongings {
+                buffers: Buffers::default(),
+                domain: LentDomain::new(home),
+                loaded: Mutex::default(),
+            },
         }
     }
 }
@@ -99,6 +105,8 @@ pub(crate) fn caller_of(g: Option<&fishplate_group>) -> Result<Caller<'_>> {
 /// the other ranks do. Pending requests are cancelled and give their buffers back, and their callbacks run, which must not use
 /// `g`. Then the `fishplate_alloc` buffers are freed, so no request from outside the group may be using them.
 /// Its subgroups, and the group that it was split from, go on. A clique's group cannot be left.
+///
+/// With recovery it is a collective, and waits until all ranks have come to it. The handle ends even if that fails.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fishplate_leave(g: *mut fishplate_group) -> fishplate_status {
     boundary(|| {
@@ -107,7 +115,11 @@ pub unsafe extern "C" fn fishplate_leave(g: *mut fishplate_group) -> fishplate_s
             return Err(Error::invalid("`g` belongs to a clique, and ends when that is released"));
         }
         // SAFETY: no other thread is using it.
-        unsafe { end(g) }.map(drop)
+        let GroupState { group, belongings: _belongings } = unsafe { end(g) }?;
+        match group {
+            Held::Owned(group) => group.try_leave(),
+            Held::InClique(..) => Ok(()),
+        }
     })
 }
 
@@ -149,7 +161,7 @@ pub unsafe extern "C" fn fishplate_rail_to(
 ) -> fishplate_status {
     boundary(|| {
         let group = group_of(g)?;
-        group.channel(rank)?;
+        group.check_rank(rank)?;
         // SAFETY: the caller has room for `capacity` bytes.
         unsafe { write_name(&group.rail_to(rank).unwrap_or_default(), name, capacity) }
     })

@@ -41,7 +41,7 @@ handle!(fishplate_joining(OnDomain<Joining>), "joining");
 
 /// # Safety
 /// The pointers in `rendezvous` must be null or valid.
-unsafe fn prepare(
+pub(crate) unsafe fn prepare(
     domain: Option<&fishplate_domain>,
     rendezvous: Option<&fishplate_rendezvous>,
 ) -> Result<(Arc<Home>, Rendezvous)> {

@@ -26,6 +26,7 @@ mod objects;
 mod plan;
 mod pool;
 mod process;
+mod recovery;
 mod reducer;
 mod region;
 mod remote;

@@ -6,12 +6,16 @@ const PREFIX: &str = "FISHPLATE_";
 /// Every variable that the library or its commands read.
 const NAMES: &[&str] = &[
     "ALGORITHMS",
+    "ATTEMPT",
     "GPU",
     "JOB",
     "LOCAL_RANK",
     "LOG",
     "RAILS",
     "RANK",
+    "RECOVER",
+    "REPLAY_MEMORY",
+    "REPLICAS",
     "ROOT",
     "SECRET",
     "SIZE",

@@ -55,6 +55,7 @@ impl Group {
     /// [`TimedOut`](ErrorKind::TimedOut).
     pub fn shrink_with(&self, options: &ShrinkOptions) -> Result<Self> {
         self.engine().check_process()?;
+        self.refuse_under_recovery("shrinks")?;
         let mut without = options.without.clone();
         without.sort_unstable();
         without.dedup();

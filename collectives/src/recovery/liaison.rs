@@ -1,0 +1,322 @@
+//! The thread that runs a steward's errands, and tells it what the tracker says.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use fishplate_transport::raw::TaskHandle;
+use fishplate_transport::{Error, ErrorKind, Result};
+
+use super::Model;
+use super::line::Line;
+use super::plan::lost;
+use super::steward::{Epoch, Steward};
+use super::tracker::message::{Notice, Petition, Table};
+use crate::Group;
+use crate::call::mix;
+use crate::join::{
+    Card, Contexts, Membership, Patience, Residence, Vigil, assemble, idle_runner, spawn,
+};
+
+/// How long the tracker may take to say who is missing.
+const QUESTION_TIME: Duration = Duration::from_secs(2);
+/// How long it may take to confirm that the job has failed. An abort must return within a second.
+const RESIGNATION_TIME: Duration = Duration::from_millis(500);
+/// So many epochs in a row may end with no death and no progress.
+const FUTILE_EPOCHS_MAX: u32 = 8;
+
+pub(super) enum Errand {
+    Regroup { position: u64 },
+    Save(Arc<Model>),
+    Depart,
+    Resign(Error),
+}
+
+pub(super) enum Event {
+    Errand(Errand),
+    /// The job has failed during an errand.
+    Interruption,
+    Warning(String),
+    Connected,
+    Unreachable(Error),
+    Notice(Notice),
+    Disconnected(Error),
+    Assembled(Result<Box<Group>>),
+    Stop,
+}
+
+/// The inner error ends only the epoch.
+type Answer = Result<Result<()>>;
+
+#[derive(PartialEq, Eq)]
+enum Connection {
+    Down,
+    Dialling,
+    Up,
+}
+
+pub(super) struct Liaison {
+    steward: Arc<TaskHandle<Steward>>,
+    residence: Residence,
+    attempt: u32,
+    line: Arc<Line>,
+    connection: Connection,
+    listener: Option<JoinHandle<()>>,
+    events: Receiver<Event>,
+    to_self: Sender<Event>,
+    /// The epoch's group. The steward has its runner.
+    group: Option<Group>,
+    /// Gets the first epoch's membership.
+    first_membership: Option<Sender<Membership>>,
+    /// Why the last table's epoch has ended, if we have been told.
+    recall: Option<Error>,
+    is_tracker_hosted: bool,
+    has_finished: bool,
+    /// Set if the tracker has told us.
+    failure: Option<Error>,
+    /// Stands for the last epoch's processes and our position then, with how many epochs in a row had the same.
+    rut: (u64, u32),
+    last_setback: Option<Error>,
+}
+
+impl Liaison {
+    pub fn new(
+        steward: Arc<TaskHandle<Steward>>,
+        residence: Residence,
+        attempt: u32,
+        line: Arc<Line>,
+        (to_self, events): (Sender<Event>, Receiver<Event>),
+        first_membership: Sender<Membership>,
+    ) -> Self {
+        Self {
+            steward,
+            residence,
+            attempt,
+            line,
+            connection: Connection::Down,
+            listener: None,
+            events,
+            to_self,
+            group: None,
+            first_membership: Some(first_membership),
+            recall: None,
+            is_tracker_hosted: false,
+            has_finished: false,
+            failure: None,
+            rut: (0, 0),
+            last_setback: None,
+        }
+    }
+
+    pub fn run(mut self) {
+        loop {
+            let answer = match self.next_event(None) {
+                Some(Event::Errand(Errand::Regroup { position })) => self.regroup(position),
+                Some(Event::Errand(Errand::Save(model))) => model.save().map(Ok),
+                Some(Event::Errand(Errand::Depart)) => self.depart(),
+                Some(Event::Errand(Errand::Resign(error))) => self.resign(error),
+                Some(Event::Stop) => break,
+                _ => continue,
+            };
+            if let Ok(Err(setback)) = &answer {
+                self.last_setback = Some(setback.clone());
+            }
+            self.steward.with(|steward, driver| steward.handle_answer(driver, answer));
+        }
+        self.end_epoch();
+        self.line.hang_up();
+        self.listener.take().map(JoinHandle::join);
+    }
+
+    /// Waits for an event, and does what it calls for whatever the errand. `None` once `time` has come.
+    fn next_event(&mut self, time: Option<Instant>) -> Option<Event> {
+        let event = match time {
+            Some(time) => {
+                self.events.recv_timeout(time.saturating_duration_since(Instant::now())).ok()
+            }
+            None => self.events.recv().ok(),
+        }?;
+        match &event {
+            Event::Connected => self.connection = Connection::Up,
+            Event::Unreachable(_) => self.connection = Connection::Down,
+            Event::Disconnected(cause) => {
+                self.connection = Connection::Down;
+                if self.is_tracker_hosted && !self.has_finished {
+                    self.handle_recall(&format!("rank 0 has died: {cause}"));
+                }
+            }
+            Event::Notice(Notice::Table(table)) => {
+                (self.recall, self.is_tracker_hosted) = (None, table.is_hosted);
+            }
+            Event::Notice(Notice::Recall(cause)) => self.handle_recall(cause),
+            Event::Notice(Notice::Finished) => self.has_finished = true,
+            Event::Notice(Notice::Failed(error)) => {
+                self.failure.get_or_insert_with(|| error.clone());
+                self.steward.with(|steward, driver| steward.condemn(driver, error.clone()));
+            }
+            Event::Warning(text) => {
+                tracing::warn!("{text}");
+                let _ = self.line.send(&Petition::Warn(text.clone()));
+            }
+            _ => {}
+        }
+        Some(event)
+    }
+
+    fn handle_recall(&mut self, cause: &str) {
+        let cause = self.recall.insert(Error::new(ErrorKind::PeerFailed, cause)).clone();
+        self.steward.with(|steward, driver| steward.interrupt(driver, cause));
+    }
+
+    /// As `next_event`, during an errand that ends with the job.
+    fn await_event(&mut self, time: Option<Instant>) -> Result<Option<Event>> {
+        match self.next_event(time) {
+            Some(Event::Unreachable(error) | Event::Notice(Notice::Failed(error))) => Err(error),
+            // The steward knows why.
+            Some(Event::Interruption) => {
+                Err(Error::new(ErrorKind::Cancelled, "the job has failed"))
+            }
+            event => Ok(event),
+        }
+    }
+
+    fn end_epoch(&mut self) {
+        let epoch = self.steward.with(|steward, _| steward.epoch.take());
+        if let (Some(Epoch { runner, setback, .. }), Some(group)) = (epoch, self.group.take()) {
+            self.last_setback = setback;
+            drop(group.runner.with(|idle, _| std::mem::replace(idle, runner)));
+        }
+    }
+
+    fn regroup(&mut self, position: u64) -> Answer {
+        self.end_epoch();
+        let contexts = Contexts::open(&self.residence.domain);
+        let card = self.residence.card(&contexts);
+        let Table { load, seats, layout, is_hosted } = self.enrol(card)?;
+        if !is_hosted {
+            drop(self.line.take_hosted());
+        }
+        let state = seats.iter().map(|seat| seat.address.id()).fold(position, mix);
+        self.rut = (state, if state == self.rut.0 { self.rut.1 + 1 } else { 0 });
+        if let Some(cause) = self.last_setback.as_ref().filter(|_| self.rut.1 >= FUTILE_EPOCHS_MAX)
+        {
+            return Err(lost(format_args!(
+                "all ranks are alive, but they fail again and again: {cause}"
+            )));
+        }
+        let membership = self.residence.settle(&card, load, seats, &layout)?;
+        self.first_membership.take().map(|session| session.send(membership.clone()));
+        let group = match self.assemble(membership, contexts)? {
+            Ok(group) => group,
+            Err(error) if error.kind() == ErrorKind::TimedOut => return Err(error),
+            Err(setback) => return Ok(Err(setback)),
+        };
+        let idle = idle_runner(group.rank, &group.topology, self.residence.overrides);
+        let runner = group.runner.with(|runner, _| std::mem::replace(runner, idle));
+        let epoch = Epoch {
+            runner,
+            context: group.context,
+            channels: group.channels.clone(),
+            setback: None,
+        };
+        self.steward.with(|steward, _| {
+            steward.member.handle_epoch(group.topology.clone());
+            steward.epoch = Some(epoch);
+        });
+        self.group = Some(*group);
+        Ok(self.recall.clone().map_or(Ok(()), Err))
+    }
+
+    fn enrol(&mut self, card: Card) -> Result<Table> {
+        let (attempt, layout) = (self.attempt, self.residence.layout());
+        let petition = Petition::Enrol { card: Box::new(card), attempt, layout };
+        let mut vigil = Vigil::new(Some(card.rank), self.residence.domain.settings());
+        let (mut has_enrolled, mut is_asking) = (false, false);
+        loop {
+            let time = match self.connection {
+                Connection::Down => {
+                    self.listener = Some(self.line.dial(self.to_self.clone())?);
+                    (self.connection, has_enrolled) = (Connection::Dialling, false);
+                    None
+                }
+                Connection::Dialling => None,
+                Connection::Up if is_asking => Some(Instant::now() + QUESTION_TIME),
+                Connection::Up => {
+                    if !std::mem::replace(&mut has_enrolled, true) {
+                        let _ = self.line.send(&petition);
+                    }
+                    Some(vigil.next_look())
+                }
+            };
+            let was_asking = std::mem::take(&mut is_asking);
+            match self.await_event(time)? {
+                Some(Event::Notice(Notice::Table(table))) => return Ok(table),
+                Some(Event::Notice(Notice::Missing(facts))) => vigil.look(|| facts)?,
+                Some(_) => {}
+                None if was_asking => {
+                    vigil.look(|| "the tracker has stopped answering".to_owned())?
+                }
+                None => is_asking = self.line.send(&Petition::WhoIsMissing).is_ok(),
+            }
+        }
+    }
+
+    /// On another thread, so that word of a death ends it whichever rank it waits for.
+    fn assemble(
+        &mut self,
+        membership: Membership,
+        contexts: Contexts,
+    ) -> Result<Result<Box<Group>>> {
+        let Residence { rank, overrides, .. } = self.residence;
+        let (domain, events) = (self.residence.domain.clone(), self.to_self.clone());
+        let patience = Arc::<Patience>::default();
+        let shared = patience.clone();
+        let thread = spawn("fishplate-join", move || {
+            let group = assemble(&domain, rank, membership, contexts, overrides, &shared);
+            let _ = events.send(Event::Assembled(group.map(Box::new)));
+        })?;
+        let mut failure = None;
+        loop {
+            match self.await_event(None) {
+                Ok(Some(Event::Assembled(group))) => {
+                    let _ = thread.join();
+                    return failure.map_or(Ok(group), Err);
+                }
+                Ok(_) => {}
+                Err(error) => drop(failure.get_or_insert(error)),
+            }
+            if failure.is_some() || self.recall.is_some() {
+                patience.cancel();
+            }
+        }
+    }
+
+    fn depart(&mut self) -> Answer {
+        let _ = self.line.send(&Petition::Leaving);
+        let deadline = self.residence.domain.settings().deadline();
+        while !self.has_finished {
+            if let Some(cause) = &self.recall {
+                return Ok(Err(cause.clone()));
+            }
+            // All ranks have passed the last barrier, and none could come back without a tracker.
+            if self.connection != Connection::Up || self.await_event(Some(deadline))?.is_none() {
+                break;
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    fn resign(&mut self, error: Error) -> Answer {
+        let deadline = Instant::now() + RESIGNATION_TIME;
+        // Once it has answered, no launcher starts this rank again.
+        if self.failure.is_none() && self.line.send(&Petition::Resign(error)).is_ok() {
+            while self.failure.is_none()
+                && self.connection == Connection::Up
+                && self.next_event(Some(deadline)).is_some()
+            {}
+        }
+        self.end_epoch();
+        Ok(Ok(()))
+    }
+}

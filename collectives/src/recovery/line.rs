@@ -1,0 +1,121 @@
+//! A rank's connection to its tracker. A thread makes it, and passes on what comes.
+
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use fishplate_transport::raw::Span;
+use fishplate_transport::{Domain, Error, ErrorKind, Request, Result, SendComm};
+
+use super::liaison::Event;
+use super::lock;
+use super::tracker::message::{Notice, Petition};
+use super::tracker::{Tracker, domain_for_tracking};
+use crate::join::{ANSWER_TAG, CARD_TAG, Job, Patience, Root, Vigil, spawn};
+
+/// After a tracker has died on us, before we try for the next.
+const PAUSE: Duration = Duration::from_millis(20);
+
+pub(super) struct Line {
+    root: Root,
+    job: Job,
+    domain: Domain,
+    rank: u32,
+    size: u32,
+    patience: Patience,
+    comm: Mutex<Option<Arc<SendComm>>>,
+    /// Rank 0 is the tracker, unless another listens at the root.
+    hosted: Mutex<Option<Tracker>>,
+}
+
+impl Line {
+    pub fn new(root: Root, job: Job, domain: &Domain, [rank, size]: [u32; 2]) -> Result<Arc<Self>> {
+        let domain = domain_for_tracking(domain.settings())?;
+        let (patience, comm, hosted) = Default::default();
+        Ok(Arc::new(Self { root, job, domain, rank, size, patience, comm, hosted }))
+    }
+
+    /// The thread ends with `Event::Unreachable` or, after `Event::Connected`, with `Event::Disconnected`.
+    pub fn dial(self: &Arc<Self>, events: Sender<Event>) -> Result<JoinHandle<()>> {
+        let line = self.clone();
+        spawn("fishplate-line", move || {
+            let last = match line.connect() {
+                Ok(comm) => {
+                    let comm = lock(&line.comm).insert(Arc::new(comm)).clone();
+                    let _ = events.send(Event::Connected);
+                    let Err(cause) = line.listen(&comm, &events);
+                    *lock(&line.comm) = None;
+                    Event::Disconnected(cause)
+                }
+                Err(cause) => Event::Unreachable(cause),
+            };
+            let _ = events.send(last);
+        })
+    }
+
+    /// If the connection has been lost, the thread says so.
+    pub fn send(&self, petition: &Petition) -> Result<()> {
+        let comm = lock(&self.comm).clone();
+        let comm = comm.ok_or_else(|| Error::new(ErrorKind::PeerFailed, "the tracker is gone"))?;
+        comm.send(&petition.encode(), CARD_TAG)
+    }
+
+    /// Ends the thread.
+    pub fn hang_up(&self) {
+        self.patience.cancel();
+    }
+
+    /// This rank's own tracker, if it has one.
+    pub fn take_hosted(&self) -> Option<Tracker> {
+        lock(&self.hosted).take()
+    }
+
+    fn connect(&self) -> Result<SendComm> {
+        let settings = self.domain.settings();
+        if self.rank == 0 {
+            let mut hosted = lock(&self.hosted);
+            // A folder would take our notice in place of a tracker's.
+            let is_served = || self.root.answers(&self.domain, &self.job);
+            if hosted.is_none() && !is_served() {
+                let tracker = Tracker::host(&self.root, &self.job, settings, self.size);
+                *hosted = tracker.inspect_err(|cause| tracing::info!("{cause}")).ok();
+            }
+        }
+        let mut vigil = Vigil::new(Some(self.rank), settings);
+        loop {
+            let keeper = "the tracker or rank 0";
+            match self.root.reach(&self.domain, &self.job, &mut vigil, &self.patience, keeper) {
+                Err(cause) if cause.kind() == ErrorKind::PeerFailed => {
+                    self.patience.sleep_until(Instant::now() + PAUSE)?;
+                    vigil.look(|| cause.to_string())?;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn listen(&self, comm: &SendComm, events: &Sender<Event>) -> Result<std::convert::Infallible> {
+        let (replies, mut buffer) = (comm.replies(), vec![0u8; Notice::bytes_max(self.size)]);
+        loop {
+            let id = comm.engine().drive(|driver| {
+                // SAFETY: the request keeps the buffer.
+                let id =
+                    unsafe { driver.recv(replies.source(), ANSWER_TAG, Span::of_mut(&mut buffer)) };
+                driver.set_limited(id, false);
+                id
+            });
+            let received: fishplate_transport::Received;
+            (received, buffer) =
+                self.patience.wait(Request::from_raw(comm.engine(), id, buffer))?;
+            let notice = Notice::decode(&buffer[..received.bytes]).unwrap_or_else(|| {
+                let message = "FISHPLATE_RECOVER is on here, but not on rank 0";
+                Notice::Failed(Error::new(ErrorKind::Mismatch, message))
+            });
+            match notice {
+                Notice::Probe => comm.send(&Petition::Alive.encode(), CARD_TAG)?,
+                notice => drop(events.send(Event::Notice(notice))),
+            }
+        }
+    }
+}

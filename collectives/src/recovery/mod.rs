@@ -1,0 +1,37 @@
+//! Checkpoints, and bringing a restarted rank back into its job.
+//!
+//! A recovering group runs its collectives on an ordinary group, which any failure ends. The ranks then join
+//! another through the tracker, agree on where each stands, and hand over what some of them lack. Each such group is
+//! an *epoch*.
+//!
+//! A rank's `member` decides all that, and does no I/O. Its `steward` carries the steps out as a task of the engine,
+//! and sends whatever blocks to the `liaison`, a thread that also hears from the tracker.
+
+mod checkpoint;
+mod collective;
+mod journal;
+mod liaison;
+mod line;
+mod member;
+mod memory;
+mod options;
+mod placement;
+mod plan;
+mod session;
+mod steward;
+mod tracker;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use checkpoint::Checkpoint;
+pub(crate) use checkpoint::Model;
+pub(crate) use collective::Collective;
+pub(crate) use member::Work;
+pub use options::RecoveryOptions;
+pub(crate) use session::Session;
+pub(crate) use tracker::print;
+pub use tracker::{Tracker, TrackerOptions};
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,173 @@
+//! What ranks that have just joined an epoch do about what some of them lack. All work it out alike.
+
+use bytemuck::{Pod, Zeroable};
+use fishplate_transport::{Error, ErrorKind, Result};
+
+use super::placement::{replicas_of, wards_of};
+use crate::join::names_of;
+use crate::topology::Topology;
+
+/// What each rank tells the others. All but the first field are 0 for one that holds nothing yet.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Standing {
+    pub replicas: u64,
+    pub flags: u64,
+    pub version: u64,
+    /// The number of the call that it waits in.
+    pub next: u64,
+    /// As in its journal.
+    pub known: u64,
+    pub log_bytes_max: u64,
+}
+
+impl Standing {
+    /// It has a journal.
+    pub const IS_VETERAN: u64 = 1;
+    /// It waits in the next checkpoint.
+    pub const IS_CHECKPOINTING: u64 = 1 << 1;
+    /// Its checkpoint is lazy, and the model has moved on.
+    pub const LACKS_GLOBAL: u64 = 1 << 2;
+    /// Some rank has a local model in its checkpoint.
+    pub const HAS_LOCALS: u64 = 1 << 3;
+    pub const DROPPED_PREAMBLE: u64 = 1 << 4;
+    pub const DROPPED_RECENT: u64 = 1 << 5;
+
+    fn has(&self, flag: u64) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// Once the checkpoint that it waits in has ended.
+    fn commit(&mut self) {
+        self.flags &= Self::IS_VETERAN | Self::DROPPED_PREAMBLE;
+        (self.version, self.next, self.known) = (self.version + 1, self.next + 1, self.next + 1);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Item {
+    /// The log from this number on.
+    Ledger(u64),
+    Global,
+    /// With its owner.
+    Local(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Parcel {
+    pub from: u32,
+    pub to: u32,
+    pub item: Item,
+}
+
+pub(super) struct Plan {
+    /// A rank that has the version before ends its checkpoint.
+    pub version: u64,
+    pub has_locals: bool,
+    /// The first call that some rank has yet to end. Logged collectives from there on that are not shared run again.
+    pub earliest: u64,
+    pub parcels: Vec<Parcel>,
+}
+
+impl Plan {
+    pub fn new(mut standings: Vec<Standing>, topology: &Topology) -> Result<Self> {
+        let replicas = agreed_replicas(&standings)?;
+        let (veterans, newcomers): (Vec<u32>, Vec<u32>) = (0..topology.size())
+            .partition(|rank| standings[*rank as usize].has(Standing::IS_VETERAN));
+        let mut version = standings.iter().map(|it| it.version).max().unwrap_or(0);
+        let has_locals =
+            standings.iter().any(|it| it.version == version && it.has(Standing::HAS_LOCALS));
+        let is_past_saving = |rank: &u32| {
+            let standing = &standings[*rank as usize];
+            standing.version == version
+                && standing.has(Standing::LACKS_GLOBAL)
+                && standing.has(Standing::IS_CHECKPOINTING)
+        };
+        // After a lazy checkpoint comes none with local models, so this one needs nothing from the dead.
+        if !veterans.is_empty() && veterans.iter().all(is_past_saving) {
+            version += 1;
+        }
+        for &rank in &veterans {
+            catch_up(rank, &mut standings[rank as usize], version)?;
+        }
+        let earliest = standings.iter().map(|it| it.next).min().unwrap_or(0);
+        let mut plan = Self { version, has_locals, earliest, parcels: Vec::new() };
+        if veterans.is_empty() {
+            return Ok(plan);
+        }
+
+        let those = |is_fit: &dyn Fn(&Standing) -> bool| {
+            Vec::from_iter(
+                veterans.iter().copied().filter(|rank| is_fit(&standings[*rank as usize])),
+            )
+        };
+        let known = standings.iter().map(|it| it.known).max().unwrap_or(0);
+        let donors = those(&|it| it.known == known);
+        for (to, standing) in (0..).zip(&standings) {
+            if standing.known < known || !standing.has(Standing::IS_VETERAN) {
+                let from = donors[to as usize % donors.len()];
+                plan.parcels.push(Parcel { from, to, item: Item::Ledger(standing.known) });
+            }
+        }
+        let savers = those(&|it| !it.has(Standing::LACKS_GLOBAL));
+        for (turn, &to) in newcomers.iter().enumerate().filter(|_| version > 0) {
+            let from = *savers.get(turn % savers.len().max(1)).ok_or_else(|| {
+                lost(format_args!(
+                    "the model of lazy checkpoint {version} was given up while collectives were under way"
+                ))
+            })?;
+            plan.parcels.push(Parcel { from, to, item: Item::Global });
+            for owner in wards_of(topology, to, replicas).chain([to]).filter(|_| has_locals) {
+                let holders = || [owner].into_iter().chain(replicas_of(topology, owner, replicas));
+                let from = holders().find(|rank| veterans.binary_search(rank).is_ok()).ok_or_else(|| {
+                    let names = names_of(Vec::from_iter(holders()).iter());
+                    lost(format_args!(
+                        "the local model of rank {owner} is lost with all its replicas: {names} died \
+                         together (FISHPLATE_REPLICAS is {replicas})"
+                    ))
+                })?;
+                plan.parcels.push(Parcel { from, to, item: Item::Local(owner) });
+            }
+        }
+        Ok(plan)
+    }
+}
+
+fn agreed_replicas(standings: &[Standing]) -> Result<u32> {
+    let first = standings[0].replicas;
+    match standings.iter().position(|it| it.replicas != first) {
+        None => Ok(first as u32),
+        Some(rank) => Err(Error::new(
+            ErrorKind::Mismatch,
+            format_args!(
+                "FISHPLATE_REPLICAS is {first} on rank 0, and {} on rank {rank}",
+                standings[rank].replicas
+            ),
+        )),
+    }
+}
+
+/// A checkpoint ends on a rank only once all have what they need of it. So those that are behind can end it too.
+fn catch_up(rank: u32, standing: &mut Standing, version: u64) -> Result<()> {
+    if standing.version < version && standing.has(Standing::IS_CHECKPOINTING) {
+        standing.commit();
+    }
+    if standing.version != version {
+        let message =
+            format!("rank {rank} has checkpoint {}, and another {version}", standing.version);
+        return Err(Error::new(ErrorKind::Mismatch, message));
+    }
+    let when = match standing.has(Standing::DROPPED_PREAMBLE) {
+        true => "before its first load of a checkpoint",
+        false if standing.has(Standing::DROPPED_RECENT) => "since the last checkpoint",
+        false => return Ok(()),
+    };
+    Err(lost(format_args!(
+        "the log of rank {rank} has outgrown its limit of {} bytes (FISHPLATE_REPLAY_MEMORY) {when}",
+        standing.log_bytes_max
+    )))
+}
+
+pub(super) fn lost(why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::PeerFailed, format_args!("the job cannot recover: {why}"))
+}

@@ -1,0 +1,127 @@
+//! The rendezvous of a job that recovers. It outlives ranks, and tells them when to join anew and when to go.
+
+pub(super) mod message;
+mod roll;
+mod service;
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::JoinHandle;
+
+use fishplate_transport::{Domain, Error, ListenComm, RailChoice, Result, Settings};
+use roll::Roll;
+use service::Service;
+pub(crate) use service::print;
+
+use super::lock;
+use super::plan::lost;
+use crate::RANKS_MAX;
+use crate::join::{Job, Patience, Root, spawn};
+
+/// For [`Tracker::start`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TrackerOptions {
+    /// How many ranks the job has. Without it, the first to come says.
+    pub size: Option<u32>,
+    /// After this many deaths, the next ends the job. Without it, dead ranks are always waited for.
+    pub restarts: Option<u32>,
+    /// Is given what the operator should know, such as that a log has reached its limit. Without it, that is logged.
+    pub notes: Option<fn(&str)>,
+}
+
+/// Serves one job whose ranks [recover](crate::Rendezvous::with_recovery), on a thread of its own. What they
+/// [print](crate::Group::print) goes to this process's standard output. Dropping it stops that.
+pub struct Tracker {
+    control: Arc<Control>,
+    address: Option<SocketAddr>,
+    thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct Control {
+    patience: Patience,
+    doom: Mutex<Option<Error>>,
+    /// Set before any rank hears of it.
+    outcome: OnceLock<Result<()>>,
+}
+
+impl Tracker {
+    /// Listens at `root`, which is `host:port` or a folder as in [`Rendezvous::at_root`](crate::Rendezvous::at_root).
+    /// `settings` has the ranks' secret and job.
+    pub fn start(root: &str, settings: &Settings, options: TrackerOptions) -> Result<Self> {
+        if let Some(size) = options.size.filter(|size| !(1..=RANKS_MAX).contains(size)) {
+            return Err(Error::invalid(format_args!(
+                "a group has 1 to {RANKS_MAX} ranks, not {size}"
+            )));
+        }
+        let (root, domain): (Root, _) = (root.parse()?, domain_for_tracking(settings)?);
+        let job = Job::new(&domain, "")?;
+        root.check(&job)?;
+        let (listener, notice) = root.listen(&domain, &job, "the tracker")?;
+        Self::serve(listener, notice, options, false)
+    }
+
+    /// For rank 0, in case no other tracker listens.
+    pub(super) fn host(root: &Root, job: &Job, settings: &Settings, size: u32) -> Result<Self> {
+        let (listener, notice) = root.listen(&domain_for_tracking(settings)?, job, "rank 0")?;
+        Self::serve(
+            listener,
+            notice,
+            TrackerOptions { size: Some(size), ..Default::default() },
+            true,
+        )
+    }
+
+    fn serve(
+        listener: ListenComm,
+        belongings: impl Send + 'static,
+        options: TrackerOptions,
+        is_hosted: bool,
+    ) -> Result<Self> {
+        let (control, address) = (Arc::<Control>::default(), listener.local_address());
+        let (roll, shared) =
+            (Roll::new(options.size, options.restarts, is_hosted), control.clone());
+        let thread = spawn("fishplate-track", move || {
+            Service::new(roll, &shared, options.notes).run(&listener);
+            drop(belongings);
+        })?;
+        Ok(Self { control, address, thread: Some(thread) })
+    }
+
+    /// Where it listens.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        self.address
+    }
+
+    /// Says that a dead rank will not come back. Ranks that wait for it, now or later, get an error with `reason`.
+    pub fn give_up(&self, reason: &str) {
+        lock(&self.control.doom).get_or_insert_with(|| lost(reason));
+    }
+
+    /// How the job has ended, if it has: all ranks have left, or they have been told of an error. From then on no
+    /// rank can come back.
+    pub fn outcome(&self) -> Option<Result<()>> {
+        self.control.outcome.get().cloned()
+    }
+
+    /// Blocks until the job has ended and its ranks have gone, or have had 10 seconds for that.
+    pub fn wait(mut self) -> Result<()> {
+        self.thread.take().map(JoinHandle::join);
+        self.outcome().unwrap_or_else(|| Err(lost("the tracker has stopped")))
+    }
+}
+
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        self.control.patience.cancel();
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+/// A domain of its own keeps the tracker's socket out of the polls of a job on shared memory or RDMA.
+pub(super) fn domain_for_tracking(settings: &Settings) -> Result<Domain> {
+    let mut settings = settings.clone();
+    settings.rails = vec![RailChoice::Tcp { interface: None }];
+    Domain::new(settings)
+}

@@ -1,0 +1,120 @@
+//! The tracker's thread: it carries messages and lost connections to the roll, and its answers back.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use fishplate_transport::{Error, ErrorKind, ListenComm, SendComm};
+
+use super::Control;
+use super::message::{PETITION_BYTES_MAX, Petition};
+use super::roll::{Line, Output, Roll};
+use crate::join::{ANSWER_TAG, CARD_TAG, refusal_of_card};
+use crate::recovery::lock;
+
+const ROLL_CALL_PERIOD: Duration = Duration::from_millis(250);
+/// After the job's end, for ranks that were being started again to hear of it.
+const LINGER_TIME: Duration = Duration::from_secs(10);
+
+pub(super) struct Service<'a> {
+    roll: Roll,
+    control: &'a Control,
+    notes: Option<fn(&str)>,
+    lines: HashMap<Line, SendComm>,
+    /// How many have hung up in good order since the job's end.
+    farewells: u32,
+}
+
+impl<'a> Service<'a> {
+    pub fn new(roll: Roll, control: &'a Control, notes: Option<fn(&str)>) -> Self {
+        Self { roll, control, notes, lines: HashMap::new(), farewells: 0 }
+    }
+
+    pub fn run(mut self, listener: &ListenComm) {
+        let mut request = listener.start_recv(vec![0u8; PETITION_BYTES_MAX], CARD_TAG);
+        let (mut next_roll_call, mut ended_at) = (Instant::now(), None);
+        while !self.control.patience.is_cancelled() {
+            self.control.patience.allow(request.canceller());
+            let has_message = request.test_until(next_roll_call);
+            while let Ok(Some(comm)) = listener.try_accept() {
+                self.lines.insert(comm.id(), comm.replies());
+            }
+            let now = Instant::now();
+            if has_message {
+                let (result, bytes) = request.wait();
+                if let Ok(received) = result {
+                    self.handle(received.from, &bytes[..received.bytes], now);
+                }
+                request = listener.start_recv(bytes, CARD_TAG);
+            }
+            // What a rank said before it went comes first.
+            if self.roll.is_decisive() || (now >= next_roll_call && !has_message) {
+                self.call_roll();
+                next_roll_call = now + ROLL_CALL_PERIOD;
+            }
+            lock(&self.control.doom).iter().for_each(|error| self.roll.doom(error.clone()));
+            self.roll.advance(now);
+            if let Some(outcome) = &self.roll.outcome {
+                self.control.outcome.get_or_init(|| outcome.clone());
+                ended_at.get_or_insert(now);
+            }
+            self.deliver();
+            if ended_at
+                .is_some_and(|time| self.farewells >= self.roll.size() || now > time + LINGER_TIME)
+            {
+                return;
+            }
+        }
+    }
+
+    fn handle(&mut self, line: Line, bytes: &[u8], now: Instant) {
+        match Petition::decode(bytes) {
+            Some(petition) if self.lines.contains_key(&line) => {
+                self.roll.handle(line, petition, now)
+            }
+            Some(_) => {}
+            None => {
+                let message = "the root is a tracker, whose ranks all need FISHPLATE_RECOVER=1";
+                self.send(line, refusal_of_card(&Error::new(ErrorKind::Mismatch, message)));
+            }
+        }
+    }
+
+    fn call_roll(&mut self) {
+        self.lines.retain(|line, comm| {
+            let end =
+                comm.engine().drive(|driver| driver.channel_error(comm.channel()).map(Error::kind));
+            if end.is_some() {
+                self.farewells +=
+                    u32::from(self.roll.outcome.is_some() && end == Some(ErrorKind::Closed));
+                self.roll.handle_loss(*line);
+            }
+            end.is_none()
+        });
+    }
+
+    fn deliver(&mut self) {
+        for output in std::mem::take(&mut self.roll.outbox) {
+            match (output, self.notes) {
+                (Output::Tell(line, notice), _) => self.send(line, notice.encode()),
+                (Output::Print(text), _) => print(&text),
+                (Output::Note(text), Some(note)) => note(&text),
+                (Output::Note(text), None) => tracing::warn!("{text}"),
+            }
+        }
+    }
+
+    /// A rank that has been stopped must not hold the others up.
+    fn send(&self, line: Line, bytes: Vec<u8>) {
+        if let Some(comm) = self.lines.get(&line) {
+            comm.start_send(bytes, ANSWER_TAG).on_complete(|_, _| ());
+        }
+    }
+}
+
+/// Writes whole lines, in one piece.
+pub(crate) fn print(text: &str) {
+    let mut output = std::io::stdout().lock();
+    let line = format!("{}\n", text.strip_suffix('\n').unwrap_or(text));
+    let _ = output.write_all(line.as_bytes()).and_then(|()| output.flush());
+}
