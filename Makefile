@@ -15,7 +15,7 @@ destination := $(DESTDIR)$(prefix)
 install_plugin = install -D -m 755 "$(built)"/libnccl_net_fishplate.so "$(1)/libnccl-net-fishplate.so" && \
 	install -d "$(1)/fishplate" && ln -sf ../libnccl-net-fishplate.so "$(1)/fishplate/libnccl-net.so"
 
-.PHONY: build demo test soak install compare header kernels gpu-checks
+.PHONY: build demo test soak install compare recovery-cost header kernels gpu-checks
 
 build:
 	@scripts/install-packages build
@@ -38,13 +38,14 @@ soak:
 		echo "FISHPLATE_TEST_SEED=$$seed"; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q --test host -- \
 			random_traffic replies_and_bursts completion comms collectives:: event_loop threads joining links_flap sequences faults shrinking endings operations \
-			deaths dissent absences || exit; \
+			deaths dissent absences recovery || exit; \
 		FISHPLATE_TEST_SEED=$$seed $(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- \
 			simulation shrink --skip scale --skip rail_tests || exit; \
 	done
 	$(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- --ignored --test-threads 1 scale
 	FISHPLATE_TEST_SEEDS=100000 $(CARGO) test -q --release -p fishplate-transport --no-default-features \
 		--features simulation --lib every_byte_arrives_once
+	$(CARGO) test -q -p fishplate-collectives --lib -- --ignored soak_
 	$(CARGO) test -q --test host -- --ignored watch::
 	scripts/test_mutations.py
 	fuzz/run 60
@@ -67,6 +68,11 @@ compare: build
 	$(if $(filter -h --help,$(ARGS)),,mr-cache/benches/compare)
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/rails.py)
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/start_up.py)
+
+recovery-cost: build
+	$(CC) -O2 -Iffi/c/include benches/recovery.c -L$(release) -Wl,-rpath,$(abspath $(release)) -lfishplate -o $(release)/$@
+	$(release)/fishplate run -n 2 -- $(release)/$@
+	$(release)/fishplate run -n 2 --restarts 6 -- $(release)/$@
 
 # One folder to take to a host with a GPU, where its `test-gpu` needs neither Rust nor a compiler.
 checks := target/gpu-checks

@@ -19,6 +19,13 @@ pub fn fork(action: impl FnOnce()) -> Child {
 }
 
 impl Child {
+    /// Ends it by SIGKILL, unless it has ended, and reaps it.
+    pub fn kill(self) {
+        // SAFETY: it touches no memory, and the id is ours until we have waited.
+        unsafe { libc::kill(self.0, libc::SIGKILL) };
+        self.wait();
+    }
+
     /// Its status, as `waitpid` gives it.
     pub fn wait(self) -> i32 {
         let mut status = -1;

@@ -29,6 +29,7 @@ mod rail;
 mod rank;
 pub mod reference;
 pub mod regions;
+pub mod restarting;
 pub mod scenarios;
 pub mod seccomp;
 mod stopping;

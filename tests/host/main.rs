@@ -25,6 +25,7 @@ mod mismatch;
 mod objects;
 mod rails_failover;
 mod rails_striping;
+mod recovery;
 mod restarts;
 mod short_cuts;
 mod silent_host;

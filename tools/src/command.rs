@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::{completions, doctor, launch, matrix, pair, plot, status, sweep};
+use crate::{completions, doctor, launch, matrix, pair, plot, status, sweep, tracker};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,7 +19,13 @@ Examples:
 const RUN_EXAMPLES: &str = "\
 Examples:
   fishplate run -n 4 -- ./train --epochs 3
-  fishplate run -n 8 --bind none -- python3 train.py";
+  fishplate run -n 8 --bind none -- python3 train.py
+  fishplate run -n 4 --restarts 3 -- ./kmeans";
+
+const TRACKER_EXAMPLES: &str = "\
+Examples:
+  fishplate tracker node0:29400
+  FISHPLATE_RECOVER=1 FISHPLATE_ROOT=node0:29400 ./kmeans      each rank, with its number and the size";
 
 const STATUS_EXAMPLES: &str = "\
 Examples:
@@ -46,8 +52,19 @@ pub enum Command {
     /// SIGKILL. The exit status is that of the first failure: 128 plus the number for a signal, 127
     /// if CMD was not found, 126 if it could not be started. Whatever the ranks started ends with
     /// the job.
+    ///
+    /// With --restarts, ranks also get FISHPLATE_RECOVER and FISHPLATE_ATTEMPT. One that fails is
+    /// started again, and goes on from the job's last checkpoint while the others wait.
     #[command(after_help = RUN_EXAMPLES)]
     Run(launch::Job),
+
+    /// Be the root of a job whose dead ranks Slurm, Kubernetes or a script starts again
+    ///
+    /// It needs the ranks' FISHPLATE_SECRET and FISHPLATE_JOB, and they need FISHPLATE_RECOVER=1. What
+    /// they print through it goes to standard output. It ends with the job: with status 0 if all
+    /// ranks have left, and with 1 and the reason if the job cannot recover.
+    #[command(after_help = TRACKER_EXAMPLES)]
+    Tracker(tracker::Options),
 
     /// Show what each rank of a running job is doing, and what it waits for
     ///
@@ -135,6 +152,7 @@ pub enum Command {
 pub fn run(command: Command) -> ExitCode {
     match command {
         Command::Run(job) => launch::run(&job),
+        Command::Tracker(options) => tracker::run(&options),
         Command::Status(options) => status::run(&options),
         Command::Doctor(options) => doctor::run(&options),
         Command::Matrix(options) => matrix::run(&options),

@@ -12,6 +12,7 @@ mod plot;
 mod report;
 mod status;
 mod sweep;
+mod tracker;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

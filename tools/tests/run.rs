@@ -3,6 +3,11 @@
 //! Every process of a job inherits its output pipe, so reading that to its end proves them all
 //! gone. A test of clean-up that fails therefore shows as a process that lived to print "survived".
 
+#[path = "../../tests/common/artifacts.rs"]
+mod artifacts;
+#[path = "run/restarts.rs"]
+mod restarts;
+
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::File;

@@ -19,6 +19,8 @@ mod placement;
 mod plan;
 mod session;
 mod steward;
+#[cfg(test)]
+mod tests;
 mod tracker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -74,13 +74,19 @@ fn run(name: &str, rank_counts: &[u32]) {
 
 /// `driver` is a folder with a CUDA driver.
 fn run_with(name: &str, rank_counts: &[u32], driver: Option<&Path>) {
+    launch(name, &[], rank_counts, driver);
+}
+
+fn launch(name: &str, flags: &[&str], rank_counts: &[u32], driver: Option<&Path>) {
     let program = compile(name);
     let folders = std::env::join_paths([&*BUILT.library_folder].into_iter().chain(driver)).unwrap();
     for ranks in rank_counts {
         for rails in ["", "tcp:lo"] {
             output_of(
                 Command::new(&BUILT.launcher)
-                    .args(["run", "-n", &ranks.to_string(), "--"])
+                    .args(["run", "-n", &ranks.to_string()])
+                    .args(flags)
+                    .arg("--")
                     .args(words_of("FISHPLATE_TEST_WRAPPER"))
                     .arg(&program)
                     .env("LD_LIBRARY_PATH", &folders)
@@ -188,6 +194,12 @@ fn serialised_objects_are_merged_or_refused_on_all_ranks() {
 #[test]
 fn threads_share_cliques_until_the_last_releases_them() {
     run("cliques", &[2]);
+}
+
+#[test]
+fn killed_ranks_come_back_from_a_checkpoint() {
+    launch("recovery", &["--restarts=2"], &[3], None);
+    run("recovery", &[2]);
 }
 
 #[test]

@@ -19,6 +19,7 @@ pub mod numerics;
 pub mod one_sided;
 pub mod operations;
 pub mod peers;
+pub mod recovery;
 pub mod reducers;
 pub mod refusals;
 pub mod sequences;
@@ -208,6 +209,10 @@ macro_rules! collective_tests {
                 every_strategy_matches_the_reference,
                 nothing_is_a_valid_amount,
                 a_broadcast_vector_takes_the_length_of_the_root,
+            ]
+            recovery: [
+                ranks_die_before_each_kind_of_call,
+                ranks_are_killed_at_random_moments,
             ]
             reducers: [
                 structs_of_any_size_and_alignment_are_reduced,

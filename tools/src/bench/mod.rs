@@ -103,7 +103,13 @@ pub fn run_locally(ranks: RankCount, checked: Result<()>, report: Report) -> Exi
         Ok(command) => {
             // The launcher needs the signals, and to be the only thread.
             drop(report);
-            launch::run(&Job { ranks, bind: Default::default(), keep_going: false, command })
+            launch::run(&Job {
+                ranks,
+                bind: Default::default(),
+                keep_going: false,
+                restarts: None,
+                command,
+            })
         }
         Err(error) => report.conclude(Err(error)),
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 
+use fishplate::Settings;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -11,8 +12,8 @@ use super::failure::Failure;
 
 /// One job's identity. Its root port is reserved for as long as this lives.
 pub struct Environment {
-    size: usize,
-    root: SocketAddrV4,
+    pub size: usize,
+    pub root: SocketAddrV4,
     secret: String,
     job: String,
     _reservation: OwnedFd,
@@ -32,6 +33,13 @@ impl Environment {
         })
     }
 
+    /// For the job's tracker.
+    pub fn settings(&self) -> Settings {
+        let mut settings = Settings::default();
+        (settings.secret, settings.job) = (Some(self.secret.clone()), Some(self.job.clone()));
+        settings
+    }
+
     pub fn variables(&self, rank: usize) -> [(&'static str, String); 6] {
         [
             ("FISHPLATE_RANK", rank.to_string()),
@@ -44,7 +52,7 @@ impl Environment {
     }
 }
 
-/// The kernel gives a bound port to nobody who asks for any port. Rank 0 asks for this one by
+/// The kernel gives a bound port to nobody who asks for any port. Rank 0 or the tracker asks for this one by
 /// number, and gets it because both sockets have `SO_REUSEADDR` and ours does not listen.
 fn reserve_port() -> io::Result<(OwnedFd, SocketAddrV4)> {
     let socket =

@@ -44,9 +44,19 @@ impl Failure {
         }
     }
 
+    pub fn because(self, reason: impl Display) -> Self {
+        Self { message: format!("{self}; {reason}"), ..self }
+    }
+
     pub fn report(self) -> ExitCode {
         say(&self.message);
         ExitCode::from(self.status)
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
     }
 }
 

@@ -22,6 +22,10 @@ pub struct Job {
     #[arg(long)]
     pub keep_going: bool,
 
+    /// Turn recovery on, and start dead ranks again, K times in all
+    #[arg(long, value_name = "K", conflicts_with = "keep_going", allow_negative_numbers = true)]
+    pub restarts: Option<u32>,
+
     /// The program and its arguments, which no shell interprets
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -34,6 +38,7 @@ impl Job {
         [format!("--ranks={}", self.ranks.0), format!("--bind={}", bind.get_name())]
             .into_iter()
             .chain(self.keep_going.then(|| "--keep-going".into()))
+            .chain(self.restarts.map(|total| format!("--restarts={total}")))
             .chain(["--".into()])
             .map(OsString::from)
             .chain(self.command.iter().cloned())

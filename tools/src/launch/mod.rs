@@ -13,6 +13,7 @@ mod environment;
 mod failure;
 mod job;
 mod rank;
+mod restarts;
 mod signals;
 mod supervisor;
 

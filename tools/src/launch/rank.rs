@@ -13,16 +13,25 @@ use super::environment::Environment;
 use super::failure::Failure;
 use super::signals;
 
-/// The caller must reap the process.
+/// The caller must reap the process. With an `attempt` it recovers. `group` is the launcher's, or 0 if that has no
+/// number here.
 pub fn start(
     rank: usize,
     command: &[OsString],
     environment: &Environment,
     cores: Option<CpuSet>,
+    (attempt, group): (Option<u32>, i32),
 ) -> Result<Pid, Failure> {
     let (program, arguments) = command.split_first().expect("the parser requires a command");
     let mut process = Command::new(program);
     process.args(arguments).envs(environment.variables(rank));
+    if let Some(attempt) = attempt {
+        process.env("FISHPLATE_RECOVER", "1").env("FISHPLATE_ATTEMPT", attempt.to_string());
+    }
+    // By now the supervisor has left it.
+    if attempt > Some(0) && group != 0 {
+        process.process_group(group);
+    }
     if rank != 0 {
         process.stdin(Stdio::null());
     }

@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
+use rustix::thread::CpuSet;
 
 use super::environment::Environment;
 use super::failure::{self, Failure};
+use super::restarts::{Restarts, Verdict};
 use super::signals::{self, Inbox, Origin, Received};
 use super::{Job, descendants, rank};
 
@@ -36,16 +38,14 @@ pub struct Assignment {
 /// The whole life of the supervising process.
 pub fn supervise(assignment: &Assignment) -> ExitCode {
     let Assignment { launcher, job } = assignment;
-    let prepared = Supervisor::new(*launcher)
-        .and_then(|supervisor| Ok((supervisor, Environment::new(job.ranks.get())?)));
-    let (mut supervisor, environment) = match prepared {
-        Ok(prepared) => prepared,
+    let mut supervisor = match Supervisor::new(*launcher, job) {
+        Ok(supervisor) => supervisor,
         Err(failure) => return failure.report(),
     };
-    let started = supervisor.start_ranks(job, &environment);
+    let started = supervisor.start_ranks();
     leave_launchers_group();
     match started {
-        Ok(()) => supervisor.wait_for_ranks(job.keep_going),
+        Ok(()) => supervisor.wait_for_ranks(),
         Err(failure) => supervisor.fail(failure),
     }
     supervisor.end_everything();
@@ -60,7 +60,12 @@ fn leave_launchers_group() {
     let _ = process::setpgid(None, None);
 }
 
-struct Supervisor {
+struct Supervisor<'a> {
+    job: &'a Job,
+    environment: Environment,
+    /// By rank.
+    cores: Vec<Option<CpuSet>>,
+    restarts: Option<Restarts>,
     inbox: Inbox,
     launcher: i32,
     launcher_group: i32,
@@ -72,8 +77,8 @@ struct Supervisor {
     failure: Option<ExitCode>,
 }
 
-impl Supervisor {
-    fn new(launcher: i32) -> Result<Self, Failure> {
+impl<'a> Supervisor<'a> {
+    fn new(launcher: i32, job: &'a Job) -> Result<Self, Failure> {
         let inbox = Inbox::open();
         // Under another name we survive a `killall -9 fishplate`, and can clean up after it.
         rustix::thread::set_name(c"rank-supervisor")
@@ -81,7 +86,13 @@ impl Supervisor {
             // This only wakes us; `is_abandoned` finds out why.
             .and_then(|()| process::set_parent_process_death_signal(Some(Signal::CHILD)))
             .map_err(|error| Failure::set_up("become the ranks' supervisor", error))?;
+        let environment = Environment::new(job.ranks.get())?;
+        let cores = job.bind.masks(job.ranks.get());
         Ok(Self {
+            job,
+            cores: cores.map_err(|error| Failure::set_up("bind ranks (try --bind none)", error))?,
+            restarts: job.restarts.map(|total| Restarts::new(total, &environment)).transpose()?,
+            environment,
             inbox,
             launcher,
             launcher_group: group_of(process::getpid()),
@@ -92,21 +103,26 @@ impl Supervisor {
     }
 
     /// Signals stay pending meanwhile, so that each reaches every rank.
-    fn start_ranks(&mut self, job: &Job, environment: &Environment) -> Result<(), Failure> {
-        let masks = job.bind.masks(job.ranks.get());
-        let masks =
-            masks.map_err(|error| Failure::set_up("bind ranks (try --bind none)", error))?;
-        for (rank, cores) in masks.into_iter().enumerate() {
+    fn start_ranks(&mut self) -> Result<(), Failure> {
+        for rank in 0..self.cores.len() {
             if self.is_abandoned() {
                 break;
             }
-            self.ranks.insert(rank::start(rank, &job.command, environment, cores)?, rank);
+            self.start(rank, self.job.restarts.map(|_| 0))?;
             self.reap();
         }
         Ok(())
     }
 
-    fn wait_for_ranks(&mut self, keeps_going: bool) {
+    fn start(&mut self, rank: usize, attempt: Option<u32>) -> Result<(), Failure> {
+        let (cores, origin) = (self.cores[rank], (attempt, self.launcher_group));
+        let pid = rank::start(rank, &self.job.command, &self.environment, cores, origin)?;
+        self.ranks.insert(pid, rank);
+        Ok(())
+    }
+
+    fn wait_for_ranks(&mut self) {
+        let keeps_going = self.job.keep_going;
         self.wait_while(None, |job| {
             !job.ranks.is_empty() && (keeps_going || job.failure.is_none())
         });
@@ -163,7 +179,10 @@ impl Supervisor {
         deadline.is_none_or(|deadline| Instant::now() < deadline)
     }
 
-    fn pass_on(&self, Received { signal, origin }: Received) {
+    fn pass_on(&mut self, Received { signal, origin }: Received) {
+        if let Some(restarts) = &mut self.restarts {
+            restarts.are_called_off |= ![Signal::USR1, Signal::USR2].contains(&signal);
+        }
         for &pid in self.ranks.keys() {
             // Many programs take a second Ctrl-C as an order to skip their clean-up.
             let has_it = origin == Origin::RelayedKeyboard && group_of(pid) == self.launcher_group;
@@ -185,15 +204,23 @@ impl Supervisor {
 
     fn handle_exit(&mut self, pid: Pid, status: WaitStatus) {
         let status = ExitStatus::from_raw(status.as_raw());
-        if let Some(rank) = self.ranks.remove(&pid)
-            && !status.success()
-            && !self.is_abandoned()
-        {
-            self.fail(Failure::ended(&format!("rank {rank}"), status));
+        let Some(rank) = self.ranks.remove(&pid).filter(|_| !self.is_abandoned()) else { return };
+        let verdict = match &mut self.restarts {
+            Some(restarts) => restarts.judge(rank, status),
+            None if status.success() => Verdict::Accept,
+            None => Verdict::Fail(Failure::ended(&format!("rank {rank}"), status)),
+        };
+        match verdict {
+            Verdict::Accept => {}
+            Verdict::Restart(attempt) => {
+                self.start(rank, Some(attempt)).unwrap_or_else(|failure| self.fail(failure));
+            }
+            Verdict::Fail(failure) => self.fail(failure),
         }
     }
 
     fn fail(&mut self, failure: Failure) {
+        self.restarts.iter_mut().for_each(|restarts| restarts.call_off(&failure));
         self.failure.get_or_insert_with(|| failure.report());
     }
 
