@@ -139,9 +139,7 @@ impl Solver {
         at(Point::Step(version, 2));
         let root = dice.plan.below(size) as u32;
         let mut largest = floats(own_seed + 2, len.min(999));
-        let keep_largest = Reducer::new(|ours: &mut [f32], theirs: &[f32]| {
-            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours = ours.max(*theirs));
-        });
+        let keep_largest = Reducer::new(|ours: &mut f32, theirs: &f32| *ours = ours.max(*theirs));
         group.reduce(&mut largest, &keep_largest, root)?;
         largest.truncate(if group.rank() == root { len / 2 } else { 0 });
         group.broadcast_vec(&mut largest, root)?;
