@@ -326,11 +326,8 @@ impl SendComm {
     /// matching receive.
     #[inline]
     pub fn send<T: Pod>(&self, data: &[T], tag: u64) -> Result<()> {
-        // SAFETY: `run` returns only once the request has ended.
-        self.engine()
-            .run(|driver| unsafe { driver.send(self.0.id, Label::tag(tag), Span::of(data)) })
-            .result
-            .map(drop)
+        // SAFETY: the borrow outlasts the call.
+        unsafe { self.engine().send(self.0.id, Label::tag(tag), Span::of(data)) }
     }
 
     /// Starts a [`send`](Self::send).

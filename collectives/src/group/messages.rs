@@ -14,9 +14,8 @@ impl Group {
     /// matching receive. Messages to one rank with one tag are received in order. A rank may send to itself.
     #[inline]
     pub fn send<T: Pod>(&self, data: &[T], to: u32, tag: u64) -> Result<()> {
-        let (to, label, data) = (self.channel(to)?, Label::tag(tag), Span::of(data));
-        // SAFETY: `run` returns only once the request has ended.
-        self.engine().run(|driver| unsafe { driver.send(to, label, data) }).result.map(drop)
+        // SAFETY: the borrow outlasts the call.
+        unsafe { self.engine().send(self.channel(to)?, Label::tag(tag), Span::of(data)) }
     }
 
     /// Starts a [`send`](Self::send).

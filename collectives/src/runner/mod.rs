@@ -81,6 +81,9 @@ impl Runner {
         call: Call<'static>,
         arguments: &Arguments<'_>,
     ) -> Result<RequestId> {
+        if arguments.is_plain() {
+            return Ok(self.run(driver, &call, false).unwrap_or_else(|| driver.done_request()));
+        }
         let kept = Kept::new(call, arguments, self.rank, &mut self.spare_lists)?;
         Ok(self.enqueue(driver, kept))
     }
@@ -110,7 +113,7 @@ impl Runner {
         id
     }
 
-    /// As `start`, for a plain call whose caller is going to wait. A short one ends here, and needs no request.
+    /// As `start`, for a plain call. A short one may end here, and then needs no request.
     #[inline(always)]
     pub fn run(
         &mut self,

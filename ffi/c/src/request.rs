@@ -66,9 +66,15 @@ pub(crate) unsafe fn send(
     let label = Label::tag(tag);
     // SAFETY: passed on from the caller.
     unsafe {
-        match stream {
-            None => run_or_start(engine, request, |driver| driver.send(to, label, data)),
-            Some(stream) => {
+        match (stream, request) {
+            (None, None) => engine.send(to, label, data),
+            (None, request) => run_or_start(
+                engine,
+                request,
+                #[inline(always)]
+                move |driver| driver.send(to, label, data),
+            ),
+            (Some(stream), request) => {
                 wait_or_yield(engine, calls::send(engine, (to, label, data), stream)?, request)
             }
         }
@@ -97,14 +103,17 @@ pub(crate) unsafe fn receive(
         // SAFETY: passed on from the caller.
         return conclude(Completion { result: unsafe { engine.recv(from, tag, buffer) }, cookie });
     };
-    request.write(engine.drive(|driver| {
-        // SAFETY: passed on from the caller.
-        let id = unsafe { driver.recv(from, tag, buffer) };
-        if cookie != 0 {
-            driver.set_cookie(id, cookie);
-        }
-        id.0
-    }));
+    request.write(engine.drive(
+        #[inline(always)]
+        move |driver| {
+            // SAFETY: passed on from the caller.
+            let id = unsafe { driver.recv(from, tag, buffer) };
+            if cookie != 0 {
+                driver.set_cookie(id, cookie);
+            }
+            id.0
+        },
+    ));
     Ok(())
 }
 

@@ -69,11 +69,29 @@ impl Driver {
     #[inline(always)]
     pub unsafe fn send(&mut self, to: ChannelId, label: Label, data: Span) -> RequestId {
         // SAFETY: passed on from the caller.
+        match unsafe { self.try_send(to, label, data) } {
+            Some(pending) => pending,
+            None => self.protocol.done_request(),
+        }
+    }
+
+    /// As `send`, with no request for a message that has left at once.
+    ///
+    /// # Safety
+    /// As there.
+    #[inline(always)]
+    pub(super) unsafe fn try_send(
+        &mut self,
+        to: ChannelId,
+        label: Label,
+        data: Span,
+    ) -> Option<RequestId> {
+        // SAFETY: passed on from the caller.
         unsafe {
             if self.protocol.send_at_once(&mut self.rails, to, label, data) {
-                return self.protocol.done_request();
+                return None;
             }
-            self.start_send(to, label, data, true)
+            Some(self.start_send(to, label, data, true))
         }
     }
 
@@ -265,6 +283,12 @@ impl Driver {
     #[inline]
     pub unsafe fn finish_operation(&mut self, id: RequestId, result: Result<()>) {
         self.protocol.finish_operation(id, result.err());
+    }
+
+    /// A request that has already succeeded.
+    #[inline(always)]
+    pub fn done_request(&mut self) -> RequestId {
+        self.protocol.done_request()
     }
 
     /// A request that has already ended with `error`.

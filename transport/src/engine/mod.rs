@@ -27,7 +27,7 @@ pub use watching::Question;
 use crate::control::ControlThread;
 use crate::fork::{self, Maker};
 use crate::poller::{Bell, Poller};
-use crate::protocol::{Completion, RequestId, Source};
+use crate::protocol::{ChannelId, Completion, Label, RequestId, Source};
 use crate::{Received, Result, Span};
 
 /// How often a blocking receive looks at its own link alone, before it makes general progress.
@@ -125,6 +125,20 @@ impl Engine {
         self.wait(self.drive(start))
     }
 
+    /// Sends a message, as [`run`](Self::run) of [`Driver::send`] does, but sooner.
+    ///
+    /// # Safety
+    /// `data` must be readable and unchanged during the call.
+    #[inline(always)]
+    pub unsafe fn send(&self, to: ChannelId, label: Label, data: Span) -> Result<()> {
+        let pending = self.drive(
+            #[inline(always)]
+            // SAFETY: passed on from the caller, and we wait for the request.
+            |driver| unsafe { driver.try_send(to, label, data) },
+        );
+        pending.map_or(Ok(()), |id| self.wait(id).result.map(drop))
+    }
+
     /// Receives a message, as [`run`](Self::run) of [`Driver::recv`] does, but sooner.
     ///
     /// # Safety
@@ -146,6 +160,14 @@ impl Engine {
                 }
             }
         }
+        // SAFETY: passed on from the caller.
+        unsafe { self.post_and_wait(from, tag, buffer) }
+    }
+
+    /// # Safety
+    /// As for `recv`.
+    #[inline(never)]
+    unsafe fn post_and_wait(&self, from: Source, tag: u64, buffer: Span) -> Result<Received> {
         // SAFETY: passed on from the caller, and `run` returns only once the request has ended.
         self.run(|driver| unsafe { driver.recv(from, tag, buffer) }).result
     }
@@ -153,16 +175,14 @@ impl Engine {
     /// Waits for a request, and consumes it.
     #[inline(always)]
     pub fn wait(&self, id: RequestId) -> Completion {
-        loop {
-            if let Some(completion) = self.shared.enter().driver.take(id) {
-                return completion;
-            }
-            self.await_end(id);
+        if let Some(completion) = self.shared.enter().driver.take(id) {
+            return completion;
         }
+        self.await_outcome(id)
     }
 
     #[inline(never)]
-    fn await_end(&self, id: RequestId) {
+    fn await_outcome(&self, id: RequestId) -> Completion {
         // A callback may panic. The caller's buffer must be free before that unwinds past its owner.
         struct Unfinished<'a>(&'a Engine, RequestId);
         impl Drop for Unfinished<'_> {
@@ -173,6 +193,7 @@ impl Engine {
         let unfinished = Unfinished(self, id);
         self.keep_waiting(|driver| (!driver.protocol.is_pending(id)).then_some(()));
         std::mem::forget(unfinished);
+        self.shared.enter().driver.take(id).expect("a request that has ended stays so")
     }
 
     /// Cancels a request and waits until its buffer is free.

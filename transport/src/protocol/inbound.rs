@@ -29,6 +29,15 @@ impl Sink<PeerId> for Protocol {
     }
 
     #[inline(always)]
+    fn handle_burst(
+        &mut self,
+        id: PeerId,
+        frame: impl Fn(usize) -> Option<(Header, Span)>,
+    ) -> usize {
+        if self.posted_for_any == 0 { self.receive_burst(id, frame) } else { 0 }
+    }
+
+    #[inline(always)]
     fn has_receives(&self) -> bool {
         !self.posted.is_empty()
     }

@@ -3,7 +3,7 @@
 use super::arrivals::{Arrival, Body, Stored, credit_for};
 use super::peer::{CREDIT, CREDIT_WORTH_A_FRAME, Inflow};
 use super::queues::Key;
-use super::requests::{NO_PEER, Stage, Transfer};
+use super::requests::{NO_PEER, Slot, Stage, Transfer};
 use super::{ChannelId, ContextId, Protocol, Received, RequestId};
 use crate::links::Rails;
 use crate::rail::PeerId;
@@ -198,6 +198,41 @@ impl Protocol {
             self.continue_eager(index, peer, bytes, start.len);
         }
         Some(())
+    }
+
+    /// See `Sink::handle_burst`. Each frame must cost one credit, and no receive may be from any source.
+    #[inline(never)]
+    pub(super) fn receive_burst(
+        &mut self,
+        id: PeerId,
+        frame: impl Fn(usize) -> Option<(Header, Span)>,
+    ) -> usize {
+        let (peer, mut count, mut bytes) = (&mut self.peers[id.0 as usize], 0, 0);
+        while let Some((header, payload)) = frame(count)
+            && header.kind == Kind::EAGER
+            && header.sequence == peer.expected_sequence
+            && let Some(index) =
+                self.posted.pop_if(Key { port: header.port, tag: header.tag }, |index| {
+                    let Slot { peer, span, flags, .. } = &self.requests[index];
+                    *peer == id
+                        && payload.len <= span.len
+                        && !span.is_on_device()
+                        && !flags.has_callback
+                })
+        {
+            peer.accept(&header);
+            let slot = &mut self.requests[index];
+            (slot.stage, slot.note, slot.bytes) = (Stage::Done, header.note, payload.len);
+            // SAFETY: the receive was pending, and the rail lends us its bytes for this call.
+            unsafe { slot.span.fill_from(payload) };
+            (count, bytes) = (count + 1, bytes + payload.len);
+        }
+        if count > 0 {
+            peer.traffic.add_received(count as u64, bytes as u64);
+            peer.credit_freed = peer.credit_freed.wrapping_add(count as u16 - 1);
+            self.free_credit(id, 1);
+        }
+        count
     }
 
     /// The receive `index` has the first `filled` of an eager message's `bytes`.

@@ -152,6 +152,15 @@ pub(crate) struct Errand {
 pub(crate) trait Sink<End> {
     /// A frame and the start of its payload: all of it, if it has at most `BODY_BYTES_MAX` bytes.
     fn handle_frame(&mut self, end: End, header: &Header, payload: Span);
+    /// Takes whole frames for as long as each just ends a receive, and returns how many. `frame` gives them by their
+    /// number. That is only a short cut: the rest go to `handle_frame`.
+    fn handle_burst(
+        &mut self,
+        _end: End,
+        _frame: impl Fn(usize) -> Option<(Header, Span)>,
+    ) -> usize {
+        0
+    }
     /// Whether some receive waits for its message. Once none does, further messages are better left where they
     /// are until the next poll.
     fn has_receives(&self) -> bool {

@@ -156,8 +156,15 @@ impl End {
     /// The slot that lies `ahead` of our position.
     #[inline(always)]
     pub fn slot(&self, ahead: usize) -> Slot {
+        self.slot_finder()(self.slots + ahead)
+    }
+
+    /// Gives the slot at a position, with no further look at `self`.
+    #[inline(always)]
+    pub fn slot_finder(&self) -> impl Fn(usize) -> Slot + use<'_> {
+        let layout = self.layout();
         // SAFETY: the index is within the mapped array.
-        Slot(unsafe { &raw mut (*self.layout()).slots[(self.slots + ahead) % SLOTS] }.cast())
+        move |position| Slot(unsafe { &raw mut (*layout).slots[position % SLOTS] }.cast())
     }
 
     /// The bytes from our position to the ring's end.

@@ -129,7 +129,7 @@ impl Rings {
 
     #[inline(always)]
     fn next_slot(&mut self) -> (Slot, u8) {
-        let next = (self.outbound.slot(0), lap(&self.outbound));
+        let next = (self.outbound.slot(0), lap(self.outbound.slots));
         if self.sent_in_a_row > 1 {
             self.outbound.slot(CLAIM_SLOTS).body().prefetch_for_write();
         }
@@ -199,7 +199,7 @@ impl Rings {
 
     #[inline(always)]
     fn has_slot(&self) -> bool {
-        self.inbound.slot(0).rail_byte() & STAMP == lap(&self.inbound)
+        self.inbound.slot(0).rail_byte() & STAMP == lap(self.inbound.slots)
     }
 
     /// Whether `drain` has something to do.
@@ -270,6 +270,9 @@ impl Rings {
     fn drain_ring(&mut self, peer: PeerId, sink: &mut impl Sink<PeerId>) -> bool {
         let had_receives = sink.has_receives();
         let (slots_end, bytes_end) = (self.inbound.slots + SLOTS, self.inbound.bytes + DATA_BYTES);
+        if had_receives && self.report_burst(peer, sink) > 0 && !sink.has_receives() {
+            return false;
+        }
         while self.inbound.slots != slots_end && self.has_slot() {
             let slot = self.inbound.slot(0);
             let header = slot.header();
@@ -299,6 +302,25 @@ impl Rings {
             }
         }
         true
+    }
+
+    /// Offers the sink the short frames that come next, and returns how many it took.
+    #[inline(always)]
+    fn report_burst(&mut self, peer: PeerId, sink: &mut impl Sink<PeerId>) -> usize {
+        let (slot_at, first) = (self.inbound.slot_finder(), self.inbound.slots);
+        let count = sink.handle_burst(peer, move |ahead| {
+            let slot = slot_at(first + ahead);
+            let is_whole = ahead < SLOTS && slot.rail_byte() == lap(first + ahead);
+            let header = is_whole.then(|| slot.header())?;
+            let len = Some(header.len as usize).filter(|len| *len <= BODY_BYTES_MAX)?;
+            Some((header, slot.body().part(0, len)))
+        });
+        if count > 0 {
+            (self.expected, self.heard_bytes) = (self.expected.wrapping_add(count as u16), 0);
+            self.inbound.slots += count;
+            self.inbound.publish_position();
+        }
+        count
     }
 
     #[inline(always)]
@@ -371,6 +393,6 @@ fn out_of_turn() -> Error {
 }
 
 #[inline(always)]
-fn lap(end: &End) -> u8 {
-    !(end.slots / SLOTS) as u8 & STAMP
+fn lap(position: usize) -> u8 {
+    !(position / SLOTS) as u8 & STAMP
 }
