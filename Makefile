@@ -62,11 +62,12 @@ install: $(if $(FROM),,build)
 
 # `make compare ARGS=--help` lists the filters.
 compare: build
-	@scripts/install-packages compare
+	@scripts/install-packages compare test
 	python3 benches/compare $(ARGS)
 	$(if $(filter -h --help,$(ARGS)),,mr-cache/benches/compare)
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/rails.py)
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/start_up.py)
+	$(if $(filter -h --help,$(ARGS)),,python3 benches/instructions.py)
 
 # One folder to take to a host with a GPU, where its `test-gpu` needs neither Rust nor a compiler.
 checks := target/gpu-checks
