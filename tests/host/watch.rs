@@ -145,7 +145,7 @@ fn a_stall_costs_next_to_nothing() {
 /// error gets one warning for each, and then all goes on.
 #[test]
 #[ignore = "takes over a minute"]
-fn a_minute_of_stall_is_warned_of_once() {
+fn soak_a_minute_of_stall_is_warned_of_once() {
     Job::new(Rail::Tcp, 5).run(|rank| {
         let group = rank.join();
         let other: Group = twin(&group);
