@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::Options;
 use super::end::{End, Introduction, Order, Reply, hear, tell};
-use super::options::Effort;
+use super::options::{Effort, Limits};
 use super::probe::Reading;
 use super::rails::{self, Rail};
 use super::results::{Figures, Host, Pair, RailResults, Row, Setup, Summary};
@@ -29,6 +29,7 @@ pub struct Conductor<'a> {
 /// What is known so far, and the report that it goes to.
 struct Record<'a> {
     options: &'a Options,
+    limits: Limits,
     report: &'a mut Report,
     hosts: Vec<Host>,
     rails: Vec<RailResults>,
@@ -56,14 +57,15 @@ impl<'a> Conductor<'a> {
             "no two hosts have a working rail in common among those asked for; `fishplate doctor` \
              lists a host's"
         );
-        report.begin(&Setup::new(options, &hosts, &rails, skipped));
+        let limits = options.limits(self.own.is_one_host);
+        report.begin(&Setup::new(options, self.own.is_one_host, &hosts, &rails, skipped));
         let pairs = |rail: &Rail| rail.ends().len() * (rail.ends().len() - 1) / 2;
         let pairs_planned = rails.iter().map(pairs).sum();
         let mut record =
-            Record { options, report, hosts, rails: vec![], pairs_done: 0, pairs_planned };
+            Record { options, limits, report, hosts, rails: vec![], pairs_done: 0, pairs_planned };
         let outcome = rails.iter().try_for_each(|rail| self.measure_rail(rail, &mut record));
         let is_whole = outcome.is_ok() && record.pairs_done == pairs_planned;
-        let summary = Summary::new(&record.hosts, &record.rails, options.limits, is_whole);
+        let summary = Summary::new(&record.hosts, &record.rails, limits, is_whole);
         record.report.summary(&summary);
         outcome?;
         match &summary.findings[..] {
@@ -105,7 +107,7 @@ impl<'a> Conductor<'a> {
             }
         }
         for _ in 0..REPEATS {
-            let suspects = record.rails.last().map(|it| it.suspects(record.options.limits));
+            let suspects = record.rails.last().map(|it| it.suspects(record.limits));
             for pair in suspects.into_iter().flatten().take(REPEATED_PAIRS_MAX) {
                 self.measure_into(rail, &[pair], true, record)?;
             }
@@ -120,7 +122,7 @@ impl<'a> Conductor<'a> {
         is_repeat: bool,
         record: &mut Record,
     ) -> Result<()> {
-        let Record { options, report, hosts, rails, pairs_done, pairs_planned } = record;
+        let Record { options, limits, report, hosts, rails, pairs_done, pairs_planned } = record;
         if report.is_closed() {
             return Ok(());
         }
@@ -137,7 +139,7 @@ impl<'a> Conductor<'a> {
             *pairs_done += usize::from(!is_repeat);
         }
         if hosts.len() <= ENDS_SUMMARISED_EACH_ROUND {
-            report.summary_so_far(&Summary::new(hosts, rails, options.limits, false));
+            report.summary_so_far(&Summary::new(hosts, rails, *limits, false));
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 
+use super::options::Limits;
 use super::results::{Figures, Host, RailResults};
 use super::verdict::Typical;
 use crate::bench::amount::significant;
@@ -34,16 +35,18 @@ pub fn draw(hosts: &[Host], rail: &RailResults, typical: Typical) -> String {
 }
 
 fn draw_with(hosts: &[Host], rail: &RailResults, typical: Typical, has_colour: bool) -> String {
-    let Typical { gbit_per_sec, latency_usec, limits } = typical;
+    let Typical { gbit_per_sec, latency_usec, limits, .. } = typical;
+    let least_percent = limits.min_bandwidth_percent.unwrap_or(Limits::BANDWIDTH_PERCENT);
+    let most_percent = limits.max_latency_percent.unwrap_or(Limits::LATENCY_PERCENT);
     let heat =
         |share: f64, limit_percent: usize| (share - 1.0) / (limit_percent as f64 / 100.0 - 1.0);
     let bandwidth = |figures: &Figures, way: usize| {
         let figure = figures.ways[way].gbit_per_sec;
-        let heat = heat(figure / gbit_per_sec, limits.min_bandwidth_percent);
+        let heat = heat(figure / gbit_per_sec, least_percent);
         Cell::Measured { figure, heat, is_slow: typical.is_narrow(&figures.ways[way]) }
     };
     let latency = |figures: &Figures, _| {
-        let heat = heat(figures.latency_usec / latency_usec, limits.max_latency_percent);
+        let heat = heat(figures.latency_usec / latency_usec, most_percent);
         Cell::Measured { figure: figures.latency_usec, heat, is_slow: typical.is_late(figures) }
     };
     let [name, typical_rate, typical_latency] =
@@ -125,7 +128,7 @@ mod tests {
     fn drawn(count: usize, has_colour: bool) -> String {
         let (hosts, rail) = cluster(count, |from, to| match (from, to) {
             (1, 0) => 5.0,
-            (1, 2) => 80.0,
+            (1, 2) => 75.0,
             (0, 11) => 0.0,
             _ => 100.0,
         });
@@ -135,7 +138,7 @@ mod tests {
     #[test]
     fn a_slow_way_is_marked_in_its_senders_row() {
         assert!(
-            drawn(3, false).contains("\n   1 n1       5.00*       -     80.0\n"),
+            drawn(3, false).contains("\n   1 n1       5.00*       -     75.0\n"),
             "{}",
             drawn(3, false)
         );

@@ -33,8 +33,14 @@ pub struct Options {
     #[command(flatten)]
     pub effort: Effort,
 
-    #[command(flatten)]
-    pub limits: Limits,
+    /// A link is slow under this share of its rail's typical bandwidth [default: 60]
+    #[arg(long = "min-bandwidth", value_name = "PERCENT", value_parser = percent::<0, 100>)]
+    min_bandwidth_percent: Option<usize>,
+
+    /// A link is slow over this share of its rail's typical latency [default: 300]
+    #[arg(long = "max-latency", value_name = "PERCENT")]
+    #[arg(value_parser = percent::<100, 1_000_000_000>)]
+    max_latency_percent: Option<usize>,
 
     /// Measure one pair at a time, so that pairs never share a switch's uplink
     #[arg(long)]
@@ -67,17 +73,29 @@ pub struct Effort {
 }
 
 /// What stands out, compared with the typical pair of its rail.
-#[derive(Args, Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub struct Limits {
-    /// A link is slow under this share of its rail's typical bandwidth
-    #[arg(long = "min-bandwidth", value_name = "PERCENT", default_value_t = 70)]
-    #[arg(value_parser = percent::<0, 100>)]
-    pub min_bandwidth_percent: usize,
+    pub min_bandwidth_percent: Option<usize>,
+    pub max_latency_percent: Option<usize>,
+}
 
-    /// A link is slow over this share of its rail's typical latency
-    #[arg(long = "max-latency", value_name = "PERCENT", default_value_t = 300)]
-    #[arg(value_parser = percent::<100, 1_000_000_000>)]
-    pub max_latency_percent: usize,
+impl Limits {
+    /// A link at half the rate is a common fault, and must not pass.
+    pub const BANDWIDTH_PERCENT: usize = 60;
+    pub const LATENCY_PERCENT: usize = 300;
+}
+
+impl Options {
+    /// Within a host, pairs differ by their cores and caches, which is no fault.
+    pub fn limits(&self, is_one_host: bool) -> Limits {
+        let default = |percent| (!is_one_host).then_some(percent);
+        Limits {
+            min_bandwidth_percent: self
+                .min_bandwidth_percent
+                .or(default(Limits::BANDWIDTH_PERCENT)),
+            max_latency_percent: self.max_latency_percent.or(default(Limits::LATENCY_PERCENT)),
+        }
+    }
 }
 
 impl Effort {

@@ -16,7 +16,7 @@ const DATA_TAG: u64 = 1;
 const LAST: u64 = 0;
 const ROUND_TRIPS_MIN: usize = 5;
 const ROUND_TRIPS_MAX: usize = 1000;
-const FIRST_BURST_BYTES: u64 = 16 << 10;
+const FIRST_BURST_BYTES: u64 = 8 << 10;
 const MESSAGES_UNDER_WAY: usize = 8;
 /// A prime, so that data in the wrong place differs.
 const PATTERN_BYTES: u8 = 251;
@@ -31,7 +31,7 @@ pub struct Burst {
 /// What one end of a pair has found.
 #[derive(Serialize, Deserialize)]
 pub struct Reading {
-    /// The median of half a round trip. Only the caller has it.
+    /// Half a round trip. Only the caller has it.
     pub latency_usec: Option<f64>,
     pub sent: Burst,
 }
@@ -80,7 +80,8 @@ impl Probe {
         }
         self.tell(LAST)?;
         times.sort();
-        Ok(times[times.len() / 2].as_secs_f64() * 1e6 / 2.0)
+        // The median would tell more of how busy the hosts are than of the link.
+        Ok(times[times.len() / 10].as_secs_f64() * 1e6 / 2.0)
     }
 
     fn echo(&self) -> Result<()> {

@@ -54,6 +54,7 @@ pub struct Setup<'a> {
     hosts: &'a [Host],
     rails: Vec<&'a str>,
     skipped_rails: Vec<String>,
+    is_one_host: bool,
     serial: bool,
     #[serde(flatten)]
     effort: Effort,
@@ -64,13 +65,22 @@ pub struct Setup<'a> {
 impl<'a> Setup<'a> {
     pub fn new(
         options: &Options,
+        is_one_host: bool,
         hosts: &'a [Host],
         rails: &'a [Rail],
         skipped: Vec<String>,
     ) -> Self {
-        let Options { serial, effort, limits, .. } = *options;
+        let (Options { serial, effort, .. }, limits) = (options, options.limits(is_one_host));
         let rails = rails.iter().map(|rail| &*rail.name).collect();
-        Self { hosts, rails, skipped_rails: skipped, serial, effort, limits }
+        Self {
+            hosts,
+            rails,
+            skipped_rails: skipped,
+            is_one_host,
+            serial: *serial,
+            effort: *effort,
+            limits,
+        }
     }
 }
 
@@ -78,8 +88,9 @@ impl Display for Setup<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "# fishplate matrix: {} ends on {}, with messages of {}",
+            "# fishplate matrix: {} {} on {}, with messages of {}",
             self.hosts.len(),
+            if self.is_one_host { "ranks of one host" } else { "hosts" },
             self.rails.join(", "),
             in_words(self.effort.message_bytes as u64)
         )?;
@@ -234,6 +245,8 @@ pub struct Summary<'a> {
     is_whole: bool,
     #[serde(skip)]
     ends: usize,
+    #[serde(skip)]
+    limits: Limits,
 }
 
 impl<'a> Summary<'a> {
@@ -255,6 +268,7 @@ impl<'a> Summary<'a> {
                 .collect(),
             is_whole,
             ends: hosts.len(),
+            limits,
         }
     }
 }
@@ -269,6 +283,9 @@ impl Display for Summary<'_> {
             )?;
         }
         match &self.findings[..] {
+            [] if self.limits.min_bandwidth_percent.is_none() => {
+                write!(f, "\nAll pairs work. Within one host, their cores explain any difference.")
+            }
             [] if self.ends == 2 => {
                 write!(f, "\nThe pair works. Comparing links takes three hosts.")
             }

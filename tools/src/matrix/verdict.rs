@@ -8,11 +8,15 @@ use super::options::Limits;
 use super::results::{Bandwidth, Figures, Host, Pair, RailResults};
 use crate::bench::amount::significant;
 
+/// Interrupts and sleeping cores add this much to TCP on sound hosts.
+const TCP_SLACK_USEC: f64 = 50.0;
+
 /// What a sound pair of a rail does.
 #[derive(Clone, Copy)]
 pub struct Typical {
     pub gbit_per_sec: f64,
     pub latency_usec: f64,
+    slack_usec: f64,
     pub limits: Limits,
 }
 
@@ -54,16 +58,19 @@ impl Typical {
         Some(Self {
             gbit_per_sec: -lower_quartile(slowness.collect())?,
             latency_usec: lower_quartile(working().map(|it| it.latency_usec).collect())?,
+            slack_usec: if rail.name.starts_with("tcp") { TCP_SLACK_USEC } else { 0.0 },
             limits,
         })
     }
 
     pub fn is_narrow(self, way: &Bandwidth) -> bool {
-        100.0 * way.gbit_per_sec < self.limits.min_bandwidth_percent as f64 * self.gbit_per_sec
+        let percent = 100.0 * way.gbit_per_sec / self.gbit_per_sec;
+        self.limits.min_bandwidth_percent.is_some_and(|least| percent < least as f64)
     }
 
     pub fn is_late(self, figures: &Figures) -> bool {
-        100.0 * figures.latency_usec > self.limits.max_latency_percent as f64 * self.latency_usec
+        let percent = 100.0 * (figures.latency_usec - self.slack_usec) / self.latency_usec;
+        self.limits.max_latency_percent.is_some_and(|most| percent > most as f64)
     }
 }
 
@@ -209,7 +216,8 @@ pub mod tests {
     use super::super::probe::Burst;
     use super::*;
 
-    pub const LIMITS: Limits = Limits { min_bandwidth_percent: 70, max_latency_percent: 300 };
+    pub const LIMITS: Limits =
+        Limits { min_bandwidth_percent: Some(60), max_latency_percent: Some(300) };
 
     /// `gbit` gives the bandwidth from one host to another, and 0 for a failure.
     pub fn cluster(count: usize, gbit: impl Fn(usize, usize) -> f64) -> (Vec<Host>, RailResults) {

@@ -27,6 +27,11 @@ pub fn signal() -> Option<i32> {
     Some(RECEIVED.load(Ordering::Relaxed)).filter(|&signal| signal != 0)
 }
 
+/// Acts as if this process had had the signal too, which another of its job has.
+pub fn share(signal: i32) {
+    note(signal);
+}
+
 /// A shell stops its loop or script only if the program has died of the signal.
 pub fn die_of(signal: i32) -> ! {
     set_action(signal, Some(&action(libc::SIG_DFL)));

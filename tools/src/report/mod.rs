@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use interrupt::Watcher;
-pub use interrupt::is_interrupted;
+pub use interrupt::{is_interrupted, share as share_signal, signal};
 use printer::{Export, Format, Printer};
 use serde::Serialize;
 use serde_json::Value;

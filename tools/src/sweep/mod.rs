@@ -41,7 +41,7 @@ use variables::Variables;
 use crate::bench::amount::in_words;
 use crate::bench::{Report, is_follower, rendezvous};
 use crate::launch::say;
-use crate::report::is_interrupted;
+use crate::report::{share_signal, signal};
 
 /// The report, and what it has said so far.
 struct Output<'a> {
@@ -68,10 +68,13 @@ impl Output<'_> {
 
     /// All ranks stop together, or the others would report rank 0 as failed.
     fn should_stop(&self, rank: &Rank) -> Result<bool> {
-        let mut reasons = [self.report.is_closed(), is_interrupted()].map(u8::from);
+        let mut reasons = [self.report.is_closed().into(), signal().unwrap_or(0)];
         rank.world.allreduce(&mut reasons, Op::Max)?;
-        ensure!(reasons[1] == 0 || is_interrupted(), "another rank was interrupted");
-        Ok(reasons[0] == 1)
+        let [is_closed, signal] = reasons;
+        if signal != 0 {
+            share_signal(signal);
+        }
+        Ok(is_closed != 0 || signal != 0)
     }
 }
 

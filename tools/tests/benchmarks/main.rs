@@ -22,7 +22,7 @@ const SHORT_RUNS: [&str; 4] = [
     "send-lat --local -n 5",
     "send-bw --local -n 5",
     "allreduce --local 2 -b 8 -e 1K -f 2",
-    "matrix --local 2 -D 0.001 --timeout 120 --min-bandwidth 0",
+    "matrix --local 2 -D 0.001 --timeout 120",
 ];
 
 #[test]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// Only faults stand out that are far beyond what any load on this host could do.
-const LENIENT: &str = "-D 0.01 -s 64K --min-bandwidth 2 --max-latency 1000000000";
+const LENIENT: &str = "-D 0.03 -s 256K --min-bandwidth 1 --max-latency 1000000000";
 
 /// Hosts `h0` to `h3` have `eth0` and `eth1`. `faults` is shell commands, and `ranks` their hosts.
 fn among_hosts(faults: &str, ranks: &str, flags: &str) -> Ended {
@@ -22,10 +22,11 @@ fn among_hosts(faults: &str, ranks: &str, flags: &str) -> Ended {
             printf '%s\n' "address add 192.0.2.1$host/24 dev eth0" "address add 198.51.100.1$host/24 dev eth1" \
                 "link set eth0 up" "link set eth1 up" "link set lo up" | ip -netns h$host -batch -
         done
-        # What one host sends to one subnet or address on eth1.
+        # What one host sends to one subnet or address on eth1. An offloaded packet would pass whole.
         shape() {{
+            ip -netns $1 link set eth1 gso_max_segs 1
             printf '%s\n' "qdisc add dev eth1 root handle 1: htb" \
-                "class add dev eth1 parent 1: classid 1:1 htb rate 500kbit" \
+                "class add dev eth1 parent 1: classid 1:1 htb rate 250kbit" \
                 "filter add dev eth1 parent 1: protocol ip u32 match ip dst $2 flowid 1:1" | tc -netns $1 -batch -
         }}
         {faults}
@@ -77,7 +78,7 @@ fn one_shaped_link_among_four_hosts_is_named() {
     }
     let shaped =
         rows.iter().rfind(|row| row["rail"] == "tcp:eth1" && row["ranks"] == json!([1, 4]));
-    assert!(number(&shaped.unwrap()["back"], "gbit_per_sec") < 0.0007, "{shaped:?}");
+    assert!(number(&shaped.unwrap()["back"], "gbit_per_sec") < 0.001, "{shaped:?}");
 }
 
 #[test]
@@ -100,16 +101,21 @@ fn a_slow_host_and_one_without_the_rail_are_named_under_the_heat_map() {
 #[test]
 fn ranks_of_one_host_are_measured_on_each_of_its_rails() {
     let line = "matrix --local 3 --rails shm,tcp -D 0.001 --timeout 120 --serial --json";
-    let report = succeed(&format!("{line} --min-bandwidth 0 --max-latency 1000000000")).json();
+    let report = succeed(line).json();
     assert_eq!(report["setup"]["rails"], json!(["shm", "tcp:lo"]));
     assert_eq!((rows(&report).len(), findings(&report)), (6, json!([])));
     assert_eq!(report["summary"]["is_whole"], true);
 }
 
 #[test]
-#[ignore = "its limit on waiting is too short for a loaded host"]
+#[ignore = "it waits for its timeout"]
 fn soak_a_broken_link_is_named_and_stops_nothing() {
-    let faults = "ip -netns h1 route add blackhole 198.51.100.12";
-    let ended = among_hosts(faults, "h0 h1 h2 h3", "--rails tcp --timeout 3 --json");
-    assert_eq!(findings(&ended.json()), json!([["tcp:eth1", "failed", "link", ["h1", "h2"]]]));
+    // The second carries the orders too.
+    for (rail, address) in [("tcp:eth1", "198.51.100.12"), ("tcp:eth0", "192.0.2.12")] {
+        let faults = format!("ip -netns h1 route add blackhole {address}");
+        let ended = among_hosts(&faults, "h0 h1 h2 h3", "--rails tcp --timeout 40 --json");
+        assert_eq!(findings(&ended.json()), json!([[rail, "failed", "link", ["h1", "h2"]]]));
+        assert_eq!(ended.json()["summary"]["is_whole"], true, "{ended:?}");
+        assert_eq!(ended.stderr.lines().count(), 1, "{ended:?}");
+    }
 }

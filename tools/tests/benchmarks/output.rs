@@ -5,7 +5,9 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{
+    Pid, Signal, kill_process, kill_process_group, set_parent_process_death_signal,
+};
 use rustix::pty::{self, OpenptFlags};
 use serde_json::{Value, json};
 
@@ -19,12 +21,12 @@ struct Running(Child);
 
 impl Running {
     fn start(command: &mut Command) -> Self {
-        // SAFETY: the closure makes one system call.
+        // SAFETY: the closure only makes system calls.
         unsafe {
             command.pre_exec(|| {
                 // A shell makes its background jobs ignore it.
                 libc::signal(libc::SIGINT, libc::SIG_DFL);
-                Ok(())
+                Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
             })
         };
         Self(command.process_group(0).spawn().unwrap())
@@ -73,10 +75,9 @@ fn a_signal_leaves_whole_json_even_in_the_middle_of_a_row() {
         let (text, status) =
             Running::start(&mut command).stop_at(cue, |it| kill_process(it, signal));
         let report: Value = serde_json::from_str(&text).unwrap();
-        assert!(report["error"].as_str().unwrap().contains("interrupted"), "{text}");
+        assert_eq!(report["error"], "interrupted");
         assert_eq!(report["results"][0].is_object(), cue == "size_bytes");
-        // Under --local, the rank that the signal reaches second may end first.
-        assert!(status == 128 + signal.as_raw() || status == 1 && cue == "size_bytes", "{status}");
+        assert_eq!(status, 128 + signal.as_raw());
     }
 }
 
@@ -104,7 +105,7 @@ fn every_report_is_strict_json_with_its_origin_and_no_log_text() {
     let lines = pairs.map(|command| format!("{command} --local -n 5")).into_iter().chain([
         "allgather --local 2 -b 1 -e 1K -f 4 -n 1 -I 1".into(),
         "barrier --local 1".into(),
-        "matrix --local 2 -D 0.001 --timeout 120 --min-bandwidth 0".into(),
+        "matrix --local 2 -D 0.001 --timeout 120".into(),
     ]);
     for line in lines {
         let mut command = fishplate(&format!("{line} --json"));
