@@ -59,6 +59,10 @@ install: $(if $(FROM),,build)
 	install -D -m 755 "$(built)/fishplate" "$(destination)/bin/fishplate"
 	ffi/c/package/install "$(built)" $(version) "$(prefix)" "$(DESTDIR)"
 	$(call install_plugin,$(destination)/lib)
+	install -d "$(destination)/libexec/fishplate/nccl-tests"
+	for name in all_reduce all_gather reduce_scatter reduce broadcast alltoall gather scatter sendrecv; do \
+		ln -sf ../../../bin/fishplate "$(destination)/libexec/fishplate/nccl-tests/$${name}_perf" || exit; \
+	done
 
 # `make compare ARGS=--help` lists the filters.
 compare: build

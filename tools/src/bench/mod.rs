@@ -23,7 +23,6 @@ pub use crate::report::Report;
 pub const LOCAL_RANK_FLAG: &str = "started-by-local";
 
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
 pub enum GpuChoice {
     Numbered(u32),
     ByLocalRank,

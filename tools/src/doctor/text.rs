@@ -38,7 +38,10 @@ pub fn render(findings: &Findings) -> String {
 
 fn conclusion(findings: &Findings) -> String {
     let paths = findings.survey.iter().flat_map(|survey| &survey.fast_paths);
-    let off = listed(paths.filter(|path| path.hindrance.is_some()).map(|path| path.name));
+    let off = paths.filter(|path| path.hindrance.is_some()).map(|path| path.name.to_owned());
+    let ports = findings.survey.iter().flat_map(|survey| &survey.rdma_ports);
+    let ports = ports.filter(|port| trouble_with(port).is_some());
+    let off = listed(off.chain(ports.map(|port| format!("{} port {}", port.device, port.number))));
     match findings.is_well() {
         false if !findings.errors.is_empty() => {
             "Jobs will not start here until the error is fixed.".into()

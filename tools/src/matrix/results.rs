@@ -290,7 +290,13 @@ impl Display for Summary<'_> {
                 write!(f, "\nThe pair works. Comparing links takes three hosts.")
             }
             [] => write!(f, "\nNo link or host stands out."),
-            findings => findings.iter().try_for_each(|finding| write!(f, "\nFAULT  {finding}")),
+            findings => {
+                findings.iter().try_for_each(|finding| write!(f, "\nFAULT  {finding}"))?;
+                write!(
+                    f,
+                    "\n\nTo look closer at a link, run `fishplate write-bw --rails RAIL` at its ends."
+                )
+            }
         }
     }
 }
