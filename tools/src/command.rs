@@ -35,6 +35,7 @@ Examples:
 /// Launches and measures jobs that communicate through fishplate.
 #[derive(Parser)]
 #[command(name = "fishplate", bin_name = "fishplate", version, after_help = EXAMPLES)]
+#[allow(clippy::large_enum_variant, reason = "a process makes one")]
 pub enum Command {
     /// Start the ranks of a job on this host
     ///

@@ -21,12 +21,20 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> ExitCode {
-    // The generators would offer a hidden subcommand too.
-    let all = crate::command::Command::command();
-    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
-    let mut command =
-        Command::new("fishplate").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    // A command's name must live for ever.
+    let all = Box::leak(Box::new(crate::command::Command::command()));
+    let mut command = without_hidden(all).version(env!("CARGO_PKG_VERSION"));
     let mut script = Vec::new();
     clap_complete::generate(options.shell, &mut command, "fishplate", &mut script);
     exit_status(print(&String::from_utf8_lossy(&script)))
+}
+
+/// The generators would offer what the help hides.
+fn without_hidden(command: &'static Command) -> Command {
+    let arguments = command.get_arguments().filter(|argument| !argument.is_hide_set());
+    let subcommands = command.get_subcommands().filter(|command| !command.is_hide_set());
+    Command::new(command.get_name())
+        .about(command.get_about().cloned().unwrap_or_default())
+        .args(arguments.cloned())
+        .subcommands(subcommands.map(without_hidden))
 }

@@ -112,9 +112,12 @@ fn help_has_examples() {
 fn bash_completes_commands_and_their_flags() {
     let script = r#"source <("$0" completions bash); COMP_WORDS=(fishplate "$@"); COMP_CWORD=$#
         _fishplate fishplate "${@: -1}" "${COMP_WORDS[$# - 1]}"; echo "${COMPREPLY[@]}""#;
-    for (typed, offered) in
-        [("mat", "matrix\n"), ("allreduce --minb", "--minbytes\n"), ("sup", "\n")]
-    {
+    for (typed, offered) in [
+        ("mat", "matrix\n"),
+        ("allreduce --minb", "--minbytes\n"),
+        ("sup", "\n"),
+        ("matrix --start", "\n"),
+    ] {
         let mut bash = std::process::Command::new("bash");
         let ended = finish(bash.args(["-c", script, FISHPLATE]).args(typed.split(' ')));
         assert_eq!(ended.stdout, offered, "{ended:?}");
