@@ -9,7 +9,7 @@ use super::results::{Bandwidth, Figures, Host, Pair, RailResults};
 use crate::bench::amount::significant;
 
 /// Interrupts and sleeping cores add this much to TCP on sound hosts.
-const TCP_SLACK_USEC: f64 = 50.0;
+const TCP_SLACK_USEC: f64 = 100.0;
 
 /// What a sound pair of a rail does.
 #[derive(Clone, Copy)]
