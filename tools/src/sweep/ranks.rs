@@ -60,7 +60,11 @@ impl Candidate {
                 (Some(_), _) => Site::on(gpu, local_rank)?,
                 (None, true) => match lack_of_gpu() {
                     None => Site::on(gpu, local_rank)?,
-                    lack_of_gpu => Site { lack_of_gpu, ..Site::default() },
+                    lack_of_gpu => Site {
+                        #[cfg(feature = "cuda")]
+                        gpu: None,
+                        lack_of_gpu,
+                    },
                 },
                 (None, false) => Site::default(),
             };
