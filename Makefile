@@ -12,19 +12,21 @@ destination := $(DESTDIR)$(prefix)
 install_plugin = install -D -m 755 $(release)/libnccl_net_fishplate.so "$(1)/libnccl-net-fishplate.so" && \
 	install -d "$(1)/fishplate" && ln -sf ../libnccl-net-fishplate.so "$(1)/fishplate/libnccl-net.so"
 
-.PHONY: build demo test soak install compare header kernels gpu-checks
+.PHONY: build demo test soak install compare compare-torch header kernels gpu-checks
 
 build:
 	@scripts/install-packages build
-	$(CARGO) build --release --workspace
+	$(CARGO) build --release --workspace --exclude fishplate-python
 
 demo: build
 	$(release)/fishplate allreduce --local 2 -b 8 -e 64M -f 4
 
 test:
 	@scripts/install-packages build test
+	@scripts/install-pytorch >/dev/null 2>&1 & # test-python waits for it, and reports a failure
 	$(CARGO) build --workspace --lib --bins --examples --tests
 	$(CARGO) test --workspace
+	scripts/test-python
 	scripts/kernels check
 	scripts/test-verbs
 
@@ -48,6 +50,7 @@ soak:
 	$(CARGO) test -q --test host -- --ignored soak_
 	$(CARGO) test -q -p fishplate-tools --test benchmarks -- --ignored --test-threads 1 soak_
 	scripts/test_launchers.py
+	scripts/test-wheel
 	scripts/test-verbs soak_
 
 install: build
@@ -65,6 +68,12 @@ compare: build
 	$(if $(filter -h --help,$(ARGS)),,mr-cache/benches/compare)
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/rails.py)
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/start_up.py)
+	$(if $(filter -h --help,$(ARGS)),,$(MAKE) compare-torch)
+
+compare-torch:
+	@scripts/install-packages build compare
+	$(CARGO) build --release -p fishplate-python
+	scripts/with-python release benches/torch_beside_gloo.py
 
 # One folder to take to a host with a GPU, where its `test-gpu` needs neither Rust nor a compiler.
 checks := target/gpu-checks

@@ -56,6 +56,7 @@ pub use watch::{GroupStatus, RailStatus, RankState, RankStatus, Status};
 /// What language bindings are built from. Programs do not need it, and it changes freely.
 pub mod raw {
     pub use crate::call::{Arguments, Items, Lists, PermuteRoute};
+    pub use crate::group::{Form, Slices};
     pub use crate::objects::ObjectSlots;
     pub use crate::reduce::Combiner;
 }

@@ -244,6 +244,17 @@ impl Domain {
         Credential::for_job(self.parts.settings.secret.as_deref(), job)
     }
 
+    /// Equal for domains in one network namespace of one machine.
+    pub fn host(&self) -> (u64, u32) {
+        self.parts.address.host()
+    }
+
+    /// As [`listen`](Self::listen), on loopback unless the rails name interfaces.
+    pub fn listen_on_this_host(&self) -> Result<ListenComm> {
+        let loopback = Some(Ipv4Addr::LOCALHOST.into());
+        ListenComm::new(self, |listener| self.open_doorway(loopback, listener))
+    }
+
     /// As [`listen_at`](Self::listen_at), for the holders of `credential`.
     pub fn listen_for(&self, at: SocketAddr, credential: Credential) -> Result<ListenComm> {
         self.admit_for_good(credential);

@@ -22,6 +22,7 @@ use fishplate_transport::{Counters, Domain, Engine, Error, Result, SharedBuffer}
 pub use on_stream::OnStream;
 
 pub use self::shrink::ShrinkOptions;
+pub use self::slices::{Form, Slices};
 use crate::call::{Arguments, Lengths, PermuteRoute, mix};
 use crate::join::Membership;
 use crate::runner::Runner;
@@ -135,6 +136,11 @@ impl Group {
     pub fn failure(&self) -> Option<Error> {
         self.engine().progress();
         self.runner.with(|runner, driver| runner.failure(driver))
+    }
+
+    /// Some of the ranks that the running collective waits for.
+    pub fn awaited_ranks(&self) -> Vec<u32> {
+        self.runner.with(|runner, _| runner.awaited().ranks().to_vec())
     }
 
     /// # Safety

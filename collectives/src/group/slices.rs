@@ -8,7 +8,7 @@ use crate::call::{Arguments, Items, Lengths, Lists, Operation, PermuteRoute, Sha
 
 /// A collective without its buffers.
 #[derive(Clone, Copy)]
-pub(super) struct Form<'a> {
+pub struct Form<'a> {
     operation: Operation,
     root: u32,
     lists: Option<Lists<'a>>,
@@ -16,11 +16,13 @@ pub(super) struct Form<'a> {
 }
 
 impl<'a> Form<'a> {
+    /// With no root, shares or targets.
     #[inline(always)]
     pub fn of(operation: Operation) -> Self {
         Self { operation, root: 0, lists: None, targets: &[] }
     }
 
+    /// With a root.
     #[inline(always)]
     pub fn at(self, root: u32) -> Self {
         Self { root, ..self }
@@ -32,10 +34,12 @@ impl<'a> Form<'a> {
         self.split_both(shares, shares)
     }
 
+    /// For the input and the output.
     pub fn split_both(self, inputs: impl Into<Shares<'a>>, outputs: impl Into<Shares<'a>>) -> Self {
         Self { lists: Some(Lists { inputs: inputs.into(), outputs: outputs.into() }), ..self }
     }
 
+    /// With a permutation's targets.
     #[inline(always)]
     pub fn to(self, targets: &'a [Option<u32>]) -> Self {
         Self { targets, ..self }
@@ -44,12 +48,30 @@ impl<'a> Form<'a> {
 
 /// The slices of a call.
 #[derive(Clone, Copy)]
-pub(super) enum Slices {
+pub enum Slices {
+    /// One buffer, of which the input and the output are parts.
     InPlace(Span),
-    Apart { input: Span, output: Span },
+    /// Two buffers.
+    Apart {
+        /// It is only read.
+        input: Span,
+        /// It gets the result.
+        output: Span,
+    },
 }
 
 impl Group {
+    /// For language bindings whose buffers know their lengths: arguments that stay within `slices`.
+    pub fn bind_raw<'a>(
+        &self,
+        form: Form<'a>,
+        items: Items<'a>,
+        slices: Slices,
+    ) -> Result<Arguments<'a>> {
+        let (arguments, lengths) = self.bind(form, items, slices)?;
+        arguments.check(self.rank, self.size(), Some(lengths)).map(|_| arguments)
+    }
+
     /// # Safety
     /// The slices must hold `items`, and stay borrowed during the call.
     #[inline(always)]

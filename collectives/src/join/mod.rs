@@ -26,7 +26,7 @@ pub(crate) use assembly::{Contexts, add_board, assemble, build, shrink_context};
 use card::Card;
 use enrolment::{Enrolment, Relay};
 use fishplate_transport::raw::{Credential, check_names, without_signals};
-use fishplate_transport::{Domain, Engine, Error, Handle, Result, Settings};
+use fishplate_transport::{Domain, Engine, Error, Handle, ListenComm, Result, Settings};
 use launcher::Launch;
 pub(crate) use membership::Membership;
 pub(crate) use membership::Seat;
@@ -60,8 +60,18 @@ impl UniqueId {
     /// An id for one group. This process must live until the group has formed, and listens until then, or until
     /// the timeout.
     pub fn with_settings(settings: Settings) -> Result<Self> {
+        Self::served_at(Domain::listen, settings)
+    }
+
+    /// As [`with_settings`](Self::with_settings), for ranks that are all on this host. Neither this process nor
+    /// they listen on an outside address, unless the rails name an interface.
+    pub fn for_this_host(settings: Settings) -> Result<Self> {
+        Self::served_at(Domain::listen_on_this_host, settings)
+    }
+
+    fn served_at(listen: fn(&Domain) -> Result<ListenComm>, settings: Settings) -> Result<Self> {
         let domain = Domain::new(settings)?;
-        let listener = domain.listen()?;
+        let listener = listen(&domain)?;
         let id = Self(listener.handle());
         spawn(move || {
             Registry::new(&domain, &Patience::default(), String::new()).serve(
@@ -268,7 +278,8 @@ pub(crate) fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience
                     Error::new(error.kind(), message)
                 })?;
             let credential = id.0.credential();
-            applicant.join(credential, None, move |card, relay| {
+            let first_ip = id.0.address().sockets().next().map(|socket| socket.ip());
+            applicant.join(credential, first_ip.filter(IpAddr::is_loopback), move |card, relay| {
                 Enrolment { card, credential, relay, vigil, patience }.run(&comm, MAKER)
             })
         }

@@ -60,7 +60,7 @@ impl Runner {
             != driver.interruptions()
     }
 
-    fn awaited(&self) -> Awaited {
+    pub fn awaited(&self) -> Awaited {
         let mut awaited = Awaited::default();
         if let Some((_, kept)) = self.queue.front().filter(|_| self.failure.is_none()) {
             self.executor.awaited().for_each(|rank| awaited.add(rank));

@@ -50,13 +50,18 @@ impl Engine {
     /// Waits until a request has ended or `time` has come, and leaves the request as it is.
     #[cold]
     pub(crate) fn await_end_or(&self, id: RequestId, time: Instant) {
+        self.wait_until_or(time, |driver| !driver.protocol.is_pending(id));
+    }
+
+    /// Makes progress until `check` holds or `time` has come. It runs under the engine's lock.
+    pub fn wait_until_or(&self, time: Instant, mut check: impl FnMut(&mut Driver) -> bool) {
         let alarm = self.drive(|driver| {
             let alarm = driver.begin_operation();
             driver.set_deadline(alarm, time);
             alarm
         });
         self.wait_until(|driver| {
-            (!driver.protocol.is_pending(id) || driver.interruption(alarm).is_some()).then_some(())
+            (check(driver) || driver.interruption(alarm).is_some()).then_some(())
         });
         self.drive(|driver| {
             driver.protocol.finish_operation(alarm, None);

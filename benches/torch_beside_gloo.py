@@ -1,0 +1,116 @@
+"""Times PyTorch's all_reduce and a DDP step with the backends fishplate and Gloo, in turns.
+
+Each call's input is written anew, and its result is checked. A figure is the median, over the
+rounds, of the slowest rank's mean.
+"""
+
+import argparse
+import math
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+
+import fishplate.torch  # noqa: F401
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+BACKENDS = ("fishplate", "gloo")
+SIZES = [8, 1 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20]
+WIDTHS = [64, 1024]
+
+# Does the work once, and returns the seconds that count.
+Trial = Callable[[], float]
+
+
+def all_reduce(group: dist.ProcessGroup, bytes: int) -> Trial:
+    tensor, rank, size = torch.empty(bytes // 4), group.rank(), group.size()
+    view = memoryview(tensor.numpy())
+
+    def trial() -> float:
+        tensor.fill_(rank)
+        start = time.perf_counter()
+        dist.all_reduce(tensor, group=group)
+        seconds = time.perf_counter() - start
+        assert view[0] == view[len(view) // 2] == view[-1] == size * (size - 1) / 2
+        return seconds
+
+    return trial
+
+
+def ddp_step(group: dist.ProcessGroup, width: int) -> Trial:
+    layers = nn.Sequential(*(nn.Linear(width, width) for _ in range(4)))
+    model, batch = DistributedDataParallel(layers, process_group=group), torch.randn(16, width)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+
+    def trial() -> float:
+        start = time.perf_counter()
+        optimizer.zero_grad()
+        loss = model(batch).square().mean()
+        loss.backward()
+        optimizer.step()
+        seconds = time.perf_counter() - start
+        assert loss.isfinite()
+        return seconds
+
+    return trial
+
+
+def cases() -> Iterator[tuple[str, Callable[[dist.ProcessGroup, int], Trial], int, int | None]]:
+    """A name, the work, its size, and how many times as fast as Gloo it should be."""
+    for bytes in SIZES:
+        target = 10 if bytes <= 64 << 10 else 3 if bytes >= 1 << 20 else None
+        yield f"all_reduce, {in_units(bytes)}", all_reduce, bytes, target
+    for width in WIDTHS:
+        yield f"DDP step, {in_units(16 * width * width)} of weights", ddp_step, width, None
+
+
+def in_units(bytes: int) -> str:
+    power = (bytes.bit_length() - 1) // 10
+    return f"{bytes >> 10 * power} {('B', 'KiB', 'MiB')[power]}"
+
+
+def slowest_mean(trial: Trial, count: int) -> float:
+    dist.barrier()
+    trial()
+    mean = torch.tensor(statistics.fmean(trial() for _ in range(count)), dtype=torch.float64)
+    dist.all_reduce(mean, dist.ReduceOp.MAX)
+    return float(mean)
+
+
+def run_rank(rank: int, size: int, store: str, options: argparse.Namespace) -> None:
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
+    groups = [dist.new_group(backend=backend) for backend in BACKENDS]
+    for name, work, amount, target in cases():
+        trials = [work(group, amount) for group in groups]
+        counts = [math.ceil(options.seconds / slowest_mean(trial, 3)) for trial in trials]
+        rounds = [list(map(slowest_mean, trials, counts)) for _ in range(options.rounds)]
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        verdict = f"{target:>5}x {'met' if theirs >= target * ours else 'MISSED'}" if target else ""
+        if rank == 0:
+            figures = f"{ours * 1e6:>12.1f}{theirs * 1e6:>12.1f}{theirs / ours:>8.1f}"
+            print(f"{size:>5}  {name:<28}{figures}  {verdict}", flush=True)
+    dist.destroy_process_group()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ranks", type=int, nargs="+", default=[2, 4])
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=0.1, help="for each backend in a round")
+    options = parser.parse_args()
+
+    print(f"PyTorch {torch.__version__}")
+    heads = f"{'fishplate us':>12}{'Gloo us':>12}{'ratio':>8}"
+    print(f"ranks  {'work':<28}{heads}  target", flush=True)
+    for size in options.ranks:
+        with tempfile.TemporaryDirectory() as folder:
+            arguments = (size, f"{folder}/store", options)
+            torch.multiprocessing.start_processes(run_rank, arguments, size, start_method="fork")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""Importing this gives PyTorch the backend "fishplate", for CPU and CUDA tensors:
+
+import fishplate.torch
+
+torch.distributed.init_process_group("fishplate")
+"""
+
+from typing import Any
+
+import torch.distributed as dist
+
+from ._meeting import meet
+from ._process_group import DEVICES, NAME, ProcessGroupFishplate
+from ._session import Session
+
+__all__ = ["ProcessGroupFishplate", "register"]
+
+
+def _create(options: Any, _: object) -> ProcessGroupFishplate:
+    timeout = options.timeout.total_seconds()
+    domain, group = meet(options.store, options.group_rank, options.group_size, timeout)
+    session = Session(domain, group, timeout, options.global_ranks_in_group)
+    return ProcessGroupFishplate(session, options.store)
+
+
+def register() -> None:
+    """Makes the backend known. The import has done that, and calling it again does no harm."""
+    dist.Backend.register_backend(NAME, _create, extended_api=True, devices=list(DEVICES))
+
+
+register()
