@@ -100,7 +100,13 @@ def joined(rails: str = "shm", timeout: float = SECONDS_MAX) -> Any:
     def within(test: RankTest) -> Iterator[fishplate.Group]:
         root = str(test.folder)
         with fishplate.join(
-            rank=test.rank, size=test.size, root=root, rails=rails, timeout=timeout, secret=root
+            rank=test.rank,
+            size=test.size,
+            root=root,
+            rails=rails,
+            timeout=timeout,
+            secret=root,
+            job=root,
         ) as group:
             yield group
 

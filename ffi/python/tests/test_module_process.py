@@ -43,7 +43,9 @@ class Waiting(RankTest):
             group.start.recv(bytearray(1), 1).wait,
             group.barrier,
             lambda: other.split(0),
-            lambda: fishplate.join(rank=1, size=2, root=str(nobody), rails="shm", secret="s"),
+            lambda: fishplate.join(
+                rank=1, size=2, root=str(nobody), rails="shm", secret="s", job="j"
+            ),
         ):
             with self.assertRaises(KeyboardInterrupt):
                 interrupt_soon()

@@ -14,6 +14,7 @@ import torch_ranks  # noqa: F401
 from ranks import FORKING, SECONDS_MAX
 from torch.testing._internal import common_distributed
 
+common_distributed.logger.setLevel("WARNING")
 # The tests read all of these as they are imported.
 for feature in ("plugin", "ddp", "subgroup", "gpu", "cuda"):
     common_distributed.DistTestCases.backend_feature[feature].add("fishplate")
@@ -43,6 +44,11 @@ class Shipped(distributed_test.TestDistBackend, distributed_test.DistributedTest
         self.enterContext(mock.patch.dict(os.environ, BACKEND="fishplate", WORLD_SIZE=str(size)))
         super().setUp()
         self._start_processes(FORKING.Process)
+
+    def _check_return_codes(self, *given: Any) -> None:
+        """Theirs would miss a crash in any rank but the first."""
+        super()._check_return_codes(*given)
+        self.assertEqual({process.exitcode for process in self.processes}, {0})
 
     def _barrier(self, wait_for: int | None = None, timeout: float = 0) -> None:
         distributed_test.Barrier.sync(wait_for, SECONDS_MAX)
