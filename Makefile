@@ -25,7 +25,7 @@ test:
 	@scripts/install-packages build test
 	@scripts/install-pytorch >/dev/null 2>&1 & # test-python waits for it, and reports a failure
 	$(CARGO) build --workspace --lib --bins --examples --tests
-	$(CARGO) test --workspace
+	$(CARGO) test --workspace --no-fail-fast
 	scripts/test-python
 	scripts/kernels check
 	scripts/test-verbs
