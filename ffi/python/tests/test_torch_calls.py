@@ -10,7 +10,7 @@ import torch.distributed as dist
 from ranks import on_ranks
 from torch import Tensor
 from torch.distributed import ReduceOp
-from torch_ranks import TorchTest, initialised
+from torch_ranks import TorchTest, initialised, needs_2_14
 
 INTEGERS = [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, torch.bool]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -111,6 +111,33 @@ class Collectives(TorchTest):
     @on_ranks(3, initialised("tcp"))
     def test_every_collective_over_tcp(self) -> None:
         self.check_all_kinds()
+
+    @needs_2_14
+    @on_ranks(3, initialised(backend="cpu:fishplate,cuda:gloo"))
+    def test_every_collective_beside_another_backend(self) -> None:
+        self.assertEqual(dist.group.WORLD._get_backend(torch.device("cuda")).name(), "gloo")
+        self.assertEqual(dist.group.WORLD._get_backend(torch.device("cpu")).name(), "fishplate")
+        self.check_all_kinds()
+        dist.monitored_barrier()
+        if self.rank == 0:
+            self.assertEqual(dist.recv(torch.empty(1)), 2)
+        if self.rank == 2:
+            dist.send(torch.ones(1), 0)
+        dist.barrier()
+
+    @needs_2_14
+    @on_ranks(3, initialised())
+    def test_calls_of_newer_releases(self) -> None:
+        dist.monitored_barrier()
+        part = dist.split_group(split_ranks=[[0, 2], [1]])
+        dist.all_reduce(got := values(self.rank), group=part)
+        self.same(got, values(1) if self.rank == 1 else values(0) + values(2))
+        boxed = dist.group.WORLD.boxed(), ReduceOp(ReduceOp.MAX).boxed()
+        torch.ops.c10d.allreduce_([got := torch.tensor(self.rank)], *boxed, None, False, -1)
+        self.assertEqual(got.item(), 2)
+        if hasattr(dist, "gather_single"):
+            dist.gather_single(values(self.rank), got := torch.zeros(18, 2), 1)
+            self.same(got, torch.cat([values(rank) for rank in range(3)]) * (self.rank == 1))
 
     @on_ranks(3, initialised())
     def test_every_type_and_reduction(self) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import unittest
 import warnings
 from collections.abc import Iterator
 from datetime import timedelta
@@ -12,6 +13,8 @@ import torch
 import torch._dynamo  # Optimizers and DDP import it, which takes seconds in each rank.
 import torch.distributed as dist
 from ranks import SECONDS_MAX, RankTest
+
+needs_2_14 = unittest.skipIf(torch.__version__ < "2.14", "needs PyTorch 2.14")
 
 
 class TorchTest(RankTest):
@@ -28,13 +31,13 @@ class TorchTest(RankTest):
         torch.testing.assert_close(actual, expected, rtol=0, atol=0, msg=lambda it: f"{note}: {it}")
 
 
-def initialised(rails: str = "") -> Any:
+def initialised(rails: str = "", backend: str = "fishplate") -> Any:
     @contextlib.contextmanager
     def within(test: TorchTest) -> Iterator[TorchTest]:
         # Which calls are deprecated changes with every release.
         warnings.simplefilter("ignore")
         os.environ["FISHPLATE_RAILS"] = rails
-        test.init()
+        test.init(backend)
         yield test
         if dist.is_initialized():
             dist.destroy_process_group()

@@ -34,12 +34,14 @@ _FINISHED = Finished()
 _NO_TIME = timedelta()
 
 
-class Collectives(dist.ProcessGroup):
-    """A call that is told to block runs on its caller's thread. Any other only starts."""
+class Collectives:
+    """The methods that a process group and a backend have alike.
+
+    A call that is told to block runs on its caller's thread. Any other only starts.
+    """
 
     def __init__(self, session: Session) -> None:
         self._rank, self._size = session.group.rank, session.group.size
-        super().__init__(self._rank, self._size)
         self._session = session
         # What has started since `_start_coalescing`.
         self._batch: list[Step] | None = None
@@ -88,10 +90,8 @@ class Collectives(dist.ProcessGroup):
                 started = session.group.collective(
                     ALLREDUCE, memory_of(tensor), None, op, 0, blocks, self._limit(opts)
                 )
-            except InvalidArgument:
-                raise
             except Error as error:
-                raise session.translate(error) from error
+                session.fail(error)
             if blocks:
                 return _FINISHED
             return self._work([session.track(Step(started, "collective", None))], [tensor], ())
@@ -244,11 +244,9 @@ class Collectives(dist.ProcessGroup):
             self._session.sweep()
         return work
 
-    def monitored_barrier(
-        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
-    ) -> None:
-        """Any collective that times out names the ranks that have not come."""
-        self.barrier(timeout=timeout).wait()  # type: ignore[call-arg]
+    def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
+        """Any collective that times out names the absent ranks. A backend is given options."""
+        self.barrier(timeout).wait()
 
     def send(self, tensors: Any, dstRank: int, tag: int = 0) -> dist.Work:
         own = [the_tensor(tensors)]
@@ -261,12 +259,26 @@ class Collectives(dist.ProcessGroup):
     def recv_anysource(self, tensors: Any, tag: int = 0) -> dist.Work:
         return self.recv(tensors, None, tag)
 
-    def start_coalescing(self, device: object) -> None:
+    def start_coalescing(self, device: object = None) -> None:
         self._batch = []
 
-    def end_coalescing(self, device: object) -> dist.Work:
+    def end_coalescing(self, device: object = None) -> dist.Work:
         steps, self._batch = self._batch or [], None
         return self._work(steps, [], ())
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        if timeout <= _NO_TIME:
+            raise InvalidArgument(f"the timeout must be more than 0, not {timeout}")
+        self._session.timeout = timeout.total_seconds()
+
+    def abort(self) -> None:
+        """Ends all calls, from any thread. Ranks that wait for this one get an error."""
+        self._session.group.abort()
+        self._session.close()
+
+    def shutdown(self) -> None:
+        """Leaves, without waiting for the other ranks to."""
+        self._session.close()
 
     # What other releases, and callers in Python or C++, know these as.
     _allgather_base = all_gather_single

@@ -5,14 +5,15 @@ import contextlib
 import os
 import time
 from collections.abc import Sequence
-from typing import Any
+from datetime import timedelta
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from .. import _native
-from .._errors import Error, InvalidArgument
+from .._errors import Error, InvalidArgument, TimedOut
 from ._completer import Completer
 from ._tensors import Packed, check_alike, is_share, memory_of, overlap, reduced_as
 from ._work import Step
@@ -34,10 +35,10 @@ class Session:
         timeout: float,
         global_ranks: Sequence[int],
     ) -> None:
-        self.domain: _native.Domain | None = domain
+        self._domain: _native.Domain | None = domain
         self.group = group
         self.timeout = timeout
-        self.global_ranks = list(global_ranks) or list(range(group.size))
+        self._global_ranks = list(global_ranks) or list(range(group.size))
         self.completer = Completer(domain)
         # Those that have not been concluded, oldest first.
         self._steps: dict[Step, None] = {}
@@ -84,10 +85,8 @@ class Session:
                     limit,
                     counts,
                 )
-        except InvalidArgument:
-            raise
         except Error as error:
-            raise self.translate(error) from error
+            self.fail(error)
         if not blocks:
             return self.track(Step(started, "collective", target))
         if target and target.is_copy:
@@ -114,6 +113,18 @@ class Session:
             request = self.group.recv(memory_of(packed.flat), source, tag & _TAG_MASK, False)
         return self.track(Step(request, "receive", packed))
 
+    def split(self, ranks: Sequence[int], timeout: timedelta | None) -> "Session | None":
+        """It is a collective, and a rank that is not in its own list gets `None`."""
+        domain = self._domain
+        try:
+            group = self.group.subgroup(ranks)
+        except Error as error:
+            self.fail(error)
+        if group is None or domain is None:
+            return None
+        seconds = timeout.total_seconds() if timeout else self.timeout
+        return Session(domain, group, seconds, [self._global_ranks[rank] for rank in ranks])
+
     def track(self, step: Step) -> Step:
         if len(self._steps) >= self._sweep_at:
             self.sweep()
@@ -133,10 +144,8 @@ class Session:
         self._steps.pop(step, None)
         try:
             return step.conclude()
-        except InvalidArgument:
-            raise
         except Error as error:
-            raise self.translate(error) from error
+            self.fail(error)
 
     def limit_messages(self, steps: Sequence[Step]) -> None:
         """A message's timeout runs from when somebody waits for it, as in Gloo."""
@@ -152,15 +161,16 @@ class Session:
             awaited = self.group.awaited_ranks() if late.kind == "collective" else []
             whom = ", waiting for " * bool(awaited) + ", ".join(f"rank {it}" for it in awaited)
             message = f"wait timed out after {seconds:g} s; the {late.kind} goes on{whom}"
-            raise self.translate(message)
+            self.fail(TimedOut(message))
 
-    def translate(self, error: Error | str) -> Exception:
-        """A failure as PyTorch's programs catch it."""
+    def fail(self, error: Error) -> NoReturn:
+        """Raises a failure as PyTorch's programs catch it."""
+        if isinstance(error, InvalidArgument):
+            raise error
         message = f"fishplate: {error}"
-        if self.global_ranks != list(range(self.group.size)):
-            message += f" (these are ranks of the group of the global ranks {self.global_ranks})"
-        translated: Exception = dist.DistBackendError(message)
-        return translated
+        if self._global_ranks != list(range(self.group.size)):
+            message += f" (these are ranks of the group of the global ranks {self._global_ranks})"
+        raise dist.DistBackendError(message) from error
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -170,7 +180,7 @@ class Session:
         self.group.leave()
         self.sweep()
         self.completer.close(_GRACE_SECONDS)
-        self.domain = None
+        self._domain = None
 
 
 def _first_late(steps: Sequence[Step], seconds: float | None) -> Step | None:
