@@ -5,6 +5,8 @@ VERSION: str
 OPERATIONS: list[str]
 OPS: list[str]
 
+def main(words: list[str], again: list[str]) -> int: ...
+
 @final
 class Memory:
     def __new__(

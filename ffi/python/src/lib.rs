@@ -15,6 +15,8 @@ mod watcher;
 
 #[pyo3::pymodule(name = "_native")]
 mod native {
+    use std::ffi::OsString;
+
     use fishplate::{Op, Operation};
     use pyo3::prelude::*;
 
@@ -23,6 +25,12 @@ mod native {
         block::Block, domain::Domain, group::Group, operand::Memory, request::Request,
         watcher::Watcher,
     };
+
+    /// The `fishplate` command. `again` starts it in another process.
+    #[pyfunction]
+    fn main(words: Vec<OsString>, again: Vec<OsString>) -> u8 {
+        fishplate_tools::main(words, Some(again))
+    }
 
     #[pymodule_init]
     fn add_constants(module: &Bound<'_, PyModule>) -> PyResult<()> {

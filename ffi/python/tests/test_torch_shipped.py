@@ -60,6 +60,8 @@ class Shipped(distributed_test.TestDistBackend, distributed_test.DistributedTest
 
 
 for name, test in inspect.getmembers(Shipped, inspect.isfunction):
+    if "small world size" in getattr(test, "_skipped_reason", ""):
+        del test._skipped_reason
     if ALSO_OURS.match(name):
         test.__unittest_skip__ = False
     elif name.startswith("test_") and re.search("(no|lt_x)_gpu(?!.*allow_cpu)", decorators(test)):
