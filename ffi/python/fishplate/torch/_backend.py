@@ -56,4 +56,4 @@ class Backend(Collectives, Traits, c10d.Backend):
 
     def split(self, store: object, ranks: Sequence[int], opts: Any) -> "Backend | None":
         session = self._session.split(ranks, opts._timeout)
-        return session and Backend(session)
+        return None if session is None else Backend(session)
