@@ -24,13 +24,14 @@ from ._errors import (
     Truncated,
     Unreachable,
 )
-from ._group import Group
+from ._group import Checkpoint, Group
 from ._join import join, unique_id
 from ._native import VERSION
 
 __version__ = VERSION
 __all__ = [
     "Cancelled",
+    "Checkpoint",
     "Closed",
     "Error",
     "Group",

@@ -1,6 +1,6 @@
 """Collectives and messages, once for calls that block and for calls that only start."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from . import _native, _numbers
@@ -95,8 +95,20 @@ class Calls(Generic[Done, Got]):
         """Ends once every rank has entered it."""
         return self._collective(_numbers.BARRIER, None)
 
-    def allreduce(self, data: Data, op: Op = "sum", *, out: "Data | None" = None) -> Done:
-        """Gives every rank `op` over all ranks' `data`, element by element, with the same bits."""
+    def allreduce(
+        self,
+        data: Data,
+        op: Op = "sum",
+        *,
+        out: "Data | None" = None,
+        prepare: Callable[[], object] | None = None,
+    ) -> Done:
+        """Gives every rank `op` over all ranks' `data`, element by element, with the same bits.
+
+        `prepare` fills `data` first. A restarted rank skips it when the result is in the log.
+        """
+        if prepare is not None and not _native.is_replaying(self._native):
+            prepare()
         return self._collective(_numbers.ALLREDUCE, data, out, op)
 
     def reduce(self, data: Data, op: Op = "sum", *, root: int, out: "Data | None" = None) -> Done:

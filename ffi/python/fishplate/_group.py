@@ -1,12 +1,21 @@
 """A group of ranks."""
 
+import sys
 import weakref
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 from . import _native
-from ._calls import Calls, Received, Request
+from ._calls import Calls, Data, Received, Request
 from ._errors import Error
+
+
+class Checkpoint(NamedTuple):
+    """What `Group.load_checkpoint` gives."""
+
+    version: int
+    model: bytes
+    local: bytes
 
 
 class Group(Calls[None, Received]):
@@ -22,7 +31,7 @@ class Group(Calls[None, Received]):
         self.rank: int = native.rank
         self.size: int = native.size
         self.start: Calls[Request[None], Request[Received]] = Calls(native, blocks=False)
-        self._leave = weakref.finalize(self, native.leave)
+        weakref.finalize(self, _leave_unasked, native)
 
     def __repr__(self) -> str:
         return f"<fishplate.Group, rank {self.rank} of {self.size}>"
@@ -30,8 +39,9 @@ class Group(Calls[None, Received]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.leave()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        is_success = error is None or (isinstance(error, SystemExit) and not error.code)
+        self._native.leave(has_failed=not is_success)
 
     @property
     def hosts(self) -> list[int]:
@@ -91,5 +101,40 @@ class Group(Calls[None, Received]):
         self._native.abort()
 
     def leave(self) -> None:
-        """Ends the group on this rank within a second, and cancels what is under way."""
-        self._leave()
+        """Ends the group on this rank within a second, and cancels what is under way.
+
+        With recovery it is a collective, and waits until all ranks have come to it.
+        """
+        self._native.leave()
+
+    @property
+    def recovers(self) -> bool:
+        """Whether a rank that dies is waited for, until it has been started again."""
+        return _native.recovers(self._native)
+
+    @property
+    def version(self) -> int:
+        """How many checkpoints the job has taken, once the last has been loaded."""
+        return _native.checkpoint_version(self._native)
+
+    def load_checkpoint(self) -> Checkpoint | None:
+        """The last checkpoint, or `None` at a fresh start. All ranks call it at the same point."""
+        loaded = _native.load_checkpoint(self._native)
+        return None if loaded is None else Checkpoint(*loaded)
+
+    def checkpoint(self, model: Data, local: Data = b"") -> None:
+        """A collective that keeps copies of `model`, which all ranks have, and of each `local`."""
+        _native.checkpoint(self._native, model, local)
+
+    def lazy_checkpoint(self, save: Callable[[], Data]) -> None:
+        """As `checkpoint`, but `save` gives the model only if a restarted rank needs it.
+
+        It runs on another thread while a later call waits, and must not use the group. What it
+        reads may change only between the last collective before the next checkpoint, and that.
+        """
+        _native.lazy_checkpoint(self._native, save)
+
+
+def _leave_unasked(native: _native.Group) -> None:
+    # The interpreter sets this when an exception ends the program, or a command at its prompt.
+    native.leave(has_failed=hasattr(sys, "last_value") and not hasattr(sys, "ps1"))

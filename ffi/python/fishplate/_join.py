@@ -15,6 +15,7 @@ def join(
     timeout: float | None = None,
     secret: str | None = None,
     job: str | None = None,
+    recover: bool | None = None,
 ) -> Group:
     """Returns once all ranks have come.
 
@@ -24,13 +25,15 @@ def join(
     """
     domain = Domain(rails, timeout, secret, job)
     if rank is None and size is None and root is None and id is None:
-        return Group(domain.join_from_env())
+        return Group(domain.join_from_env(recover))
     if rank is not None and size is not None:
         if min(rank, size) < 0:
             raise InvalidArgument(f"there is no rank {rank} in a group of {size}")
         if root is not None and id is None:
-            return Group(domain.join_at_root(root, rank, size))
+            return Group(domain.join_at_root(root, rank, size, recover))
         if id is not None and root is None:
+            if recover:
+                raise InvalidArgument("recovery needs a root, since an id serves only one join")
             return Group(domain.join_by_id(id, rank, size))
     raise InvalidArgument("give rank, size and either root or id, or else none of them")
 

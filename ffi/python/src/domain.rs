@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use fishplate::{Error, ErrorKind, Joining, RailChoice, Rendezvous, Settings, UniqueId};
+use fishplate::{
+    Error, ErrorKind, Joining, RailChoice, RecoveryOptions, Rendezvous, Settings, UniqueId,
+};
 use pyo3::prelude::*;
 
 use crate::error::{Result, invalid};
@@ -17,6 +19,11 @@ fn timeout_of(seconds: f64) -> Result<Duration> {
     Some(duration(seconds)?)
         .filter(|timeout| !timeout.is_zero())
         .ok_or_else(|| invalid("the timeout must be more than 0"))
+}
+
+fn with_recovery(rendezvous: Rendezvous, recover: Option<bool>) -> Result<Rendezvous> {
+    let Some(recover) = recover else { return Ok(rendezvous) };
+    Ok(rendezvous.with_recovery(recover.then(RecoveryOptions::from_env).transpose()?))
 }
 
 #[pymethods]
@@ -63,12 +70,20 @@ impl Domain {
         Ok(py.detach(|| make(settings))?.to_bytes().into())
     }
 
-    fn join_from_env(&self, py: Python<'_>) -> Result<Group> {
-        self.join(py, Rendezvous::from_env()?, None)
+    /// Without `recover`, the environment decides that too.
+    fn join_from_env(&self, py: Python<'_>, recover: Option<bool>) -> Result<Group> {
+        self.join(py, with_recovery(Rendezvous::from_env()?, recover)?, None)
     }
 
-    fn join_at_root(&self, py: Python<'_>, root: &str, rank: u32, size: u32) -> Result<Group> {
-        self.join(py, Rendezvous::at_root(root, rank, size), None)
+    fn join_at_root(
+        &self,
+        py: Python<'_>,
+        root: &str,
+        rank: u32,
+        size: u32,
+        recover: Option<bool>,
+    ) -> Result<Group> {
+        self.join(py, with_recovery(Rendezvous::at_root(root, rank, size), recover)?, None)
     }
 
     /// It gives up after `limit` seconds, or the domain's timeout if that is sooner.

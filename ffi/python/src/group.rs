@@ -11,7 +11,7 @@ use crate::block::Block;
 use crate::element::Element;
 use crate::error::{Result, invalid};
 use crate::operand::{Access, Operand, Place};
-use crate::patience::{duration, interruptibly};
+use crate::patience::{abandonably, duration, interruptibly};
 use crate::request::{Operands, Pending, Request};
 
 /// The counts of the input's shares, and of the output's.
@@ -237,10 +237,18 @@ impl Group {
         py.detach(|| self.get().ok().inspect(|group| group.abort()).map(drop));
     }
 
-    fn leave(&self, py: Python<'_>) {
-        let group = self.joined().take();
-        // Another thread has it only to make a group of it, and leaves it once that has ended.
-        py.detach(|| group.and_then(|it| Arc::try_unwrap(it).err()).map(|shared| shared.abort()));
+    /// With recovery it waits for all ranks, unless this one `has_failed` and is to be started again.
+    #[pyo3(signature = (has_failed=false))]
+    fn leave(&self, py: Python<'_>, has_failed: bool) -> Result<()> {
+        let Some(group) = self.joined().take() else { return Ok(()) };
+        match Arc::try_unwrap(group) {
+            // Another thread is in a call, and leaves once that has ended.
+            Err(shared) => py.detach(move || shared.abort()),
+            Ok(group) if has_failed => py.detach(|| group.desert()),
+            Ok(group) if group.recovers() => abandonably(py, || group.try_leave())?,
+            Ok(group) => py.detach(|| group.leave()),
+        }
+        Ok(())
     }
 }
 

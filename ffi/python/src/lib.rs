@@ -3,6 +3,7 @@
 //! No thread takes the interpreter's lock while it holds the engine's, so either may be asked for first.
 
 mod block;
+mod checkpoints;
 mod domain;
 mod element;
 mod error;
@@ -20,6 +21,10 @@ mod native {
     use fishplate::{Op, Operation};
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::checkpoints::{
+        checkpoint, checkpoint_version, is_replaying, lazy_checkpoint, load_checkpoint, recovers,
+    };
     #[pymodule_export]
     use crate::{
         block::Block, domain::Domain, group::Group, operand::Memory, request::Request,

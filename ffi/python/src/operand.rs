@@ -87,6 +87,16 @@ impl Operand {
         Ok(operand)
     }
 
+    pub fn host_bytes(&self) -> fishplate::Result<&[u8]> {
+        let Span { at, len } = self.place.span();
+        match self.place.stream {
+            Some(_) => Err(fishplate::Error::invalid("the call takes host memory only")),
+            None if len == 0 => Ok(&[]),
+            // SAFETY: we keep the memory. As in every call, the program must not write it meanwhile.
+            None => Ok(unsafe { std::slice::from_raw_parts(at, len) }),
+        }
+    }
+
     /// A view of our own keeps the buffer in place. pyo3's buffers would refuse one with no dimensions.
     fn of_buffer(object: &Bound<'_, PyAny>) -> Result<Self> {
         let (view, mut raw) = (PyMemoryView::from(object)?, ffi::Py_buffer::new());

@@ -1,9 +1,11 @@
 //! Waiting without the interpreter's lock, in a way that lets signal handlers run.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread::Builder;
 use std::time::{Duration, Instant};
 
 use fishplate::raw::without_signals;
+use pyo3::panic::PanicException;
 use pyo3::prelude::*;
 
 use crate::error::{Result, invalid};
@@ -43,15 +45,38 @@ pub fn interruptibly<T: Send>(
 ) -> Result<T> {
     py.detach(|| {
         std::thread::scope(|scope| {
-            let (is_working, has_ended) = mpsc::channel::<()>();
-            let worker = without_signals(|| {
-                std::thread::Builder::new()
-                    .spawn_scoped(scope, move || (work(), drop(is_working)).0)
-            })
-            .map_err(|cause| fishplate::Error::system("start a thread", cause))?;
-            in_slices(None, |_| has_ended.recv_timeout(SLICE) != Err(RecvTimeoutError::Timeout))
-                .inspect_err(|_| give_up())?;
-            Ok(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+            let (sender, outcome) = mpsc::channel();
+            spawn(|thread| thread.spawn_scoped(scope, move || drop(sender.send(work()))))?;
+            Ok(receive(&outcome).inspect_err(|_| give_up())??)
         })
     })
+}
+
+/// As [`interruptibly`], for work that nothing can end, and that is left to itself instead.
+pub fn abandonably(
+    py: Python<'_>,
+    work: impl FnOnce() -> fishplate::Result<()> + Send + 'static,
+) -> Result<()> {
+    py.detach(|| {
+        let (sender, outcome) = mpsc::channel();
+        spawn(|thread| thread.spawn(move || drop(sender.send(work()))))?;
+        Ok(receive(&outcome)??)
+    })
+}
+
+fn spawn<H>(start: impl FnOnce(Builder) -> std::io::Result<H>) -> fishplate::Result<H> {
+    without_signals(|| start(Builder::new().name("fishplate-call".to_owned())))
+        .map_err(|cause| fishplate::Error::system("start a thread", cause))
+}
+
+fn receive<T>(outcome: &Receiver<T>) -> PyResult<T> {
+    loop {
+        match outcome.recv_timeout(SLICE) {
+            Ok(outcome) => return Ok(outcome),
+            Err(RecvTimeoutError::Timeout) => Python::attach(|py| py.check_signals())?,
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(PanicException::new_err("a call of the library has panicked"));
+            }
+        }
+    }
 }

@@ -21,7 +21,7 @@ def meet(
     domain = _domain_for(timeout)
     try:
         if size == 1:
-            return domain, domain.join_at_root("", 0, 1)
+            return domain, domain.join_at_root("", 0, 1, False)
         id = (
             _give_id(store, domain, size, timeout)
             if rank == 0
