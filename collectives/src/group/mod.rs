@@ -23,6 +23,7 @@ use fishplate_transport::{Counters, Domain, Engine, Error, Result, SharedBuffer}
 pub use on_stream::OnStream;
 
 pub use self::shrink::ShrinkOptions;
+pub use self::slices::{Form, Slices};
 use crate::algorithm::Overrides;
 use crate::call::{Arguments, Lengths, PermuteRoute, mix};
 use crate::join::{Membership, idle_runner};
@@ -196,6 +197,11 @@ impl Group {
             Some(session) => session.failure(),
             None => self.runner.with(|runner, driver| runner.failure(driver)),
         }
+    }
+
+    /// Some of the ranks that the running collective waits for.
+    pub fn awaited_ranks(&self) -> Vec<u32> {
+        self.runner.with(|runner, _| runner.awaited().ranks().to_vec())
     }
 
     /// # Safety

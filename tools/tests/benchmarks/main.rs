@@ -22,7 +22,7 @@ const SHORT_RUNS: [&str; 4] = [
     "send-lat --local -n 5",
     "send-bw --local -n 5",
     "allreduce --local 2 -b 8 -e 1K -f 2",
-    "matrix --local 2 -D 0.001 --timeout 120 --min-bandwidth 0",
+    "matrix --local 2 -D 0.001 --timeout 120",
 ];
 
 #[test]
@@ -112,9 +112,12 @@ fn help_has_examples() {
 fn bash_completes_commands_and_their_flags() {
     let script = r#"source <("$0" completions bash); COMP_WORDS=(fishplate "$@"); COMP_CWORD=$#
         _fishplate fishplate "${@: -1}" "${COMP_WORDS[$# - 1]}"; echo "${COMPREPLY[@]}""#;
-    for (typed, offered) in
-        [("mat", "matrix\n"), ("allreduce --minb", "--minbytes\n"), ("sup", "\n")]
-    {
+    for (typed, offered) in [
+        ("mat", "matrix\n"),
+        ("allreduce --minb", "--minbytes\n"),
+        ("sup", "\n"),
+        ("matrix --start", "\n"),
+    ] {
         let mut bash = std::process::Command::new("bash");
         let ended = finish(bash.args(["-c", script, FISHPLATE]).args(typed.split(' ')));
         assert_eq!(ended.stdout, offered, "{ended:?}");
