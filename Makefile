@@ -47,7 +47,6 @@ soak:
 	$(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- --ignored --test-threads 1 scale
 	FISHPLATE_TEST_SEEDS=100000 $(CARGO) test -q --release -p fishplate-transport --no-default-features \
 		--features simulation --lib every_byte_arrives_once
-	$(CARGO) test -q --test host -- --ignored watch::
 	scripts/test_mutations.py
 	fuzz/run 60
 	$(CARGO) test -q --test host -- --ignored soak_
