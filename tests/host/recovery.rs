@@ -464,6 +464,24 @@ fn what_cannot_be_replayed_is_refused_and_a_live_rank_keeps_its_place() {
 }
 
 #[test]
+fn a_rank_that_deserts_amid_a_call_is_taken_for_dead() {
+    Job::new(Rail::Chosen, 2).run(|rank| {
+        rank.run_tracked(|attempt| {
+            let group = Group::join().unwrap();
+            if (rank.number, attempt) == (1, 0) {
+                std::mem::forget(group.start_barrier());
+                group.desert();
+                rank.board.raise(0);
+                die();
+            }
+            rank.board.await_count(0, 1);
+            group.barrier().unwrap();
+            group.try_leave().unwrap();
+        });
+    });
+}
+
+#[test]
 fn checkpoints_work_without_recovery() {
     Job::new(Rail::Chosen, 2).run(|rank| {
         let group = rank.join();
@@ -485,13 +503,15 @@ fn checkpoints_work_without_recovery() {
 #[test]
 #[ignore = "it takes minutes: `make soak` runs it"]
 fn soak_two_hundred_jobs_with_random_kills() {
-    let first = test_seed() << 16;
+    let (first, kills) = (test_seed() << 16, AtomicU32::new(0));
     let fails = |seed: &u64| {
         let rail =
             Random(scramble(*seed + 1)).pick(&[Rail::Shm, Rail::Chosen, Rail::Tcp, Rail::Hosts]);
-        std::panic::catch_unwind(|| kill_at_random(rail, *seed))
+        std::panic::catch_unwind(|| kills.fetch_add(kill_at_random(rail, *seed) as u32, SeqCst))
             .inspect_err(|_| println!("that was seed {seed} on {rail:?}"))
             .is_err()
     };
     assert_eq!(Vec::from_iter((first..first + 200).filter(fails).take(5)), [0u64; 0]);
+    println!("there were {} kills", kills.load(SeqCst));
+    assert!(kills.load(SeqCst) >= 200);
 }

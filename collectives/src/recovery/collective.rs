@@ -11,6 +11,8 @@ use crate::call::{Arguments, Call, Items, Kept, Lists, PermuteRoute, Signature, 
 use crate::reduce::Combiner;
 use crate::{DataType, Op, Operation};
 
+const BLOCK_BYTES: usize = 64 << 10;
+
 /// A call without its buffers, in which shares follow each other.
 #[derive(Clone)]
 pub(super) struct Recipe {
@@ -198,8 +200,11 @@ impl Collective {
             }
         }
         for share in outputs(&call) {
-            // SAFETY: passed on from the caller.
-            unsafe { share.fill_from(rest) };
+            // What was written last is still in the cache, and what we write last will be for the program.
+            for at in (0..share.len).step_by(BLOCK_BYTES).rev() {
+                // SAFETY: passed on from the caller.
+                unsafe { share.part(at, BLOCK_BYTES).fill_from(rest.after(at)) };
+            }
             rest = rest.after(share.len);
         }
     }

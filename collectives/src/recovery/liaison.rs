@@ -27,10 +27,13 @@ const RESIGNATION_TIME: Duration = Duration::from_millis(500);
 const FUTILE_EPOCHS_MAX: u32 = 8;
 
 pub(super) enum Errand {
-    Regroup { position: u64 },
+    Regroup {
+        position: u64,
+    },
     Save(Arc<Model>),
     Depart,
-    Resign(Error),
+    /// With what to tell the other ranks.
+    Resign(Option<Error>),
 }
 
 pub(super) enum Event {
@@ -307,10 +310,12 @@ impl Liaison {
         Ok(Ok(()))
     }
 
-    fn resign(&mut self, error: Error) -> Answer {
+    fn resign(&mut self, error: Option<Error>) -> Answer {
         let deadline = Instant::now() + RESIGNATION_TIME;
         // Once it has answered, no launcher starts this rank again.
-        if self.failure.is_none() && self.line.send(&Petition::Resign(error)).is_ok() {
+        if let Some(error) = error.filter(|_| self.failure.is_none())
+            && self.line.send(&Petition::Resign(error)).is_ok()
+        {
             while self.failure.is_none()
                 && self.connection == Connection::Up
                 && self.next_event(Some(deadline)).is_some()

@@ -96,9 +96,8 @@ impl Arena {
         Ok(self.chunks[place].1)
     }
 
-    /// Keeps as much memory as was in use, for what comes next.
+    /// Keeps the memory for what comes next.
     pub fn clear(&mut self) {
-        self.chunks.truncate(self.chunks_used);
         (self.chunks_used, self.free, self.bytes) = (0, None, 0);
     }
 }

@@ -140,8 +140,11 @@ impl Drop for Session {
             // The threads are the parent's.
             return std::mem::forget((self.thread.take(), self.line.clone(), self.liaison.clone()));
         }
-        let has_failed = self.failure().is_some();
-        if has_failed || !self.steward.with(|steward, _| steward.is_idle()) {
+        let is_settled = self.steward.with(|steward, _| {
+            steward.is_deserting = steward.failure.is_none();
+            steward.is_deserting && steward.is_idle()
+        });
+        if !is_settled {
             self.abort("the group was dropped during a call");
             // It fails once all before it have let go.
             let _ = self.run(Work::Leave);

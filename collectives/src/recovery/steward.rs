@@ -41,6 +41,8 @@ pub(super) struct Steward {
     pub epoch: Option<Epoch>,
     /// Why the job has ended.
     pub failure: Option<Error>,
+    /// The failure is this process's alone, and the others are to take it for dead.
+    pub is_deserting: bool,
     liaison: Sender<Event>,
     awaiting: Awaiting,
     requests: VecDeque<RequestId>,
@@ -56,6 +58,7 @@ impl Steward {
             member,
             epoch: None,
             failure: None,
+            is_deserting: false,
             liaison,
             awaiting: Awaiting::Nothing,
             requests: VecDeque::new(),
@@ -211,7 +214,9 @@ impl Steward {
                 let fail = |id| unsafe { driver.finish_operation(id, Err(failure.clone())) };
                 return self.member.abandon().map(fail).count() > 0;
             }
-            (_, Some(failure)) => self.send(Errand::Resign(failure.clone())),
+            (_, Some(failure)) => {
+                self.send(Errand::Resign((!self.is_deserting).then(|| failure.clone())))
+            }
             (_, None) => match self.member.poll() {
                 Ok(Some(step)) => self.take(driver, step),
                 Ok(None) => return false,

@@ -197,11 +197,12 @@ pub fn ranks_die_before_each_kind_of_call(rail: Rail) {
     });
 }
 
-/// Counters of the noticeboard.
-const KILLS: usize = 0;
+/// A counter of the noticeboard.
+const LIVES: usize = 0;
 
-/// Runs one job, in which up to two ranks are killed up to three times each, at random moments.
-pub fn kill_at_random(rail: Rail, seed: u64) {
+/// Runs one job, in which up to two ranks are killed up to three times each, at random moments. Returns how
+/// many kills there were.
+pub fn kill_at_random(rail: Rail, seed: u64) -> u64 {
     let mut random = Random(scramble(seed));
     let size = 2 + random.below(if rail.is_emulated() { 2 } else { 6 }) as u32;
     let style = random.below(3);
@@ -215,10 +216,10 @@ pub fn kill_at_random(rail: Rail, seed: u64) {
     let mut victims =
         vec![if seed.is_multiple_of(3) { 0 } else { random.below(size as usize) as u32 }];
     victims.extend((size > 2).then(|| random.below(size as usize) as u32));
-    Job::new(rail, size).run(|rank| {
+    let ranks = Job::new(rail, size).start(|rank| {
         let (expected, time) = solver.undisturbed(rank);
         rank.run_tracked(|attempt| {
-            rank.board.raise(KILLS);
+            rank.board.raise(LIVES);
             if victims.contains(&rank.number) && attempt < 3 {
                 let share = Random(scramble(seed << 16 | u64::from(rank.number << 8 | attempt)))
                     .below(1500);
@@ -232,19 +233,17 @@ pub fn kill_at_random(rail: Rail, seed: u64) {
                 outcome => outcome.unwrap(),
             }
         });
-        if rank.number == 0 {
-            let _ = std::env::var("FISHPLATE_TEST_TALLY").map(|path| {
-                use std::io::Write;
-                let mut file =
-                    std::fs::File::options().append(true).create(true).open(path).unwrap();
-                writeln!(file, "{}", rank.board.count(KILLS) - u64::from(size)).unwrap();
-            });
-        }
     });
+    ranks.map_or(0, |ranks| {
+        let board = ranks.board;
+        ranks.wait();
+        board.count(LIVES) - u64::from(size)
+    })
 }
 
 pub fn ranks_are_killed_at_random_moments(rail: Rail) {
-    let seed = test_seed();
-    (0..if rail.is_emulated() { 1 } else { 2 })
-        .for_each(|job| kill_at_random(rail, seed * 1000 + job + 2 * rail as u64));
+    let first = test_seed() * 1000 + 2 * rail as u64;
+    for seed in rail.fewer(&[first, first + 1]) {
+        kill_at_random(rail, *seed);
+    }
 }

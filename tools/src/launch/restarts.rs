@@ -48,6 +48,7 @@ impl Restarts {
             return Verdict::Accept;
         }
         let failure = Failure::ended(&format!("rank {rank}"), status);
+        self.tracker.report_death(rank as u32);
         match self.tracker.outcome() {
             Some(Ok(())) if status.signal() == Some(libc::SIGKILL) => {
                 say(&format!("{failure} after all ranks had left, so the job has finished"));

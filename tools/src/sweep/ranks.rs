@@ -136,19 +136,26 @@ impl Rank {
     /// Who takes part. Only rank 0 hears of the others.
     pub fn roll_call(&self) -> Result<Vec<Member>> {
         const TAG: u64 = 0;
+        const TEXT_BYTES: usize = 1024;
         let world = &self.world;
         let (gpu, gpu_pci_address) = self.memory.gpu_names()?.unzip();
         let (rank, group, pid, host) = (world.rank(), self.colour, std::process::id(), host_name());
         let own = Member { rank, group, pid, host, gpu, gpu_pci_address, rail: None };
-        if rank != 0 {
-            world.send(&serde_json::to_vec(&own)?, 0, TAG)?;
-            return Ok(vec![own]);
+        let mut text = serde_json::to_vec(&own)?;
+        text.resize(TEXT_BYTES, b' ');
+        let mut texts = text.repeat(if rank == 0 { world.size() as usize } else { 1 });
+        // Messages connect rank 0 to all, which shows each rail. With recovery they are refused.
+        if world.recovers() {
+            world.gather(&mut texts, 0)?;
+        } else if rank != 0 {
+            world.send(&text, 0, TAG)?;
         }
         let mut members = vec![own];
-        for rank in 1..world.size() {
-            let mut message = [0u8; 1024];
-            let bytes = world.recv(&mut message, rank, TAG)?.bytes;
-            let member = serde_json::from_slice(&message[..bytes])
+        for (rank, text) in (0..).zip(texts.chunks_mut(TEXT_BYTES)).skip(1) {
+            if !world.recovers() {
+                world.recv(text, rank, TAG)?;
+            }
+            let member = serde_json::from_slice(text)
                 .with_context(|| format!("rank {rank} runs another command or version"))?;
             members.push(Member { rail: world.rail_to(rank), ..member });
         }

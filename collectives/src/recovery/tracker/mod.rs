@@ -5,7 +5,7 @@ mod roll;
 mod service;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use fishplate_transport::{Domain, Error, ListenComm, RailChoice, Result, Settings};
@@ -41,9 +41,16 @@ pub struct Tracker {
 #[derive(Default)]
 struct Control {
     patience: Patience,
-    doom: Mutex<Option<Error>>,
+    /// The thread holds it while it decides anything.
+    desk: Mutex<Desk>,
+}
+
+#[derive(Default)]
+struct Desk {
+    deaths: Vec<u32>,
+    doom: Option<Error>,
     /// Set before any rank hears of it.
-    outcome: OnceLock<Result<()>>,
+    outcome: Option<Result<()>>,
 }
 
 impl Tracker {
@@ -94,15 +101,21 @@ impl Tracker {
         self.address
     }
 
+    /// For a launcher that has seen a rank die, before it starts another process. If the [`outcome`](Self::outcome) is
+    /// `None` after this, the job cannot finish without that process.
+    pub fn report_death(&self, rank: u32) {
+        lock(&self.control.desk).deaths.push(rank);
+    }
+
     /// Says that a dead rank will not come back. Ranks that wait for it, now or later, get an error with `reason`.
     pub fn give_up(&self, reason: &str) {
-        lock(&self.control.doom).get_or_insert_with(|| lost(reason));
+        lock(&self.control.desk).doom.get_or_insert_with(|| lost(reason));
     }
 
     /// How the job has ended, if it has: all ranks have left, or they have been told of an error. From then on no
     /// rank can come back.
     pub fn outcome(&self) -> Option<Result<()>> {
-        self.control.outcome.get().cloned()
+        lock(&self.control.desk).outcome.clone()
     }
 
     /// Blocks until the job has ended and its ranks have gone, or have had 10 seconds for that.

@@ -115,6 +115,15 @@ impl Roll {
         }
     }
 
+    /// A launcher knows before the line does. This keeps the job from finishing without the rank.
+    pub fn handle_death(&mut self, rank: u32) {
+        let is_in_epoch =
+            matches!(self.places.get(&rank), Some((_, Phase::Running | Phase::Leaving)));
+        if is_in_epoch && self.outcome.is_none() {
+            self.recall(&format!("rank {rank} has died"));
+        }
+    }
+
     /// It takes effect when a rank next needs an epoch.
     pub fn doom(&mut self, error: Error) {
         self.doom.get_or_insert(error);

@@ -39,7 +39,8 @@ impl<'a> Service<'a> {
             while let Ok(Some(comm)) = listener.try_accept() {
                 self.lines.insert(comm.id(), comm.replies());
             }
-            let now = Instant::now();
+            let (now, mut desk) = (Instant::now(), lock(&self.control.desk));
+            desk.deaths.drain(..).for_each(|rank| self.roll.handle_death(rank));
             if has_message {
                 let (result, bytes) = request.wait();
                 if let Ok(received) = result {
@@ -52,12 +53,13 @@ impl<'a> Service<'a> {
                 self.call_roll();
                 next_roll_call = now + ROLL_CALL_PERIOD;
             }
-            lock(&self.control.doom).iter().for_each(|error| self.roll.doom(error.clone()));
+            desk.doom.iter().for_each(|error| self.roll.doom(error.clone()));
             self.roll.advance(now);
             if let Some(outcome) = &self.roll.outcome {
-                self.control.outcome.get_or_init(|| outcome.clone());
+                desk.outcome.get_or_insert_with(|| outcome.clone());
                 ended_at.get_or_insert(now);
             }
+            drop(desk);
             self.deliver();
             if ended_at
                 .is_some_and(|time| self.farewells >= self.roll.size() || now > time + LINGER_TIME)
