@@ -12,13 +12,13 @@ use crate::rail::shm::Heap;
 /// A slice that a request can keep while it runs.
 ///
 /// # Safety
-/// The value must always give the same slice, which stays valid if the value is moved or forgotten.
+/// The value must always give the same slice, which stays valid if the value is moved or forgotten. One that
+/// wraps a [`SharedBuffer`] must set `KEEPS_ITS_PAGES` to false, or be registered only with that buffer's domain.
 pub unsafe trait Buffer: Deref<Target = [Self::Item]> + Send + 'static {
     /// The type of the elements.
     type Item: Pod + Send + Sync;
 
     /// An `alloc` buffer gets new pages when a failed peer is cut off from it.
-    #[doc(hidden)]
     const KEEPS_ITS_PAGES: bool = true;
 }
 

@@ -74,7 +74,7 @@ impl<T: Element> DerefMut for Memory<T> {
     }
 }
 
-// SAFETY: it gives the slice of the `Buffer` inside.
+// SAFETY: it gives the slice of the `Buffer` inside, which is registered only with the domain that made it.
 unsafe impl<T: Element> Buffer for Memory<T> {
     type Item = T;
 }

@@ -7,7 +7,9 @@ mod text;
 use std::process::ExitCode;
 
 use clap::Args;
-use fishplate::{RdmaPort, Settings, Survey, UnknownSetting};
+use fishplate::{
+    Domain, Group, RdmaPort, RecoveryOptions, Rendezvous, Settings, Survey, UnknownSetting,
+};
 
 use crate::report::{exit_status, print};
 
@@ -38,6 +40,13 @@ impl Findings {
             survey(Settings::default())
         });
         let surveyed = surveyed.inspect_err(|error| errors.push(error.to_string())).ok();
+        let mut warnings = Vec::new();
+        if let (Some((settings, _)), true) = (&surveyed, errors.is_empty()) {
+            match join_alone(settings) {
+                Ok(group) => warnings.extend(trouble_with_secret(&group)),
+                Err(error) => errors.push(error.to_string()),
+            }
+        }
         let strays = UnknownSetting::all().into_iter().filter(|unknown| !unknown.is_misspelt);
         Self {
             host: crate::bench::host_name(),
@@ -47,13 +56,24 @@ impl Findings {
                 .map_or_else(Vec::new, |(settings, survey)| self_test::run(settings, survey)),
             survey: surveyed.map(|(_, survey)| survey),
             errors,
-            warnings: strays.map(|unknown| unknown.to_string()).collect(),
+            warnings: strays.map(|unknown| unknown.to_string()).chain(warnings).collect(),
         }
     }
 
     fn is_well(&self) -> bool {
         self.errors.is_empty() && self.trials.iter().all(|trial| trial.outcome.is_ok())
     }
+}
+
+/// Reads the settings of collectives as a job does.
+fn join_alone(settings: &Settings) -> fishplate::Result<Group> {
+    RecoveryOptions::from_env()?;
+    Group::join_on(&Domain::new(settings.clone())?, Rendezvous::at_root("localhost:1", 0, 1))
+}
+
+fn trouble_with_secret(group: &Group) -> Option<String> {
+    let error = group.domain().credential_for("").err()?;
+    Some(format!("only `fishplate run` and PyTorch can start a job here: {error}"))
 }
 
 pub fn run(options: &Options) -> ExitCode {

@@ -1,7 +1,7 @@
 //! Rank 0's part: who measures whom when.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fishplate::Group;
+use fishplate::{Group, RailChoice};
 use serde::de::DeserializeOwned;
 
 use super::Options;
@@ -51,12 +51,7 @@ impl<'a> Conductor<'a> {
     }
 
     fn conduct(&mut self, options: &Options, report: &mut Report) -> Result<()> {
-        let (hosts, rails, skipped) = self.survey()?;
-        ensure!(
-            !rails.is_empty(),
-            "no two hosts have a working rail in common among those asked for; `fishplate doctor` \
-             lists a host's"
-        );
+        let (hosts, rails, skipped) = self.survey(options)?;
         let limits = options.limits(self.own.is_one_host);
         report.begin(&Setup::new(options, self.own.is_one_host, &hosts, &rails, skipped));
         let pairs = |rail: &Rail| rail.ends().len() * (rail.ends().len() - 1) / 2;
@@ -76,7 +71,7 @@ impl<'a> Conductor<'a> {
     }
 
     /// Also returns the rails that are left out, with the reasons.
-    fn survey(&mut self) -> Result<(Vec<Host>, Vec<Rail>, Vec<String>)> {
+    fn survey(&mut self, options: &Options) -> Result<(Vec<Host>, Vec<Rail>, Vec<String>)> {
         let replies = self.order(self.ranks.iter().map(|_| Order::Introduce).collect())?;
         let (mut names, mut cards) = (Vec::new(), Vec::new());
         for (reply, rank) in replies.into_iter().zip(&self.ranks) {
@@ -90,6 +85,18 @@ impl<'a> Conductor<'a> {
             skipped.extend(cause.map(|cause| format!("{}: {cause}", rail.name)));
             cause.is_none()
         });
+        let is_served = |choice: &RailChoice| {
+            (*choice == RailChoice::Shm && !self.own.is_one_host)
+                || rails.iter().any(|rail| rail.serves(&cards, choice))
+        };
+        let unserved = options.rails.iter().flatten().find(|choice| !is_served(choice));
+        let which = unserved.map_or("among those asked for".into(), |choice| {
+            format!("on {}", rails::device_of(choice).unwrap_or(&choice.kind().to_string()))
+        });
+        ensure!(
+            !rails.is_empty() && unserved.is_none(),
+            "no two hosts have a working rail in common {which}; `fishplate doctor` lists a host's"
+        );
         skipped.sort();
         skipped.dedup();
         Ok((Host::all(&self.ranks, names, cards), rails, skipped))

@@ -13,6 +13,8 @@ pub struct Card {
     pub name: String,
     /// An interface's first, with the length of its subnet's prefix.
     address: Option<(IpAddr, u8)>,
+    /// An RDMA port that is down is measured, and so fails, unless all on its rail are.
+    is_down: bool,
 }
 
 pub struct Rail {
@@ -55,17 +57,27 @@ fn interfaces(survey: &Survey, name: Option<&str>, is_one_host: bool) -> Vec<(Ca
         None => it.is_used && !it.state.as_ref().is_some_and(|state| state.ends_with("down")),
     };
     let card = |it: &NetworkInterface| {
-        let address = it.addresses.iter().copied().zip(it.prefix_lengths.iter().copied()).next();
-        let card = Card { address, ..Card::named(format_args!("tcp:{}", it.name)) };
+        let card = Card { address: address_of(it), ..Card::named(format_args!("tcp:{}", it.name)) };
         (card, RailChoice::Tcp { interface: Some(it.name.clone()) })
     };
     survey.interfaces.iter().filter(is_wanted).map(card).collect()
 }
 
+pub fn device_of(choice: &RailChoice) -> Option<&str> {
+    match choice {
+        RailChoice::Shm => None,
+        RailChoice::Tcp { interface } => interface.as_deref(),
+        RailChoice::Verbs(choice) => choice.device.as_deref(),
+    }
+}
+
+fn address_of(interface: &NetworkInterface) -> Option<(IpAddr, u8)> {
+    Some((*interface.addresses.first()?, *interface.prefix_lengths.first()?))
+}
+
 fn rdma_ports(survey: &Survey, wanted: &VerbsChoice) -> Vec<(Card, RailChoice)> {
     let ports = survey.rdma_ports.iter().filter(|port| {
-        survey.rails.contains(&RailKind::Verbs)
-            && port.state == "ACTIVE"
+        (survey.rails.contains(&RailKind::Verbs) || port.state != "ACTIVE")
             && wanted.device.as_ref().is_none_or(|name| *name == port.device)
             && wanted.port.is_none_or(|number| number == port.number)
     });
@@ -74,14 +86,27 @@ fn rdma_ports(survey: &Survey, wanted: &VerbsChoice) -> Vec<(Card, RailChoice)> 
             if port.number == 1 { String::new() } else { format!(":port={}", port.number) };
         let (device, number) = (Some(port.device.clone()), Some(port.number));
         let choice = RailChoice::Verbs(VerbsChoice { device, port: number, ..wanted.clone() });
-        (Card::named(format_args!("verbs:{}{suffix}", port.device)), choice)
+        let is_its = |it: &&NetworkInterface| {
+            port.gids.iter().any(|gid| gid.interface.as_ref() == Some(&it.name))
+        };
+        let card = Card {
+            name: format!("verbs:{}{suffix}", port.device),
+            address: survey.interfaces.iter().find(is_its).and_then(address_of),
+            is_down: port.state != "ACTIVE",
+        };
+        (card, choice)
     };
     ports.map(card).collect()
 }
 
 impl Card {
     fn named(name: impl ToString) -> Self {
-        Self { name: name.to_string(), address: None }
+        Self { name: name.to_string(), address: None, is_down: false }
+    }
+
+    fn answers_to(&self, choice: &RailChoice) -> bool {
+        self.kind() == choice.kind().to_string()
+            && device_of(choice).is_none_or(|device| self.name.split(':').nth(1) == Some(device))
     }
 
     fn kind(&self) -> &str {
@@ -152,11 +177,18 @@ impl Rail {
         (0..self.cards.len()).filter(|&end| self.cards[end].is_some()).collect()
     }
 
+    pub fn serves(&self, ends: &[Vec<Card>], choice: &RailChoice) -> bool {
+        self.members(ends).any(|card| card.answers_to(choice))
+    }
+
     /// Why it leads to no other host, if that is so.
     pub fn why_useless(&self, ends: &[Vec<Card>], is_one_host: bool) -> Option<&'static str> {
         let mut addresses = Vec::from_iter(self.members(ends).map(|card| card.address));
         if addresses.len() < 2 {
             return Some("only one host has it");
+        }
+        if self.members(ends).all(|card| card.is_down) {
+            return Some("it is down on every host");
         }
         addresses.dedup();
         let is_private = matches!(addresses[..], [Some(_)]) && !is_one_host;
@@ -168,11 +200,12 @@ impl Rail {
 mod tests {
     use super::*;
 
-    /// Each end's cards are `name` or `name@address`, in subnets of 24 bits.
+    /// Each end's cards are `name`, `name@down` or `name@address`, in subnets of 24 bits.
     fn arranged(ends: &[&str]) -> Vec<String> {
         let card = |text: &str| {
             let (name, address) = text.split_once('@').unwrap_or((text, ""));
-            Card { name: name.into(), address: address.parse().ok().map(|ip| (ip, 24)) }
+            let (is_down, address) = (address == "down", address.parse().ok().map(|ip| (ip, 24)));
+            Card { name: name.into(), address, is_down }
         };
         let ends = Vec::from_iter(ends.iter().map(|end| end.split(' ').map(card).collect()));
         let describe = |rail: Rail| {
@@ -192,6 +225,12 @@ mod tests {
         ];
         let rails = ["tcp:a 010", "tcp:a 10-", "tcp:docker0 22- useless", "tcp:vpn --1 useless"];
         assert_eq!(arranged(&ends), rails);
+    }
+
+    #[test]
+    fn a_port_that_is_down_counts_where_another_host_has_it_up() {
+        let ends = ["verbs:a verbs:b@down", "verbs:a@down verbs:b@down"];
+        assert_eq!(arranged(&ends), ["verbs:a 00", "verbs:b 11 useless"]);
     }
 
     #[test]

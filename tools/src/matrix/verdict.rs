@@ -47,17 +47,17 @@ impl Display for Finding {
 }
 
 impl Typical {
-    /// The better quartile, since one bad host of four spoils half of the pairs. `None` if no pair works.
+    /// The best eighth, since two bad hosts of four spoil five pairs of six. `None` if no pair works.
     pub fn of(rail: &RailResults, limits: Limits) -> Option<Self> {
         let working = || rail.pairs.values().flatten();
-        let lower_quartile = |mut figures: Vec<f64>| {
+        let best_eighth = |mut figures: Vec<f64>| {
             figures.sort_by(f64::total_cmp);
-            figures.get(figures.len() / 4).copied()
+            figures.get(figures.len() / 8).copied()
         };
         let slowness = working().flat_map(|it| it.ways).map(|way| -way.gbit_per_sec);
         Some(Self {
-            gbit_per_sec: -lower_quartile(slowness.collect())?,
-            latency_usec: lower_quartile(working().map(|it| it.latency_usec).collect())?,
+            gbit_per_sec: -best_eighth(slowness.collect())?,
+            latency_usec: best_eighth(working().map(|it| it.latency_usec).collect())?,
             slack_usec: if rail.name.starts_with("tcp") { TCP_SLACK_USEC } else { 0.0 },
             limits,
         })
@@ -246,6 +246,14 @@ pub mod tests {
                 count - 1
             );
             assert_eq!(said(&rails), [text]);
+        }
+    }
+
+    #[test]
+    fn half_of_the_hosts_may_be_slow() {
+        for count in [4, 8] {
+            let rails = cluster(count, |a, b| if a.max(b) < count / 2 { 100.0 } else { 10.0 });
+            assert!(said(&rails)[0].ends_with("where 100 is typical"));
         }
     }
 

@@ -38,7 +38,7 @@ pub struct Options {
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
 
-    /// What to call the next file in the legend [default: its name, command and rail]
+    /// What to call the files in the legend, in their order; one for each [default: its name, command and rail]
     #[arg(long = "label", value_name = "TEXT")]
     labels: Vec<String>,
 
@@ -53,7 +53,10 @@ pub fn run(options: &Options) -> ExitCode {
 
 fn plot(options: &Options) -> Result<()> {
     let Options { files, output, title, labels, in_place } = options;
-    ensure!(labels.len() <= files.len(), "there are more labels than files; give one for each");
+    ensure!(
+        [0, files.len()].contains(&labels.len()),
+        "give one label for each file, in their order, or none"
+    );
     let output = output.as_deref().filter(|path| !is_standard(path));
     ensure!(
         output.is_some() || !io::stdout().is_terminal(),

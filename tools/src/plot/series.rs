@@ -94,7 +94,9 @@ fn describe(report: &Value, name: Option<&str>) -> String {
         report["command"].as_str().map(str::to_owned),
         ranks.map(|ranks| format!("{} ranks", ranks.len())),
         rail.map(str::to_owned),
-        report["error"].is_string().then(|| "unfinished".to_owned()),
+        report["error"]
+            .as_str()
+            .map(|it| if it == "interrupted" { it } else { "failed" }.to_owned()),
     ];
     let facts = Vec::from_iter(facts.into_iter().flatten()).join(", ");
     match name {

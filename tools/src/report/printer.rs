@@ -126,6 +126,8 @@ impl Printer {
     fn write_exports(&mut self) -> Result<()> {
         for Export { path, mut file, translate } in self.exports.drain(..) {
             let text = translate(&serde_json::from_str(&self.whole_json)?);
+            // Both ends of a link may have been given the same path. A pipe has neither lock nor length.
+            let _ = (file.lock(), file.set_len(0));
             file.write_all(text.as_bytes()).with_context(|| format!("cannot write {path:?}"))?;
         }
         Ok(())

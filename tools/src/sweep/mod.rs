@@ -135,6 +135,8 @@ fn measure_all<P: Performer>(
     report: &mut Report,
 ) -> Result<()> {
     let plan = Plan::new(sweep, rank.smallest_group_size()?)?;
+    let hosts = rank.world.hosts();
+    plan.fits(hosts.iter().filter(|host| **host == hosts[rank.world.rank() as usize]).count())?;
     if plan.strategy.is_some() {
         rank.group().set_strategy(sweep.collective.operation, plan.strategy)?;
     }

@@ -25,6 +25,7 @@ fn a_bad_setting_is_a_failure_and_the_host_is_still_shown() {
     for (name, value, cause) in [
         ("FISHPLATE_RAILS", "tcp:nothing0", "nothing0"),
         ("FISHPLATE_RAIL", "tcp", "FISHPLATE_RAILS"),
+        ("FISHPLATE_ALGORITHMS", "bogus", "FISHPLATE_ALGORITHMS"),
     ] {
         let ended = finish(fishplate("doctor --json").env(name, value).env("FISHPLATE_HOME", "/"));
         let report = ended.json();

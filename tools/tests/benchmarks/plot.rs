@@ -51,7 +51,9 @@ fn a_users_text_stays_text_and_units_are_converted() {
         json!({ "command": markup, "setup": { "rail": "\u{1}\u{ffff}" }, "results": [row] });
     fs::write(folder.join("<a>&.json"), report.to_string()).unwrap();
     let mut command = fishplate("plot <a>&.json <a>&.json -o out.svg");
-    let ended = finish(command.args(["--title", markup, "--label", markup]).current_dir(&folder));
+    let ended = finish(
+        command.args(["--title", markup, "--label", markup, "--label", "<b>"]).current_dir(&folder),
+    );
     assert_eq!(ended.status, Some(0), "{ended:?}");
     let elements = elements(&folder.join("out.svg"));
     let all = texts(&elements, "text");
