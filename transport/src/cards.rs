@@ -130,11 +130,15 @@ impl Cards {
         RailKind::ALL.into_iter().filter(move |rail| settings.allows(*rail) && is_there(*rail))
     }
 
-    /// How an RDMA port carries data, if it does.
+    /// How an RDMA port carries data, if it does: in words, and its GID index and MTU.
     #[cfg_attr(not(feature = "verbs"), expect(unused_variables))]
-    pub fn usage_of(&self, device: &str, port: u8) -> Option<String> {
+    pub fn usage_of(&self, device: &str, port: u8) -> Option<(String, (u8, u16))> {
         #[cfg(feature = "verbs")]
-        return self.devices.iter().find(|it| it.is_port(device, port)).map(|it| it.describe());
+        return self
+            .devices
+            .iter()
+            .find(|it| it.is_port(device, port))
+            .map(|it| (it.describe(), it.gid_and_mtu()));
         #[cfg(not(feature = "verbs"))]
         None
     }

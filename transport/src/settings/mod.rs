@@ -60,6 +60,13 @@ pub struct VerbsChoice {
     pub traffic_class: u8,
     /// The service level, from 0 to 15.
     pub service_level: u8,
+    /// The largest path MTU to use, in bytes: one of [`MTUS`](Self::MTUS). A smaller one of either port wins.
+    pub mtu: Option<u16>,
+}
+
+impl VerbsChoice {
+    /// The path MTUs that RDMA knows.
+    pub const MTUS: [u16; 5] = [256, 512, 1024, 2048, 4096];
 }
 
 impl Default for Settings {
@@ -198,15 +205,18 @@ fn parse_verbs(text: &str) -> Result<VerbsChoice> {
     let mut choice = VerbsChoice::default();
     for part in text.split(':').map(str::trim).filter(|part| !part.is_empty()) {
         let (name, value) = part.split_once('=').unwrap_or((part, ""));
+        let mtu = value.trim().parse().ok().filter(|mtu| VerbsChoice::MTUS.contains(mtu));
         match (name.trim().to_lowercase().as_str(), value.trim().parse::<u8>()) {
             _ if name == part && choice.device.is_none() => choice.device = Some(part.to_owned()),
             ("port", Ok(port @ 1..)) => choice.port = Some(port),
             ("gid", Ok(index)) => choice.gid_index = Some(index),
             ("tc", Ok(class)) => choice.traffic_class = class,
             ("sl", Ok(level @ ..16)) => choice.service_level = level,
+            ("mtu", _) if mtu.is_some() => choice.mtu = mtu,
             _ => {
                 return Err(Error::invalid(format_args!(
-                    "{part:?} is no verbs option; use port=1..255, gid=0..255, tc=0..255 or sl=0..15"
+                    "{part:?} is no verbs option; use port=1..255, gid=0..255, tc=0..255, sl=0..15 \
+                     or mtu=256, 512, 1024, 2048 or 4096"
                 )));
             }
         }
@@ -224,20 +234,25 @@ mod tests {
             device: Some("mlx5_0".into()),
             gid_index: Some(3),
             traffic_class: 106,
+            mtu: Some(1024),
             ..VerbsChoice::default()
         };
         let tcp = RailChoice::Tcp { interface: Some("eth0".into()) };
         assert_eq!(
-            RailChoice::parse_list(" SHM, Tcp : eth0 ,verbs:mlx5_0:GID=3: tc = 106,\r").unwrap(),
+            RailChoice::parse_list(" SHM, Tcp : eth0 ,verbs:mlx5_0:GID=3: tc = 106:mtu=1024,\r")
+                .unwrap(),
             [RailChoice::Shm, tcp, RailChoice::Verbs(verbs)]
         );
     }
 
     #[test]
     fn a_bad_rail_is_named() {
-        for (text, culprit) in
-            [("shm,udp", "udp"), ("verbs:sl=16", "sl=16"), ("verbs:a:b", "\"b\"")]
-        {
+        for (text, culprit) in [
+            ("shm,udp", "udp"),
+            ("verbs:sl=16", "sl=16"),
+            ("verbs:mtu=1500", "mtu=1500"),
+            ("verbs:a:b", "\"b\""),
+        ] {
             let error = RailChoice::parse_list(text).unwrap_err().to_string();
             assert!(error.contains(culprit), "{error}");
         }

@@ -44,6 +44,10 @@ pub struct RdmaPort {
     pub gids: Vec<Gid>,
     /// The address and MTU with which it carries data, if it does.
     pub usage: Option<String>,
+    /// The GID that it then sends from.
+    pub gid_index: Option<u8>,
+    /// The largest path MTU that it then offers, in bytes.
+    pub mtu: Option<u16>,
 }
 
 /// An address of an RDMA port.
@@ -108,6 +112,8 @@ pub(super) fn rdma_ports(cards: &Cards) -> Vec<RdmaPort> {
     for (device, folder) in entries::<String>(Path::new("/sys/class/infiniband")) {
         for (number, folder) in entries(&folder.join("ports")) {
             let text = |name| attribute(&folder, name).unwrap_or_default();
+            let (usage, numbers) = cards.usage_of(&device, number).unzip();
+            let (gid_index, mtu) = numbers.unzip();
             ports.push(RdmaPort {
                 device: device.clone(),
                 number,
@@ -119,7 +125,9 @@ pub(super) fn rdma_ports(cards: &Cards) -> Vec<RdmaPort> {
                     .into_iter()
                     .filter_map(|(index, _)| gid(&folder, index))
                     .collect(),
-                usage: cards.usage_of(&device, number),
+                usage,
+                gid_index,
+                mtu,
             });
         }
     }

@@ -20,6 +20,8 @@ pub struct VerbsCounters {
     pub reads: u64,
     /// Bytes of messages, reads and writes that were copied in order to be sent.
     pub copied_bytes: u64,
+    /// Those of them that would have gone in place, if the memory at both ends had been registered.
+    pub staged_bytes: u64,
     /// Registrations of callers' memory.
     pub registrations: u64,
     /// Uses of callers' memory that found it registered.
@@ -39,6 +41,7 @@ impl std::ops::Add for VerbsCounters {
             writes: self.writes + other.writes,
             reads: self.reads + other.reads,
             copied_bytes: self.copied_bytes + other.copied_bytes,
+            staged_bytes: self.staged_bytes + other.staged_bytes,
             registrations: self.registrations + other.registrations,
             cache_hits: self.cache_hits + other.cache_hits,
         }

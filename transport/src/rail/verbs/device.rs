@@ -70,6 +70,10 @@ impl Device {
                 "the service level is {level}, and not 0 to 15"
             )));
         }
+        if let Some(mtu) = choice.mtu.filter(|mtu| !VerbsChoice::MTUS.contains(mtu)) {
+            let known = VerbsChoice::MTUS;
+            return Err(Error::invalid(format_args!("the MTU is {mtu}, and none of {known:?}")));
+        }
         memlock::check()?;
         let open = |port::Selection { name, context, port, completions_max, reads_max }| {
             let pinner = Pinner { context: Arc::clone(&context), registrations: Arc::default() };
@@ -130,6 +134,12 @@ impl Device {
     /// Such as "rxe0 port 1, RoCE v2 GID 1 (192.0.2.1), MTU 4096".
     pub fn describe(&self) -> String {
         format!("{} {}", self.name, self.port())
+    }
+
+    /// The index of its source GID, and its MTU in bytes.
+    pub fn gid_and_mtu(&self) -> (u8, u16) {
+        let port = self.port();
+        (port.gid.index, 128 << port.mtu)
     }
 
     /// Lets registrations within `span` be cached whatever kind of memory it is.
@@ -213,7 +223,7 @@ impl Device {
     /// Reads the port's state and addresses again, for links that are yet to be made.
     pub(super) fn refresh_port(&self) -> Result<Port> {
         let number = self.port().number;
-        let port = Port::query(&self.context, number, self.choice.gid_index).map_err(|why| {
+        let port = Port::query(&self.context, number, &self.choice).map_err(|why| {
             Error::new(ErrorKind::System, format_args!("{} port {number} {why}", self.name))
         })?;
         *self.port.lock().unwrap_or_else(PoisonError::into_inner) = port;

@@ -160,8 +160,11 @@ impl Link {
         let header = Header { rail: self.credits.repay(), ..*header };
         // SAFETY: there is room, and the caller vouches for the payload.
         unsafe { self.outbox.push_frame(&header, payload, counters) };
-        if matches!(header.kind, Kind::EAGER | Kind::DATA | Kind::PLACE) {
+        if header.kind == Kind::EAGER {
             counters.copied_bytes += payload.len as u64;
+        } else if matches!(header.kind, Kind::DATA | Kind::PLACE) {
+            counters.copied_bytes += payload.len as u64;
+            counters.staged_bytes += payload.len as u64;
         } else if matches!(header.kind, Kind::PROBE | Kind::REPORT) {
             counters.probes += 1;
         }

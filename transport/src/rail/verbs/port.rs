@@ -31,7 +31,7 @@ pub(super) struct Port {
 
 impl Port {
     /// The error completes the sentence "port 1 …".
-    pub fn query(context: &Context, number: u8, gid_index: Option<u8>) -> Result<Self, String> {
+    pub fn query(context: &Context, number: u8, choice: &VerbsChoice) -> Result<Self, String> {
         let port = context.port(number).map_err(|cause| format!("cannot be queried: {cause}"))?;
         if port.state != ibv_port_state::IBV_PORT_ACTIVE {
             return Err("is not active".into());
@@ -39,7 +39,7 @@ impl Port {
         let ethernet = port.link_layer == LINK_LAYER_ETHERNET;
         let gids = (0..=u8::MAX).take(port.gid_tbl_len as usize);
         let mut gids = gids.filter_map(|index| context.gid(number, index));
-        let gid = match gid_index {
+        let gid = match choice.gid_index {
             Some(index) => context.gid(number, index).ok_or_else(|| {
                 let gids =
                     gids.map(|gid| format!("{} ({})", gid.index, gid.address.to_canonical()));
@@ -54,7 +54,8 @@ impl Port {
             needs_global_header: ethernet || port.flags & FLAG_GLOBAL_HEADER_REQUIRED != 0,
             lid: port.lid,
             gid,
-            mtu: port.active_mtu.clamp(1, 5) as u8,
+            mtu: port.active_mtu.min(choice.mtu.map_or(5, |bytes| bytes.ilog2() - 7)).clamp(1, 5)
+                as u8,
             message_bytes_max: port.max_msg_sz,
             megabits_per_second: megabits_per_second(&port),
         })
@@ -163,7 +164,7 @@ pub(super) fn select(choice: &VerbsChoice) -> Result<Vec<Selection>> {
                 reasons.push(format!("{name} has no port {number}"));
                 continue;
             }
-            match Port::query(&context, number, choice.gid_index) {
+            match Port::query(&context, number, choice) {
                 // Each port reads its own events, and so needs a context of its own.
                 Ok(port) => match device.open() {
                     Ok(context) => usable.push(Selection {
