@@ -1,165 +1,120 @@
-//! A stream of messages one way, timed until the server has confirmed the last.
+//! Streams of sends, writes or reads, timed until all their bytes have arrived.
 
-use std::collections::VecDeque;
-use std::fmt;
-use std::time::{Duration, Instant};
-
-use anyhow::{Result, ensure};
-use fishplate::{Outcome, Received, Request};
+use anyhow::Result;
+use fishplate::RemoteRegion;
 use serde::{Deserialize, Serialize};
 
+use super::command::Verb;
+use super::flow::{Inflow, Outflow, Stock, run_to_end};
 use super::link::{DATA_TAG, Link};
-use super::{Figures, Medium, Plan, Test, pattern};
+use super::medium::{Medium, offered};
+use super::meter::Meter;
+use super::pattern::TIMED;
+use super::plan::Quota;
+use super::trial::Trial;
 
-/// Each posted receive or read needs a buffer of its own. This much covers a fast link's round trip, and
-/// more would measure the memory that they land in.
-const POSTED_BYTES: usize = 4 << 20;
-/// The peak is the best of this many equal stretches of the stream.
-const STRETCHES: usize = 10;
-const MIB: f64 = (1 << 20) as f64;
+/// What one end has seen of the timed streams.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Streams {
+    /// Of its own sends, writes or reads.
+    pub iterations: usize,
+    pub elapsed_sec: f64,
+    /// In messages a second.
+    pub peak_rate: f64,
+    /// The same for the other end's sends, which are best judged where they arrive.
+    pub arrival_peak_rate: f64,
+}
 
-pub struct SendBandwidth;
+/// What one connection uses. Which parts it has depends on the verb, and on which end this is.
+struct Station<'a, M: Medium> {
+    link: &'a Link,
+    sources: Stock<M::Source>,
+    /// Of receives or reads.
+    landing: Stock<M::Buffer>,
+    /// For the message that ends the other end's writes or reads.
+    ending: Stock<Vec<u8>>,
+    region: Option<M::Region>,
+    remote: Option<RemoteRegion<'a>>,
+}
 
-impl Test for SendBandwidth {
-    const COMMAND: &str = "send-bw";
-    const TITLE: &str = "Send BW Test";
-    type Row = Row;
-
-    fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Row> {
-        let mut sources = medium.sources(link, plan, bytes)?;
-        send_stream(medium, link, &mut sources, plan.warm_up_iterations())?;
-        let (time, peak_rate) = send_stream(medium, link, &mut sources, plan.iterations)?;
-        link.tell(&())?;
-        Ok(Row::new(bytes, plan.iterations, time, peak_rate))
+/// Both ends call it, for each size.
+pub fn measure<M: Medium>(trial: &Trial<M>) -> Result<Streams> {
+    let Trial { medium, links, plan, bytes, .. } = *trial;
+    let mut stations: Vec<_> = links.iter().map(|link| Station::new(trial, link)).collect::<Result<_>>()?;
+    stream(trial, &mut stations, plan.warm_up(bytes))?;
+    let streams = stream(trial, &mut stations, plan.timed())?;
+    if let Some(margin) = plan.margin() {
+        stream(trial, &mut stations, margin)?;
     }
+    // Checking at once would take the processor from an end that shares it.
+    links[0].meet()?;
+    for Station { mut landing, region, .. } in stations {
+        landing.used().try_for_each(|buffer| medium.check(buffer))?;
+        region.map_or(Ok(()), |region| medium.check(&mut medium.withdraw(region)))?;
+    }
+    Ok(streams)
+}
 
-    fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
-        let mut buffers = buffers_for(medium, link, plan, bytes, |_| ())?;
-        let check = |received: Received| {
-            ensure!(received.bytes == bytes, "a message arrived short");
-            Ok(())
+impl<'a, M: Medium> Station<'a, M> {
+    fn new(trial: &Trial<M>, link: &'a Link) -> Result<Self> {
+        let Trial { medium, plan, verb, bytes, .. } = *trial;
+        let (is_initiator, is_target) = (trial.is_initiator(), trial.is_target());
+        let region = match verb {
+            Verb::Write if is_target => Some(medium.offer(link, bytes, |it| TIMED.spoil(it))?),
+            Verb::Read if is_target => Some(medium.offer(link, bytes, |it| TIMED.fill(it))?),
+            _ => None,
         };
-        for count in [plan.warm_up_iterations(), plan.iterations] {
-            buffers.iter_mut().try_for_each(|buffer| medium.visit(buffer, pattern::spoil))?;
+        let remote = (is_initiator && verb != Verb::Send).then(|| offered(link)).transpose()?;
+        let sources = (is_initiator && verb != Verb::Read).then(|| medium.sources(link, plan, bytes));
+        let lands = if verb == Verb::Send { is_target } else { verb == Verb::Read && is_initiator };
+        let landing = (0..if lands { plan.window(bytes) } else { 0 }).map(|_| medium.buffer(link, bytes, |_| ()));
+        Ok(Self {
+            link,
+            sources: Stock::new(sources.transpose()?.unwrap_or_default()),
+            landing: Stock::new(landing.collect::<Result<_>>()?),
+            ending: Stock::new(vec![Vec::new()]),
+            region,
+            remote,
+        })
+    }
+}
+
+fn stream<M: Medium>(trial: &Trial<M>, stations: &mut [Station<M>], quota: Quota) -> Result<Streams> {
+    let Trial { medium, links, plan, verb, bytes, progress, .. } = *trial;
+    for buffer in stations.iter_mut().flat_map(|station| station.landing.all()) {
+        medium.visit(buffer, |it| TIMED.spoil(it))?;
+    }
+    let start_meter = |window| Meter::start(quota, bytes, [links.len(), window], progress);
+    let (arrivals, own);
+    arrivals = start_meter(plan.window(bytes));
+    let (mut flows, mut outbound) = (Vec::new(), Vec::new());
+    for Station { link, sources, landing, ending, remote, .. } in stations {
+        let link = *link;
+        let landing = if verb == Verb::Send {
             let post = |buffer| medium.start_recv(link, buffer);
-            let peak_rate = keep_under_way(&mut buffers, count, post, || link.tell(&()), check)?;
-            link.outbound.send(&[peak_rate], DATA_TAG)?;
-        }
-        // Checking at once would take the processor from a client that shares it.
-        link.hear::<()>()?;
-        are_intact(medium, &mut buffers)
-    }
-}
-
-/// One for each receive or read that is to be under way.
-pub fn buffers_for<M: Medium>(
-    medium: &M,
-    link: &Link,
-    plan: &Plan,
-    bytes: usize,
-    prepare: fn(&mut [u8]),
-) -> Result<Vec<M::Buffer>> {
-    let posted = (POSTED_BYTES / bytes).max(2).min(plan.depth).min(plan.iterations);
-    (0..posted).map(|_| medium.buffer(link, plan, bytes, prepare)).collect()
-}
-
-pub fn are_intact<M: Medium>(medium: &M, buffers: &mut [M::Buffer]) -> Result<bool> {
-    buffers.iter_mut().try_fold(true, |so_far, buffer| Ok(so_far && medium.is_intact(buffer)?))
-}
-
-/// Returns the time taken, and the most messages a second that the server saw.
-fn send_stream<M: Medium>(
-    medium: &M,
-    link: &Link,
-    sources: &mut Vec<M::Source>,
-    count: usize,
-) -> Result<(Duration, f64)> {
-    link.hear::<()>()?;
-    let start = Instant::now();
-    keep_under_way(sources, count, |source| medium.start_send(link, source), || Ok(()), Ok)?;
-    let mut peak_rate = [0.0];
-    link.inbound.recv(&mut peak_rate, DATA_TAG)?;
-    Ok((start.elapsed(), peak_rate[0]))
-}
-
-/// Makes `count` requests, as many at a time as there are `buffers`, and calls `ready` after the first of them.
-/// Returns the most that ended in a second.
-pub fn keep_under_way<'a, B, T: Outcome>(
-    buffers: &mut Vec<B>,
-    count: usize,
-    post: impl Fn(B) -> Request<'a, B, T>,
-    ready: impl FnOnce() -> Result<()>,
-    check: impl Fn(T) -> Result<()>,
-) -> Result<f64> {
-    let mut posted: VecDeque<_> = buffers.drain(..count.min(buffers.len())).map(&post).collect();
-    let mut unposted = count - posted.len();
-    // Requests that are posted together can end together, which in a shorter stretch would pass
-    // for any speed at all.
-    let stretch = count.div_ceil(STRETCHES).max(2 * posted.len());
-    ready()?;
-
-    let (mut stretch_start, mut left_in_stretch) = (Instant::now(), stretch);
-    let mut peak_rate = 0f64;
-    while let Some(oldest) = posted.pop_front() {
-        let (outcome, buffer) = oldest.wait();
-        check(outcome?)?;
-        if unposted > 0 {
-            unposted -= 1;
-            posted.push_back(post(buffer));
+            flows.extend(trial.is_target().then(|| Inflow::start(link, &arrivals, landing, bytes, post)));
+            None
         } else {
-            buffers.push(buffer);
-        }
-        left_in_stretch -= 1;
-        if left_in_stretch == 0 {
-            let now = Instant::now();
-            peak_rate = peak_rate.max(stretch as f64 / (now - stretch_start).as_secs_f64());
-            (stretch_start, left_in_stretch) = (now, stretch);
-        }
+            let post = |nothing| link.inbound.start_recv(nothing, DATA_TAG);
+            flows.extend(trial.is_target().then(|| Inflow::start(link, &arrivals, ending, bytes, post)));
+            Some(landing).filter(|_| verb == Verb::Read)
+        };
+        outbound.extend(trial.is_initiator().then_some((link, sources, landing, &*remote)));
     }
-    Ok(peak_rate)
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Row {
-    size_bytes: usize,
-    iterations: usize,
-    elapsed_sec: f64,
-    peak_mib_per_sec: f64,
-    average_mib_per_sec: f64,
-    messages_per_sec: f64,
-}
-
-impl Row {
-    pub fn new(size_bytes: usize, iterations: usize, time: Duration, peak_rate: f64) -> Self {
-        let messages_per_sec = iterations as f64 / time.as_secs_f64();
-        let mib = size_bytes as f64 / MIB;
-        Self {
-            size_bytes,
-            iterations,
-            elapsed_sec: time.as_secs_f64(),
-            peak_mib_per_sec: peak_rate.max(messages_per_sec) * mib,
-            average_mib_per_sec: messages_per_sec * mib,
-            messages_per_sec,
+    links[0].meet()?;
+    own = start_meter(if verb == Verb::Read { plan.window(bytes) } else { plan.depth });
+    flows.extend(outbound.into_iter().map(|(link, sources, landing, remote)| match (remote, landing) {
+        (Some(remote), Some(landing)) => {
+            Outflow::start(link, &own, landing, false, |buffer| medium.start_read(remote, buffer, 0))
         }
-    }
-}
-
-impl Figures for Row {
-    const COLUMNS: &str =
-        " #bytes     #iterations    BW peak[MiB/sec]    BW average[MiB/sec]   MsgRate[Mpps]";
-    const DEFAULT_BYTES: usize = 64 << 10;
-}
-
-impl fmt::Display for Row {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            " {:<10} {:<14} {:<19.2} {:<21.2} {:.6}",
-            self.size_bytes,
-            self.iterations,
-            self.peak_mib_per_sec,
-            self.average_mib_per_sec,
-            self.messages_per_sec / 1e6
-        )
-    }
+        (Some(remote), None) => Outflow::start(link, &own, sources, false, |data| medium.start_write(remote, data, 0)),
+        (None, _) => Outflow::start(link, &own, sources, true, move |data| medium.start_send(link, data)),
+    }));
+    run_to_end(flows)?;
+    Ok(Streams {
+        iterations: own.count(),
+        elapsed_sec: own.elapsed().as_secs_f64(),
+        peak_rate: if verb == Verb::Send { 0.0 } else { own.peak_rate() },
+        arrival_peak_rate: arrivals.peak_rate(),
+    })
 }

@@ -1,157 +1,156 @@
-//! Ping-pong. Each end sends what it has just received, so damage in any iteration lasts until the
-//! check, and no cache holds the data from the iteration before.
+//! One operation at a time.
 
-use std::fmt;
-use std::time::Instant;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
 
-use super::link::Link;
-use super::{Figures, Medium, Plan, Test, pattern};
+use super::command::Verb;
+use super::flow::LOOKS_BEFORE_YIELD;
+use super::link::DATA_TAG;
+use super::medium::{Medium, offered};
+use super::pattern::{TIMED, invert};
+use super::plan::Quota;
+use super::trial::Trial;
+use crate::report::is_interrupted;
 
-pub struct SendLatency;
+const END: &[u8] = &[];
 
-impl Test for SendLatency {
-    const COMMAND: &str = "send-lat";
-    const TITLE: &str = "Send Latency Test";
-    type Row = Row;
-
-    fn measure(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<Row> {
-        let mut message = medium.buffer(link, plan, bytes, pattern::fill)?;
-        let mut stopwatch = Stopwatch::new(plan, 2);
-        for _ in 0..plan.warm_up_iterations() {
-            medium.send(link, &message)?;
-            // Otherwise a receive that wrote nothing would pass the check.
-            medium.visit(&mut message, |bytes| bytes.iter_mut().for_each(|byte| *byte = !*byte))?;
-            medium.recv(link, &mut message)?;
-            stopwatch.lap();
-        }
-        for _ in 0..plan.iterations {
-            medium.send(link, &message)?;
-            medium.recv(link, &mut message)?;
-            stopwatch.lap();
-        }
-        link.tell(&())?;
-        ensure!(medium.is_intact(&mut message)?, "wrong data came back");
-        Ok(stopwatch.finish(bytes))
-    }
-
-    fn serve(medium: &impl Medium, link: &Link, plan: &Plan, bytes: usize) -> Result<bool> {
-        let mut message = medium.buffer(link, plan, bytes, pattern::spoil)?;
-        for _ in 0..plan.warm_up_iterations() + plan.iterations {
-            medium.recv(link, &mut message)?;
-            medium.send(link, &message)?;
-        }
-        // Checking at once would take the processor from a client that shares it.
-        link.hear::<()>()?;
-        medium.is_intact(&mut message)
-    }
-}
-
-/// Times the rounds of one size, except those that warm up.
-pub struct Stopwatch {
-    samples_usec: Vec<f32>,
-    warm_up_rounds: usize,
+/// The client's timed rounds.
+pub struct Rounds {
+    pub count: usize,
+    pub elapsed: Duration,
     /// How many latencies make a round.
-    legs: u8,
-    rounds: usize,
-    previous: Instant,
+    pub legs: u8,
+    /// In the order of time. A run for a duration keeps none.
+    pub samples_usec: Vec<f32>,
 }
 
-impl Stopwatch {
-    pub fn new(plan: &Plan, legs: u8) -> Self {
-        // Written once, so that no page fault falls into the timing.
-        let samples_usec = vec![f32::NAN; plan.iterations];
-        let warm_up_rounds = plan.warm_up_iterations();
-        Self { samples_usec, warm_up_rounds, legs, rounds: 0, previous: Instant::now() }
+/// Both ends call it, for each size. Only the client gets figures.
+pub fn measure<M: Medium>(trial: &Trial<M>) -> Result<Option<Rounds>> {
+    match trial.verb {
+        Verb::Send => bounce_messages(trial),
+        Verb::Write => trade_writes(trial),
+        Verb::Read => read(trial),
     }
+}
 
-    /// A round has ended.
-    #[inline]
-    pub fn lap(&mut self) {
-        let now = Instant::now();
-        if let Some(index) = self.rounds.checked_sub(self.warm_up_rounds) {
-            let nanoseconds = (now - self.previous).as_nanos() as f32;
-            self.samples_usec[index] = nanoseconds / (1000.0 * f32::from(self.legs));
+/// Each end sends what it has just received, so damage in any round lasts until the check, and no cache holds the
+/// data from the round before.
+fn bounce_messages<M: Medium>(trial: &Trial<M>) -> Result<Option<Rounds>> {
+    let (medium, link) = (trial.medium, &trial.links[0]);
+    let mut message = medium.buffer(link, trial.bytes, |it| TIMED.fill(it))?;
+    let rounds = if trial.is_initiator() {
+        let rounds = time_rounds(trial, 2, |is_timed| {
+            medium.send(link, &message)?;
+            if !is_timed {
+                // Otherwise a receive that wrote nothing would pass the check.
+                medium.visit(&mut message, invert)?;
+            }
+            Ok(medium.recv(link, &mut message).map(drop)?)
+        })?;
+        link.outbound.send(END, DATA_TAG)?;
+        Some(rounds)
+    } else {
+        medium.visit(&mut message, invert)?;
+        while medium.recv(link, &mut message)?.bytes > 0 {
+            medium.send(link, &message)?;
         }
-        (self.previous, self.rounds) = (now, self.rounds + 1);
-    }
-
-    pub fn finish(mut self, size_bytes: usize) -> Row {
-        Row::new(size_bytes, &mut self.samples_usec)
-    }
+        None
+    };
+    medium.check(&mut message).map(|()| rounds)
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Row {
-    size_bytes: usize,
-    iterations: usize,
-    min_usec: f32,
-    max_usec: f32,
-    median_usec: f32,
-    mean_usec: f32,
-    stdev_usec: f32,
-    p99_usec: f32,
-    p99_9_usec: f32,
-}
-
-impl Row {
-    fn new(size_bytes: usize, samples_usec: &mut [f32]) -> Self {
-        samples_usec.sort_unstable_by(f32::total_cmp);
-        let iterations = samples_usec.len();
-        let quantile = |per_mille: usize| samples_usec[(iterations * per_mille).div_ceil(1000) - 1];
-        let samples = || samples_usec.iter().copied().map(f64::from);
-        let mean = samples().sum::<f64>() / iterations as f64;
-        let squares: f64 = samples().map(|sample| (sample - mean).powi(2)).sum();
-        Self {
-            size_bytes,
-            iterations,
-            min_usec: samples_usec[0],
-            max_usec: quantile(1000),
-            median_usec: quantile(500),
-            mean_usec: mean as f32,
-            stdev_usec: (squares / iterations as f64).sqrt() as f32,
-            p99_usec: quantile(990),
-            p99_9_usec: quantile(999),
+/// As in perftest, the ends take turns to write, and each watches the last byte of its region.
+fn trade_writes<M: Medium>(trial: &Trial<M>) -> Result<Option<Rounds>> {
+    let (medium, link, last) = (trial.medium, &trial.links[0], trial.bytes - 1);
+    let region = medium.offer(link, trial.bytes, |it| TIMED.spoil(it))?;
+    let (remote, mut message) = (offered(link)?, medium.buffer(link, trial.bytes, |it| TIMED.fill(it))?);
+    let last_byte = medium.visit(&mut message, |message| message[last])?;
+    // Testing it also makes progress.
+    let mut end = link.inbound.start_recv(Vec::<u8>::new(), DATA_TAG);
+    // Returns false if the end comes instead.
+    let mut await_stamp = |stamp: u8| -> Result<bool> {
+        let mut looks = 0;
+        while medium.byte_at(&region, last)? != stamp {
+            match looks {
+                _ if end.test() => return Ok(false),
+                LOOKS_BEFORE_YIELD => std::thread::yield_now(),
+                _ => looks += 1,
+            }
         }
-    }
+        Ok(true)
+    };
+    let mut write = |stamp: u8| -> Result<()> {
+        medium.set_byte(&mut message, last, stamp)?;
+        Ok(medium.write(&remote, &message)?)
+    };
+    let mut stamp = last_byte;
+    let rounds = if trial.is_initiator() {
+        let rounds = time_rounds(trial, 2, |_| {
+            stamp ^= 1;
+            write(stamp)?;
+            ensure!(await_stamp(stamp)?, "the server has stopped answering");
+            Ok(())
+        })?;
+        link.outbound.send(END, DATA_TAG)?;
+        Some(rounds)
+    } else {
+        while await_stamp(stamp ^ 1)? {
+            stamp ^= 1;
+            write(stamp)?;
+        }
+        end.wait().0?;
+        None
+    };
+    // The last byte need not land last.
+    link.meet()?;
+    let mut landed = medium.withdraw(region);
+    medium.set_byte(&mut landed, last, last_byte)?;
+    medium.check(&mut landed).map(|()| rounds)
 }
 
-impl Figures for Row {
-    const COLUMNS: &str = " #bytes     #iterations  t_min[usec]  t_max[usec]  t_typical[usec]  \
-        t_avg[usec]  t_stdev[usec]  99% percentile[usec]  99.9% percentile[usec]";
-    const DEFAULT_BYTES: usize = 2;
+/// As in perftest, the latency is the whole round trip.
+fn read<M: Medium>(trial: &Trial<M>) -> Result<Option<Rounds>> {
+    let (medium, link) = (trial.medium, &trial.links[0]);
+    if !trial.is_initiator() {
+        let _region = medium.offer(link, trial.bytes, |it| TIMED.fill(it))?;
+        return link.meet().map(|()| None);
+    }
+    let (mut target, remote) = (medium.buffer(link, trial.bytes, |it| TIMED.spoil(it))?, offered(link)?);
+    let rounds = time_rounds(trial, 1, |_| Ok(medium.read(&remote, &mut target)?))?;
+    link.meet()?;
+    medium.check(&mut target).map(|()| Some(rounds))
 }
 
-impl fmt::Display for Row {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            " {:<10} {:<12} {:<12.2} {:<12.2} {:<16.2} {:<12.2} {:<14.2} {:<21.2} {:.2}",
-            self.size_bytes,
-            self.iterations,
-            self.min_usec,
-            self.max_usec,
-            self.median_usec,
-            self.mean_usec,
-            self.stdev_usec,
-            self.p99_usec,
-            self.p99_9_usec
-        )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Row;
-
-    #[test]
-    fn statistics_of_known_samples() {
-        let row = Row::new(2, &mut (1..=1000).rev().map(|n| n as f32).collect::<Vec<_>>());
-        assert_eq!([row.min_usec, row.median_usec, row.mean_usec], [1.0, 500.0, 500.5]);
-        assert_eq!([row.p99_usec, row.p99_9_usec, row.max_usec], [990.0, 999.0, 1000.0]);
-        assert_eq!(row.stdev_usec.round(), 289.0);
-        assert_eq!(Row::new(2, &mut [3.0]).p99_9_usec, 3.0);
-    }
+/// Calls `round` to warm up, and then with `true` for the timed ones.
+fn time_rounds<M>(trial: &Trial<M>, legs: u8, mut round: impl FnMut(bool) -> Result<()>) -> Result<Rounds> {
+    let plan = trial.plan;
+    // Written once, so that no page fault falls into the timing.
+    let mut samples_usec = vec![f32::NAN; plan.duration_sec.map_or(plan.iterations, |_| 0)];
+    let mut play = |quota, is_timed, samples: &mut [f32]| {
+        let start = Instant::now();
+        let (mut count, mut previous) = (0, start);
+        loop {
+            round(is_timed)?;
+            let now = Instant::now();
+            if let Some(sample) = samples.get_mut(count) {
+                *sample = (now - previous).as_nanos() as f32 / (1000.0 * f32::from(legs));
+            }
+            (count, previous) = (count + 1, now);
+            trial.progress.store(count, Relaxed);
+            let is_over = match quota {
+                Quota::Count(all) => count == all,
+                Quota::Time(time) => now - start >= time,
+            };
+            if is_over || is_interrupted() {
+                return anyhow::Ok((count, now - start));
+            }
+        }
+    };
+    play(plan.warm_up(trial.bytes), false, &mut [])?;
+    let (count, elapsed) = play(plan.timed(), true, &mut samples_usec)?;
+    plan.margin().map(|margin| play(margin, false, &mut [])).transpose()?;
+    samples_usec.truncate(count);
+    Ok(Rounds { count, elapsed, legs, samples_usec })
 }

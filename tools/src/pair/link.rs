@@ -1,124 +1,134 @@
-//! How the two ends meet, and what they say to each other outside the timing.
+//! A connection under test. Each has a domain of its own, and so its own queue pair or TCP stream.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use fishplate::{Domain, ErrorKind, ListenComm, RecvComm, SendComm};
+use fishplate::{Counters, Domain, RecvComm, SendComm, Settings};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Options;
-use crate::bench::{is_follower, launcher_variable};
-use crate::launch::say;
+use super::control::{Control, PATIENCE, Role};
+use super::plan::Plan;
+use crate::bench::BufferKind;
 
-const DEFAULT_PORT: u16 = 18515;
-/// Lets in any client, as perftest does. The server offers nothing but scratch buffers.
-const PUBLIC_SECRET: &str = "fishplate benchmark, open to all";
-/// Scripts start the server in the background and the client straight after.
-const SERVER_START_TIME: Duration = Duration::from_secs(3);
-const RETRY_INTERVAL: Duration = Duration::from_millis(10);
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(30);
-
-const CONTROL_TAG: u64 = 0;
-const CONTROL_BYTES_MAX: usize = 4096;
+const NOTE_TAG: u64 = 0;
+const NOTE_BYTES_MAX: usize = 8192;
+/// An empty message ends a stream.
 pub const DATA_TAG: u64 = 1;
-
-pub enum Role {
-    Client,
-    Server,
-}
+/// Answers that.
+pub const RECEIPT_TAG: u64 = 2;
 
 pub struct Link {
     pub outbound: SendComm,
     pub inbound: RecvComm,
     pub domain: Domain,
+    pub buffers: BufferKind,
+    /// The pattern in host memory, leaked so that all requests can have it without counting references.
+    pub source: OnceLock<&'static [u8]>,
 }
 
 impl Link {
-    pub fn open(options: &Options) -> Result<(Self, Role)> {
-        let mut settings = options.common.settings()?;
-        settings.secret.get_or_insert_with(|| PUBLIC_SECRET.to_owned());
-        let domain = Domain::new(settings)?;
-        let port = options.port.unwrap_or(DEFAULT_PORT);
-
-        if options.local {
-            // The launcher holds this port for us.
-            let root = launcher_variable("FISHPLATE_ROOT").context("FISHPLATE_ROOT is not set")?;
-            let chosen = options.port.filter(|&port| port != 0);
-            let place = chosen.map_or(root, |port| format!("127.0.0.1:{port}"));
-            match is_follower() {
-                true => Self::accept(domain.listen_at(&place)?, domain),
-                false => Self::connect(domain, &place, CONNECT_TIME_MAX),
-            }
-        } else if let Some(host) = &options.host {
-            ensure!(port != 0, "a client needs the server's port, which is never 0");
-            Self::connect(domain, &host_and_port(host, port)?, SERVER_START_TIME)
-        } else {
-            let listener = listen(&domain, options.listen, port)?;
-            let port = listener.local_address().map_or(port, |address| address.port());
-            say(&format!("waiting for a client on port {port}"));
-            Self::accept(listener, domain)
+    /// Adds the plan's connections to `links`. Only the end that knows `token` can make them.
+    pub fn open_all(
+        links: &mut Vec<Self>,
+        control: &Control,
+        rails: &Settings,
+        plan: &Plan,
+        token: u64,
+    ) -> Result<()> {
+        if plan.connections > 1 {
+            // A domain takes a dozen descriptors.
+            let limit = getrlimit(Resource::Nofile);
+            let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         }
-    }
-
-    /// Dropping the listener turns later clients away.
-    fn accept(listener: ListenComm, domain: Domain) -> Result<(Self, Role)> {
-        let inbound = listener.accept()?;
-        Ok((Self { outbound: inbound.replies(), inbound, domain }, Role::Server))
-    }
-
-    fn connect(domain: Domain, place: &str, patience: Duration) -> Result<(Self, Role)> {
-        let start = Instant::now();
-        let deadline = domain.settings().deadline().min(start + CONNECT_TIME_MAX);
-        let outbound = loop {
-            match domain.connect_to(place)?.with_deadline(deadline).wait() {
-                Ok(outbound) => break outbound,
-                Err(error) if error.kind() != ErrorKind::Unreachable => {
-                    return Err(error).context(format!("cannot use the server at {place}"));
-                }
-                Err(_) if start.elapsed() < patience => std::thread::sleep(RETRY_INTERVAL),
-                Err(error) => {
-                    let advice = "start the same command there, without HOST";
-                    return Err(error).context(format!("no server at {place} ({advice})"));
-                }
-            }
-        };
-        Ok((Self { inbound: outbound.replies(), outbound, domain }, Role::Client))
+        for index in 0..plan.connections {
+            let mut settings = control.settings.clone();
+            (settings.rails, settings.job) = (rails.rails.clone(), Some(format!("{token} {index}")));
+            let domain = Domain::new(settings)?;
+            let outbound = match control.role {
+                Role::Client => connect(&domain, control)?,
+                Role::Server => accept(&domain, control)?,
+            };
+            let (inbound, source) = (outbound.replies(), OnceLock::new());
+            links.push(Self { outbound, inbound, domain, buffers: plan.buffers, source });
+        }
+        Ok(())
     }
 
     pub fn rail(&self) -> String {
         self.outbound.rail().unwrap_or_else(|| "none".to_owned())
     }
 
-    pub fn tell(&self, message: &impl Serialize) -> Result<()> {
-        Ok(self.outbound.send(&serde_json::to_vec(message)?, CONTROL_TAG)?)
+    pub fn tell(&self, note: &impl Serialize) -> Result<()> {
+        Ok(self.outbound.send(&serde_json::to_vec(note)?, NOTE_TAG)?)
     }
 
     pub fn hear<T: DeserializeOwned>(&self) -> Result<T> {
-        let mut message = [0u8; CONTROL_BYTES_MAX];
-        let received = self.inbound.recv(&mut message, CONTROL_TAG)?;
-        serde_json::from_slice(&message[..received.bytes])
-            .context("cannot understand the other end, which may be of another version")
+        let mut note = [0u8; NOTE_BYTES_MAX];
+        let received = self.inbound.recv(&mut note, NOTE_TAG)?;
+        decode(&note[..received.bytes])
+    }
+
+    /// Both ends call it, and each gets the other's.
+    pub fn trade<T: Serialize + DeserializeOwned>(&self, note: &T) -> Result<T> {
+        // A send that has no credit waits for its receive.
+        let sending = self.outbound.start_send(serde_json::to_vec(note)?, NOTE_TAG);
+        let theirs = self.hear()?;
+        Ok(sending.wait().0.map(|()| theirs)?)
+    }
+
+    /// Returns once the other end has called it too.
+    pub fn meet(&self) -> Result<()> {
+        self.trade(&())
+    }
+
+    /// The bytes that RDMA has had to copy on their way.
+    pub fn staged_bytes(&self) -> u64 {
+        #[cfg(feature = "verbs")]
+        return self.domain.verbs_counters().map_or(0, |counters| counters.staged_bytes);
+        #[cfg(not(feature = "verbs"))]
+        0
     }
 }
 
-fn listen(domain: &Domain, address: Option<IpAddr>, port: u16) -> Result<ListenComm> {
-    let at = |ip: IpAddr| domain.listen_at(&SocketAddr::new(ip, port).to_string());
-    Ok(match address {
-        Some(ip) => at(ip),
-        None => at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| at(Ipv4Addr::UNSPECIFIED.into())),
-    }?)
+/// `count` of each rail, over all links.
+pub fn by_rail(links: &[Link], count: impl Fn(&Counters) -> u64) -> Vec<(String, u64)> {
+    let mut sums = Vec::<(String, u64)>::new();
+    for counters in links.iter().flat_map(|link| link.domain.counters()) {
+        match sums.iter_mut().find(|(rail, _)| *rail == counters.rail) {
+            Some((_, sum)) => *sum += count(&counters),
+            None => sums.push((counters.rail.clone(), count(&counters))),
+        }
+    }
+    sums
 }
 
-fn host_and_port(host: &str, port: u16) -> Result<String> {
-    let host = host.trim();
-    if let Ok(ip) = host.trim_matches(['[', ']']).parse() {
-        return Ok(SocketAddr::new(ip, port).to_string());
+/// The first rail that has failed while the peer lived.
+pub fn broken_rail(links: &[Link]) -> Option<String> {
+    by_rail(links, |it| it.failovers).into_iter().find_map(|(rail, count)| (count > 0).then_some(rail))
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).context("cannot understand the other end, which may be of another version")
+}
+
+fn connect(domain: &Domain, control: &Control) -> Result<SendComm> {
+    control.hear::<()>()?;
+    let connecting = domain.connect_to(&control.place)?.with_deadline(Instant::now() + PATIENCE);
+    connecting.wait().context("the server answers over TCP, but the rails do not reach it")
+}
+
+fn accept(domain: &Domain, control: &Control) -> Result<SendComm> {
+    let (listener, start) = (domain.listen_at(&control.place)?, Instant::now());
+    control.tell(&())?;
+    loop {
+        if let Some(inbound) = listener.try_accept()? {
+            return Ok(inbound.replies());
+        }
+        control.check()?;
+        ensure!(start.elapsed() < 2 * PATIENCE, "the client has not connected its rails");
+        std::thread::sleep(Duration::from_millis(1));
     }
-    ensure!(
-        !host.is_empty() && !host.contains(':'),
-        "{host:?} is no host's name or address; a port goes after -p"
-    );
-    Ok(format!("{host}:{port}"))
 }

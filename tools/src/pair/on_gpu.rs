@@ -5,19 +5,31 @@ use fishplate::cuda::DeviceRegion;
 use fishplate::cuda::cudarc::driver::CudaSlice;
 use fishplate::{Received, RegionKey, RemoteRegion, Request};
 
-use super::bandwidth::buffers_for;
 use super::link::{DATA_TAG, Link};
-use super::{Medium, Plan, pattern};
+use super::medium::{Medium, Sends};
+use super::pattern::TIMED;
+use super::plan::Plan;
 use crate::bench::Gpu;
 
 type Slice = CudaSlice<u8>;
+
+impl Sends<Slice> for Gpu {
+    fn start_send<'a>(&self, link: &'a Link, message: Slice) -> Request<'a, Slice> {
+        link.outbound.start_send_device(message, DATA_TAG, &self.stream)
+    }
+
+    fn start_write<'a>(&self, remote: &RemoteRegion<'a>, data: Slice, offset: usize) -> Request<'a, Slice> {
+        remote.start_write_device(data, offset, &self.stream)
+    }
+
+}
 
 impl Medium for Gpu {
     type Buffer = Slice;
     type Source = Slice;
     type Region = DeviceRegion<u8>;
 
-    fn buffer(&self, _: &Link, _: &Plan, bytes: usize, prepare: fn(&mut [u8])) -> Result<Slice> {
+    fn buffer(&self, _: &Link, bytes: usize, prepare: impl FnOnce(&mut [u8])) -> Result<Slice> {
         let mut buffer = self.zeroed(bytes)?;
         self.visit(&mut buffer, prepare)?;
         Ok(buffer)
@@ -25,7 +37,8 @@ impl Medium for Gpu {
 
     /// A request owns its slice, so long messages get fewer than the depth.
     fn sources(&self, link: &Link, plan: &Plan, bytes: usize) -> Result<Vec<Slice>> {
-        buffers_for(self, link, plan, bytes, pattern::fill)
+        let source = |_| self.buffer(link, bytes, |bytes| TIMED.fill(bytes));
+        (0..plan.window(bytes).min(plan.depth)).map(source).collect()
     }
 
     fn visit<R>(&self, buffer: &mut Slice, action: impl FnOnce(&mut [u8]) -> R) -> Result<R> {
@@ -45,10 +58,6 @@ impl Medium for Gpu {
 
     fn recv(&self, link: &Link, message: &mut Slice) -> fishplate::Result<Received> {
         link.inbound.recv_device(message, DATA_TAG, &self.stream)
-    }
-
-    fn start_send<'a>(&self, link: &'a Link, message: Slice) -> Request<'a, Slice> {
-        link.outbound.start_send_device(message, DATA_TAG, &self.stream)
     }
 
     fn start_recv<'a>(&self, link: &'a Link, message: Slice) -> Request<'a, Slice, Received> {
@@ -78,11 +87,7 @@ impl Medium for Gpu {
         remote.read_device(buffer, 0, &self.stream)
     }
 
-    fn start_write<'a>(&self, remote: &RemoteRegion<'a>, data: Slice) -> Request<'a, Slice> {
-        remote.start_write_device(data, 0, &self.stream)
-    }
-
-    fn start_read<'a>(&self, remote: &RemoteRegion<'a>, buffer: Slice) -> Request<'a, Slice> {
-        remote.start_read_device(buffer, 0, &self.stream)
+    fn start_read<'a>(&self, remote: &RemoteRegion<'a>, buffer: Slice, offset: usize) -> Request<'a, Slice> {
+        remote.start_read_device(buffer, offset, &self.stream)
     }
 }
