@@ -1,5 +1,6 @@
 """Times striping and failover between two network namespaces, over veth pairs shaped with tbf.
 
+It also holds the bandwidth commands against iperf3 there.
 It needs no privilege beyond making a user namespace, and no packet leaves it.
 """
 
@@ -151,6 +152,36 @@ def report_striping(command: Path, rounds: int, transfers: int) -> None:
         print(f"{' + '.join(map(str, shape)):>16} {rate:8.0f}  {notes.get(shape, '')}".rstrip())
 
 
+def megabits_of_iperf3(seconds: int) -> float:
+    """As its receiver counts them."""
+    enter = {host: ["nsenter", f"--net=/run/netns/{host}", "iperf3"] for host in HOSTS}
+    serve = [*enter["server"], "--server", "--one-off", "--forceflush"]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            next(line for line in server.stdout or () if "listening" in line)
+            send = [*enter["client"], "--client", address(0, "server"), "--json", f"-t{seconds}"]
+            report = json.loads(subprocess.check_output(send, timeout=RUN_SECONDS_MAX))
+        finally:
+            server.kill()
+    return 1e-6 * float(report["end"]["sum_received"]["bits_per_second"])
+
+
+def report_agreement(command: Path, seconds: int = 3) -> None:
+    print(f"\nOne TCP stream for {seconds} s beside iperf3's, in Mbit/s")
+    for rate in UNEQUAL:
+        with hosts_joined_by([rate]):
+            theirs = megabits_of_iperf3(seconds)
+            for test in ("send-bw", "write-bw", "read-bw"):
+                with running(command, 1, test, f"-D {seconds}") as run:
+                    ours = 1e3 * run.result("average_gbit_per_sec")
+                gap = ours / theirs - 1
+                print(
+                    f"{test:>9} shaped to {rate:4}: {ours:6.1f} against {theirs:6.1f}, {gap:+.1%};",
+                    f"target 5%: {verdict(abs(gap) <= 0.05)}",
+                    flush=True,
+                )
+
+
 def report_failover(command: Path, rounds: int) -> None:
     print(f"\nThe longest round trip when one of two rails is black-holed (worst of {rounds})")
     for name, size_bytes, round_trips in (("64 B", 64, 100_000), ("4 MiB", 4 << 20, 30)):
@@ -172,6 +203,7 @@ def main() -> None:
     enter_namespaces_of_our_own()
     report_striping(options.command, options.rounds, options.transfers)
     report_failover(options.command, options.rounds)
+    report_agreement(options.command)
 
 
 if __name__ == "__main__":

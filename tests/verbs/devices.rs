@@ -19,6 +19,7 @@ macro_rules! only_in_the_virtual_machine {
         }
     };
 }
+pub(crate) use only_in_the_virtual_machine;
 
 /// A script that runs when this is dropped.
 struct Undo(&'static str);

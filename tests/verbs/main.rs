@@ -15,6 +15,7 @@ mod guest;
 mod memlock;
 mod memory;
 mod pair;
+mod perftest;
 mod system_calls;
 mod two_guests;
 

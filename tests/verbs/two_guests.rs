@@ -9,6 +9,7 @@ use crate::common::data::{KIB, MIB, assert_pattern, pattern};
 use crate::common::outages::Fault::{BlackHole, BlackHoleFrom, DownOn, ResetBy};
 use crate::common::outages::{Site, Traffic, Watch, scripts, shell};
 use crate::guest::on_both_guests;
+use crate::perftest::Running;
 
 const BOTH_DEVICES: &str = "verbs:rxe0,verbs:rxe1";
 
@@ -220,6 +221,34 @@ fn ports_with_different_mtus_use_the_smaller() {
         assert!(rail.contains(&format!("MTU {port_mtu}")), "{rail}");
         site.meet();
         shell("ip link set rail1 mtu 9000");
+    });
+}
+
+/// The route to the other host drops RDMA's packets of 2048 bytes, which both ports allow.
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn a_benchmark_blames_the_mtu_and_its_advice_works() {
+    on_both_guests("", |site| {
+        let run = |flags: &str| {
+            let line = format!("fishplate write-bw -d rxe1 -s 16K -n 10 {flags}");
+            let server = (site.rank == 0).then(|| Running::start(&line));
+            if server.is_some() {
+                crate::common::sleep_until(|| !shell("ss -Hltn sport = :18515").is_empty());
+            }
+            site.meet();
+            server.unwrap_or_else(|| Running::start(&format!("{line} 198.18.0.1")))
+        };
+        let route = format!("198.18.1.{}/32 dev rail1", 2 - site.rank);
+        shell(&format!("ip route add {route} mtu lock 1500"));
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            run("").fail(&["only small packets pass", "try -m 1024"]);
+            let output = run("-m 1024").succeed();
+            for words in ["198.18.1.1), MTU 1024", "198.18.1.2), MTU 1024", "rxe1 carried 100%", "% of its"] {
+                assert!(output.contains(words), "{output}");
+            }
+        }));
+        shell(&format!("ip route delete {route}"));
+        outcome.unwrap();
     });
 }
 

@@ -2,7 +2,7 @@
 
 use clap::{Args, FromArgMatches, Subcommand};
 
-use super::options::{BANDWIDTH_ONLY, LATENCY_ONLY, Options};
+use super::options::{BANDWIDTH_ONLY, LATENCY_ONLY, OUTPUT, Options, TRAFFIC};
 use super::refused;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,6 +68,8 @@ impl Test {
             self.perftest_name
         );
         let command = Options::augment_args(clap::Command::new(self.name))
+            .mut_arg("json", |flag| flag.help_heading(OUTPUT))
+            .mut_arg("buffers", |flag| flag.help_heading(TRAFFIC))
             .args(refused::arguments())
             .alias(self.perftest_name)
             .about(about)

@@ -29,10 +29,10 @@ pub const BANDWIDTH_ONLY: &[&str] = &[
 ];
 
 const MEETING: &str = "Meeting";
-const TRAFFIC: &str = "Traffic";
+pub const TRAFFIC: &str = "Traffic";
 const VERDICT: &str = "Verdict";
 const THIS_END: &str = "This end";
-const OUTPUT: &str = "Output";
+pub const OUTPUT: &str = "Output";
 
 #[derive(Args)]
 pub struct Options {

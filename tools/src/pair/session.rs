@@ -213,6 +213,7 @@ impl<'a> Session<'a> {
                 outcome?;
             }
         }
+        verdict.is_complete = true;
         verdict.limits.iter().find(|limit| !limit.is_met).map_or(Ok(()), |limit| bail!("{}", limit.text))
     }
 }

@@ -29,6 +29,8 @@ pub struct Verdict {
     pub appendix: String,
     /// `None` if a signal has cut the test short.
     pub passed: Option<bool>,
+    /// Every size has run to its end, and so its data was right.
+    pub is_complete: bool,
     pub verified_messages: Option<usize>,
     /// The size that `rails` is of.
     pub size_bytes: Option<usize>,
@@ -89,7 +91,7 @@ impl Verdict {
             },
         );
         facts.add_all("Limit", self.limits.iter().map(|limit| &limit.text));
-        if let Some(bytes) = self.size_bytes {
+        if self.is_complete {
             facts.add(
                 "Data",
                 self.verified_messages.map_or(
@@ -97,6 +99,8 @@ impl Verdict {
                     |count| format!("right in every byte of {count} messages that all differ"),
                 ),
             );
+        }
+        if let Some(bytes) = self.size_bytes {
             facts.add_all(&format!("Rails, {}", in_words(bytes as u64)), &self.rails);
         }
         for (end, changes) in self.port_errors() {

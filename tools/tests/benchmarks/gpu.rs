@@ -42,7 +42,7 @@ fn every_collective_is_checked_on_a_gpu() {
 #[test]
 fn every_pair_is_checked_on_a_gpu() {
     for command in ["send-lat", "send-bw", "write-lat", "write-bw", "read-lat", "read-bw"] {
-        for (rail, size) in [("shm", "1M"), ("tcp", "70K")] {
+        for (rail, size) in [("shm", "1M"), ("tcp", "70K --verify")] {
             let report =
                 report_of(&format!("{command} --local -s {size} -n 5 --rails {rail} --use_cuda 0"));
             assert_eq!((report["setup"]["gpu"].as_u64(), rows(&report).len()), (Some(0), 1));

@@ -1,5 +1,8 @@
 //! The benchmarks between two processes.
 
+mod flags;
+mod verdict;
+
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, ChildStderr, Command};
 
@@ -71,11 +74,17 @@ fn latencies_are_in_order() {
 #[test]
 fn bandwidth_follows_from_bytes_and_seconds() {
     for row in ["send-bw", "write-bw", "read-bw"].into_iter().flat_map(all_rows) {
-        let rate = number(&row, "iterations") / number(&row, "elapsed_sec");
-        assert_close(number(&row, "messages_per_sec"), rate);
-        assert_close(number(&row, "average_mib_per_sec"), rate * number(&row, "size_bytes") / MIB);
-        assert!(number(&row, "peak_mib_per_sec") >= number(&row, "average_mib_per_sec"));
+        assert_close(number(&row, "total_bytes"), 7.0 * number(&row, "size_bytes"));
+        assert_rates_follow_from_bytes_and_seconds(&row);
     }
+}
+
+fn assert_rates_follow_from_bytes_and_seconds(row: &serde_json::Value) {
+    let bytes_per_sec = number(row, "total_bytes") / number(row, "elapsed_sec");
+    assert_close(number(row, "messages_per_sec"), bytes_per_sec / number(row, "size_bytes"));
+    assert_close(number(row, "average_mib_per_sec"), bytes_per_sec / MIB);
+    assert_close(number(row, "average_gbit_per_sec"), 8.0 * bytes_per_sec / 1e9);
+    assert!(number(row, "peak_mib_per_sec") >= number(row, "average_mib_per_sec"));
 }
 
 #[test]
