@@ -55,8 +55,11 @@ pub struct Running(Child);
 
 impl Running {
     pub fn start(line: &str) -> Self {
-        let program = std::env::current_exe().unwrap().parent().unwrap().with_file_name("fishplate");
-        let mut words = line.split_whitespace().map(|word| if word == "fishplate" { program.as_os_str() } else { word.as_ref() });
+        let program =
+            std::env::current_exe().unwrap().parent().unwrap().with_file_name("fishplate");
+        let mut words = line
+            .split_whitespace()
+            .map(|word| if word == "fishplate" { program.as_os_str() } else { word.as_ref() });
         let mut command = Command::new(words.next().unwrap());
         command.args(words).env_clear().env("PATH", "/usr/bin:/bin");
         Self(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect(line))
@@ -65,7 +68,8 @@ impl Running {
     /// Whether it has succeeded, and what it has printed to each of its outputs.
     fn finish(mut self) -> (bool, String, String) {
         let read = |pipe: &mut dyn Read| std::io::read_to_string(pipe).unwrap();
-        let (stdout, stderr) = (read(self.0.stdout.as_mut().unwrap()), read(self.0.stderr.as_mut().unwrap()));
+        let (stdout, stderr) =
+            (read(self.0.stdout.as_mut().unwrap()), read(self.0.stderr.as_mut().unwrap()));
         (self.0.wait().unwrap().success(), stdout, stderr)
     }
 
@@ -79,7 +83,10 @@ impl Running {
     #[track_caller]
     pub fn fail(self, words: &[&str]) {
         let (has_succeeded, stdout, stderr) = self.finish();
-        assert!(!has_succeeded && words.iter().all(|word| stderr.contains(word)), "{stdout}{stderr}");
+        assert!(
+            !has_succeeded && words.iter().all(|word| stderr.contains(word)),
+            "{stdout}{stderr}"
+        );
     }
 }
 
@@ -94,8 +101,13 @@ fn start_pair(server: &str, client: &str) -> [Running; 2] {
     static PORT: AtomicU16 = AtomicU16::new(18515);
     let port = PORT.fetch_add(1, Relaxed);
     let mut server = Running::start(&format!("{server} -p {port}"));
-    let listens = |table| std::fs::read_to_string(table).unwrap().contains(&format!(":{port:04X} "));
-    sleep_until(|| listens("/proc/net/tcp") || listens("/proc/net/tcp6") || server.0.try_wait().unwrap().is_some());
+    let listens =
+        |table| std::fs::read_to_string(table).unwrap().contains(&format!(":{port:04X} "));
+    sleep_until(|| {
+        listens("/proc/net/tcp")
+            || listens("/proc/net/tcp6")
+            || server.0.try_wait().unwrap().is_some()
+    });
     [server, Running::start(&format!("{client} -p {port} 192.0.2.1"))]
 }
 
@@ -109,7 +121,9 @@ fn compare(lines: &[&str]) {
         for (theirs, ours) in theirs.iter().zip(&ours) {
             let both = format!("{line}: {theirs:?} {ours:?}");
             assert_eq!((&theirs.title, &theirs.columns), (&ours.title, &ours.columns), "{both}");
-            for fact in ["Device", "Number of qps", "Connection type", "Mtu", "Link type", "GID index"] {
+            for fact in
+                ["Device", "Number of qps", "Connection type", "Mtu", "Link type", "GID index"]
+            {
                 assert_eq!(theirs.facts[fact], ours.facts[fact], "{both}");
             }
             theirs.assert_unit();
@@ -143,7 +157,12 @@ fn one_parser_reads_perftest_and_us() {
 #[ignore = "needs an RDMA device"]
 fn soak_one_parser_reads_sweeps_and_durations() {
     only_in_the_virtual_machine!();
-    compare(&["ib_write_bw -a -n 5", "ib_read_lat -a -n 5", "ib_send_lat -D 2", "ib_send_bw -D 4 --cpu_util"]);
+    compare(&[
+        "ib_write_bw -a -n 5",
+        "ib_read_lat -a -n 5",
+        "ib_send_lat -D 2",
+        "ib_send_bw -D 4 --cpu_util",
+    ]);
 }
 
 /// No packet passes between rxe0 and rxe1. Devices retry for seconds, so the cases run side by side.
@@ -157,7 +176,8 @@ fn nothing_hides_a_link_that_does_not_work() {
         "fishplate send-lat --rails verbs:rxe0,tcp -n 5",
     );
     let limited = "prlimit --memlock=262144 setpriv --bounding-set=-ipc_lock fishplate";
-    let staged = start_pair(&format!("{limited} write-bw"), "fishplate write-bw -d rxe0 -s 512K -n 1");
+    let staged =
+        start_pair(&format!("{limited} write-bw"), "fishplate write-bw -d rxe0 -s 512K -n 1");
 
     staged.into_iter().for_each(|end| end.fail(&["staged", "ulimit -l"]));
     let [server, client] = alone;
@@ -165,6 +185,9 @@ fn nothing_hides_a_link_that_does_not_work() {
     client.fail(&blame);
     server.fail(&[&blame[..], &["server's port counters rose: rxe1"]].concat());
     for output in with_tcp.map(Running::succeed) {
-        assert!(output.contains("these figures are of TCP") && output.contains(blame[1]), "{output}");
+        assert!(
+            output.contains("these figures are of TCP") && output.contains(blame[1]),
+            "{output}"
+        );
     }
 }

@@ -243,7 +243,9 @@ fn a_benchmark_blames_the_mtu_and_its_advice_works() {
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             run("").fail(&["only small packets pass", "try -m 1024"]);
             let output = run("-m 1024").succeed();
-            for words in ["198.18.1.1), MTU 1024", "198.18.1.2), MTU 1024", "rxe1 carried 100%", "% of its"] {
+            for words in
+                ["198.18.1.1), MTU 1024", "198.18.1.2), MTU 1024", "rxe1 carried 100%", "% of its"]
+            {
                 assert!(output.contains(words), "{output}");
             }
         }));

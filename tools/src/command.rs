@@ -75,47 +75,8 @@ pub enum Command {
     #[command(after_help = matrix::EXAMPLES)]
     Matrix(matrix::Options),
 
-    /// Measure the latency of messages between two processes
-    ///
-    /// Without HOST this is the server, which serves one client and follows its parameters. The
-    /// columns are perftest's, and a latency is half a round trip.
-    #[command(alias = "ib_send_lat", after_help = pair::latency_examples("send-lat"))]
-    SendLat(pair::Options),
-
-    /// Measure the bandwidth of messages from one process to another
-    ///
-    /// Without HOST this is the server, which serves one client and follows its parameters. The
-    /// columns are perftest's, and a MiB is 2^20 bytes.
-    #[command(alias = "ib_send_bw", after_help = pair::bandwidth_examples("send-bw"))]
-    SendBw(pair::BandwidthOptions),
-
-    /// Measure the latency of one-sided writes between two processes
-    ///
-    /// Without HOST this is the server, which serves one client and follows its parameters. The
-    /// columns are perftest's, and a latency is half a round trip.
-    #[command(alias = "ib_write_lat", after_help = pair::latency_examples("write-lat"))]
-    WriteLat(pair::Options),
-
-    /// Measure the bandwidth of one-sided writes from one process to another
-    ///
-    /// Without HOST this is the server, which serves one client and follows its parameters. The
-    /// columns are perftest's, and a MiB is 2^20 bytes.
-    #[command(alias = "ib_write_bw", after_help = pair::bandwidth_examples("write-bw"))]
-    WriteBw(pair::BandwidthOptions),
-
-    /// Measure the latency of one-sided reads between two processes
-    ///
-    /// Without HOST this is the server, which serves one client and follows its parameters. The
-    /// columns are perftest's, and a latency is a whole round trip.
-    #[command(alias = "ib_read_lat", after_help = pair::latency_examples("read-lat"))]
-    ReadLat(pair::Options),
-
-    /// Measure the bandwidth of one process's one-sided reads from another
-    ///
-    /// Without HOST this is the server, which serves one client and follows its parameters. The
-    /// columns are perftest's, and a MiB is 2^20 bytes.
-    #[command(alias = "ib_read_bw", after_help = pair::bandwidth_examples("read-bw"))]
-    ReadBw(pair::BandwidthOptions),
+    #[command(flatten)]
+    Pair(pair::Command),
 
     #[command(flatten)]
     Sweep(sweep::Sweep),
@@ -140,14 +101,7 @@ pub fn run(command: Command) -> ExitCode {
         Command::Matrix(options) => matrix::run(&options),
         Command::Plot(options) => plot::run(&options),
         Command::Completions(options) => completions::run(&options),
-        Command::SendLat(options) => pair::run::<pair::SendLatency>(&options, 1),
-        Command::SendBw(options) => pair::run::<pair::SendBandwidth>(&options.pair, options.depth),
-        Command::WriteLat(options) => pair::run::<pair::WriteLatency>(&options, 1),
-        Command::WriteBw(options) => {
-            pair::run::<pair::WriteBandwidth>(&options.pair, options.depth)
-        }
-        Command::ReadLat(options) => pair::run::<pair::ReadLatency>(&options, 1),
-        Command::ReadBw(options) => pair::run::<pair::ReadBandwidth>(&options.pair, options.depth),
+        Command::Pair(command) => pair::run(&command),
         Command::Sweep(sweep) => sweep::run(&sweep),
         Command::Supervise(assignment) => launch::supervise(&assignment),
     }

@@ -81,15 +81,6 @@ impl CommonOptions {
         self.use_cuda.map(open).transpose()
     }
 
-    /// Its number. Ask before making a domain, which then prefers the cards near it.
-    pub fn open_gpu(&self) -> Result<Option<u32>> {
-        #[cfg(feature = "cuda")]
-        if let Some(gpu) = self.gpu()? {
-            return Ok(Some(gpu.ordinal));
-        }
-        Ok(None)
-    }
-
     /// As [`run_locally`], and checks the settings too.
     pub fn run_locally(&self, ranks: RankCount, checked: Result<()>, report: Report) -> ExitCode {
         run_locally(ranks, checked.and_then(|()| self.settings().map(drop)), report)

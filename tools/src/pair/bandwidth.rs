@@ -40,7 +40,8 @@ struct Station<'a, M: Medium> {
 /// Both ends call it, for each size.
 pub fn measure<M: Medium>(trial: &Trial<M>) -> Result<Streams> {
     let Trial { medium, links, plan, bytes, .. } = *trial;
-    let mut stations: Vec<_> = links.iter().map(|link| Station::new(trial, link)).collect::<Result<_>>()?;
+    let mut stations: Vec<_> =
+        links.iter().map(|link| Station::new(trial, link)).collect::<Result<_>>()?;
     stream(trial, &mut stations, plan.warm_up(bytes))?;
     let streams = stream(trial, &mut stations, plan.timed())?;
     if let Some(margin) = plan.margin() {
@@ -65,9 +66,11 @@ impl<'a, M: Medium> Station<'a, M> {
             _ => None,
         };
         let remote = (is_initiator && verb != Verb::Send).then(|| offered(link)).transpose()?;
-        let sources = (is_initiator && verb != Verb::Read).then(|| medium.sources(link, plan, bytes));
+        let sources =
+            (is_initiator && verb != Verb::Read).then(|| medium.sources(link, plan, bytes));
         let lands = if verb == Verb::Send { is_target } else { verb == Verb::Read && is_initiator };
-        let landing = (0..if lands { plan.window(bytes) } else { 0 }).map(|_| medium.buffer(link, bytes, |_| ()));
+        let landing = (0..if lands { plan.window(bytes) } else { 0 })
+            .map(|_| medium.buffer(link, bytes, |_| ()));
         Ok(Self {
             link,
             sources: Stock::new(sources.transpose()?.unwrap_or_default()),
@@ -79,7 +82,11 @@ impl<'a, M: Medium> Station<'a, M> {
     }
 }
 
-fn stream<M: Medium>(trial: &Trial<M>, stations: &mut [Station<M>], quota: Quota) -> Result<Streams> {
+fn stream<M: Medium>(
+    trial: &Trial<M>,
+    stations: &mut [Station<M>],
+    quota: Quota,
+) -> Result<Streams> {
     let Trial { medium, links, plan, verb, bytes, progress, .. } = *trial;
     for buffer in stations.iter_mut().flat_map(|station| station.landing.all()) {
         medium.visit(buffer, |it| TIMED.spoil(it))?;
@@ -92,23 +99,33 @@ fn stream<M: Medium>(trial: &Trial<M>, stations: &mut [Station<M>], quota: Quota
         let link = *link;
         let landing = if verb == Verb::Send {
             let post = |buffer| medium.start_recv(link, buffer);
-            flows.extend(trial.is_target().then(|| Inflow::start(link, &arrivals, landing, bytes, post)));
+            flows.extend(
+                trial.is_target().then(|| Inflow::start(link, &arrivals, landing, bytes, post)),
+            );
             None
         } else {
             let post = |nothing| link.inbound.start_recv(nothing, DATA_TAG);
-            flows.extend(trial.is_target().then(|| Inflow::start(link, &arrivals, ending, bytes, post)));
+            flows.extend(
+                trial.is_target().then(|| Inflow::start(link, &arrivals, ending, bytes, post)),
+            );
             Some(landing).filter(|_| verb == Verb::Read)
         };
         outbound.extend(trial.is_initiator().then_some((link, sources, landing, &*remote)));
     }
     links[0].meet()?;
     own = start_meter(if verb == Verb::Read { plan.window(bytes) } else { plan.depth });
-    flows.extend(outbound.into_iter().map(|(link, sources, landing, remote)| match (remote, landing) {
-        (Some(remote), Some(landing)) => {
-            Outflow::start(link, &own, landing, false, |buffer| medium.start_read(remote, buffer, 0))
+    flows.extend(outbound.into_iter().map(|(link, sources, landing, remote)| {
+        match (remote, landing) {
+            (Some(remote), Some(landing)) => Outflow::start(link, &own, landing, false, |buffer| {
+                medium.start_read(remote, buffer, 0)
+            }),
+            (Some(remote), None) => Outflow::start(link, &own, sources, false, |data| {
+                medium.start_write(remote, data, 0)
+            }),
+            (None, _) => {
+                Outflow::start(link, &own, sources, true, move |data| medium.start_send(link, data))
+            }
         }
-        (Some(remote), None) => Outflow::start(link, &own, sources, false, |data| medium.start_write(remote, data, 0)),
-        (None, _) => Outflow::start(link, &own, sources, true, move |data| medium.start_send(link, data)),
     }));
     run_to_end(flows)?;
     Ok(Streams {

@@ -96,7 +96,8 @@ impl Test {
             (limit, "fail if the link is slower"),
             ("node1 --rails tcp -a --json >tcp.json", "for `fishplate plot`"),
         ];
-        let lines = examples.map(|(flags, why)| format!("  fishplate {} {flags:<39}{why}", self.name));
+        let lines =
+            examples.map(|(flags, why)| format!("  fishplate {} {flags:<39}{why}", self.name));
         format!("Examples:\n{}", lines.join("\n"))
     }
 }

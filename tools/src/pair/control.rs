@@ -167,7 +167,9 @@ impl Control {
     /// The error in their last word, if that has come.
     pub fn failure(&self) -> Result<()> {
         match self.last_word.get().and_then(|word| word.error.as_ref()) {
-            Some(error) => Err(Reported(format!("the {} reports: {error}", self.role.other())).into()),
+            Some(error) => {
+                Err(Reported(format!("the {} reports: {error}", self.role.other())).into())
+            }
             None => Ok(()),
         }
     }
@@ -180,7 +182,9 @@ impl Control {
     /// `None` if nothing comes within `patience`, or if it is the last word.
     fn receive<T: DeserializeOwned>(&self, patience: Option<Duration>) -> Result<Option<T>> {
         let mut request = self.inbound.start_recv(vec![0u8; WORD_BYTES_MAX], 0);
-        if !patience.is_some_and(|patience| request.test_until(Instant::now() + patience)) && !request.test() {
+        if !patience.is_some_and(|patience| request.test_until(Instant::now() + patience))
+            && !request.test()
+        {
             request.cancel();
         }
         let (received, bytes) = request.wait();
@@ -226,7 +230,8 @@ fn listen(domain: &Domain, address: Option<IpAddr>, port: u16) -> Result<ListenC
         Some(ip) => at(ip),
         None => at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| at(Ipv4Addr::UNSPECIFIED.into())),
     };
-    listener.or_else(|cause| bail!("{cause}. Choose another port with -p, or address with --listen"))
+    listener
+        .or_else(|cause| bail!("{cause}. Choose another port with -p, or address with --listen"))
 }
 
 fn host_and_port(host: &str, port: u16) -> Result<String> {

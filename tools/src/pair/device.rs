@@ -26,12 +26,16 @@ impl Rails {
     /// With `needs_rdma`, rails that nobody has chosen are perftest's: the first device.
     pub fn choose(options: &Options, needs_rdma: bool) -> Result<Self> {
         let mut settings = options.common.settings()?;
-        let flag = first_given([(options.device_port.is_some(), "-i"), (options.gid_index.is_some(), "-x")]);
-        let is_one_device =
-            options.device.is_some() || (settings.rails.is_empty() && (needs_rdma || flag.is_some()));
+        let flag = first_given([
+            (options.device_port.is_some(), "-i"),
+            (options.gid_index.is_some(), "-x"),
+        ]);
+        let is_one_device = options.device.is_some()
+            || (settings.rails.is_empty() && (needs_rdma || flag.is_some()));
         if is_one_device {
             let (device, port) = (options.device.clone(), Some(1));
-            settings.rails = vec![RailChoice::Verbs(VerbsChoice { device, port, ..Default::default() })];
+            settings.rails =
+                vec![RailChoice::Verbs(VerbsChoice { device, port, ..Default::default() })];
         }
         adjust(&mut settings, flag, |choice| {
             choice.port = options.device_port.or(choice.port);
@@ -79,7 +83,11 @@ fn first_given<const N: usize>(flags: [(bool, &'static str); N]) -> Option<&'sta
 }
 
 /// Changes the RDMA rails on behalf of `flag`, if there is one. No other rail could honour it.
-fn adjust(settings: &mut Settings, flag: Option<&str>, change: impl Fn(&mut VerbsChoice)) -> Result<()> {
+fn adjust(
+    settings: &mut Settings,
+    flag: Option<&str>,
+    change: impl Fn(&mut VerbsChoice),
+) -> Result<()> {
     let Some(flag) = flag else { return Ok(()) };
     if settings.rails.is_empty() {
         settings.rails.push(RailChoice::Verbs(VerbsChoice::default()));
@@ -97,6 +105,8 @@ fn adjust(settings: &mut Settings, flag: Option<&str>, change: impl Fn(&mut Verb
 
 fn survey(settings: &Settings) -> Result<Survey> {
     Survey::new(settings).map_err(|cause| {
-        anyhow!("{cause}. `fishplate doctor` shows what this host has, and `--rails tcp` needs no RDMA")
+        anyhow!(
+            "{cause}. `fishplate doctor` shows what this host has, and `--rails tcp` needs no RDMA"
+        )
     })
 }

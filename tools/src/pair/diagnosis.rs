@@ -75,8 +75,12 @@ fn mismatch(one: &Source, other: &Source) -> Option<&'static str> {
 /// Greater for a pair that is more likely to work.
 fn promise([one, other]: [&Source; 2]) -> impl Ord + use<> {
     let shared_bits = match (one.gid.address, other.gid.address) {
-        (IpAddr::V4(one), IpAddr::V4(other)) => (one.to_bits() ^ other.to_bits()).leading_zeros().min(24) * 4,
-        (IpAddr::V6(one), IpAddr::V6(other)) => (one.to_bits() ^ other.to_bits()).leading_zeros().min(64),
+        (IpAddr::V4(one), IpAddr::V4(other)) => {
+            (one.to_bits() ^ other.to_bits()).leading_zeros().min(24) * 4
+        }
+        (IpAddr::V6(one), IpAddr::V6(other)) => {
+            (one.to_bits() ^ other.to_bits()).leading_zeros().min(64)
+        }
         _ => 0,
     };
     let is_routed = !one.is_link_local() && !other.is_link_local();
@@ -91,19 +95,23 @@ pub fn blame_gids([client, server]: [&[Source]; 2]) -> Option<String> {
     let used = pairs().filter(|pair| pair.iter().all(|source| source.is_used));
     let [ours, theirs] = used.max_by_key(|pair| promise(*pair))?;
     let better = pairs().max_by_key(|pair| promise(*pair));
-    let better = better.filter(|&[one, other]| mismatch(one, other).is_none() && promise([one, other]) > promise([ours, theirs]));
-    let cause = mismatch(ours, theirs).unwrap_or(if ours.is_link_local() || theirs.is_link_local() {
-        "a link-local GID does not cross a router"
-    } else if better.is_some() {
-        "the GIDs are on different networks"
-    } else if ours.link_layer == ETHERNET {
-        "no route joins the GIDs, or the network drops UDP port 4791 or this traffic class"
-    } else {
-        "the ports are on different fabrics or partitions"
+    let better = better.filter(|&[one, other]| {
+        mismatch(one, other).is_none() && promise([one, other]) > promise([ours, theirs])
     });
-    let advice = better.map_or("`fishplate doctor` lists each host's GIDs".to_owned(), |[one, other]| {
-        format!("Try {} on the client and {} on the server", one.flags(), other.flags())
-    });
+    let cause =
+        mismatch(ours, theirs).unwrap_or(if ours.is_link_local() || theirs.is_link_local() {
+            "a link-local GID does not cross a router"
+        } else if better.is_some() {
+            "the GIDs are on different networks"
+        } else if ours.link_layer == ETHERNET {
+            "no route joins the GIDs, or the network drops UDP port 4791 or this traffic class"
+        } else {
+            "the ports are on different fabrics or partitions"
+        });
+    let advice =
+        better.map_or("`fishplate doctor` lists each host's GIDs".to_owned(), |[one, other]| {
+            format!("Try {} on the client and {} on the server", one.flags(), other.flags())
+        });
     Some(format!(
         "TCP connects and RDMA does not, from the client's {ours} to the server's {theirs}. \
          The likely cause: {cause}. {advice}"
@@ -113,7 +121,10 @@ pub fn blame_gids([client, server]: [&[Source]; 2]) -> Option<String> {
 pub fn blame_mtu(passed: usize, failed: usize, is_rdma: bool) -> String {
     let advice = match is_rdma {
         true => format!("Raise it there, or try -m {passed}"),
-        false => "Raise it there, or lower that of the interfaces with `ip link set NAME mtu BYTES`".to_owned(),
+        false => {
+            "Raise it there, or lower that of the interfaces with `ip link set NAME mtu BYTES`"
+                .to_owned()
+        }
     };
     format!(
         "only small packets pass: messages of {passed} bytes arrive, and those of {failed} do not. \
@@ -133,7 +144,11 @@ mod tests {
                 device: "mlx5_0".into(),
                 port: 1,
                 link_layer: ETHERNET.into(),
-                gid: Gid { index, address: address.parse().unwrap(), kind: format!("RoCE {version}") },
+                gid: Gid {
+                    index,
+                    address: address.parse().unwrap(),
+                    kind: format!("RoCE {version}"),
+                },
                 is_used: entry.starts_with('*'),
             }
         };

@@ -65,7 +65,10 @@ impl<B> Stock<B> {
 
 /// Takes the first of `requests` out, if it has ended or may be waited for.
 #[inline(always)]
-fn next_end<B, T: Outcome>(requests: &mut VecDeque<Request<'_, B, T>>, may_block: bool) -> Result<Option<(T, B)>> {
+fn next_end<B, T: Outcome>(
+    requests: &mut VecDeque<Request<'_, B, T>>,
+    may_block: bool,
+) -> Result<Option<(T, B)>> {
     if !may_block && !requests.front_mut().is_some_and(Request::test) {
         return Ok(None);
     }
@@ -103,7 +106,17 @@ impl<'a, B: 'a, P: Fn(B) -> Request<'a, B> + 'a> Outflow<'a, B, P> {
         let posted = stock.idle.drain(..first).map(&post).collect();
         stock.uses = first;
         let (unposted, end, receipt) = (meter.allowance() - first, None, VecDeque::new());
-        Box::new(Self { link, meter, stock, post, is_timed_to_receipt, unposted, posted, end, receipt })
+        Box::new(Self {
+            link,
+            meter,
+            stock,
+            post,
+            is_timed_to_receipt,
+            unposted,
+            posted,
+            end,
+            receipt,
+        })
     }
 }
 
@@ -111,7 +124,9 @@ impl<'a, B, P: Fn(B) -> Request<'a, B>> Flow for Outflow<'a, B, P> {
     fn advance(&mut self, may_block: bool) -> Result<Step> {
         if !self.posted.is_empty() {
             for ended in 0..TURN {
-                let Some(((), buffer)) = next_end(&mut self.posted, may_block)? else { return Ok(step(ended)) };
+                let Some(((), buffer)) = next_end(&mut self.posted, may_block)? else {
+                    return Ok(step(ended));
+                };
                 self.meter.count_one();
                 if self.unposted > 0 && !self.meter.is_over() {
                     self.unposted -= 1;
@@ -150,7 +165,13 @@ pub struct Inflow<'a, B, P> {
 }
 
 impl<'a, B: 'a, P: Fn(B) -> Request<'a, B, Received> + 'a> Inflow<'a, B, P> {
-    pub fn start(link: &'a Link, meter: &'a Meter<'a>, stock: &'a mut Stock<B>, bytes: usize, post: P) -> Box<dyn Flow + 'a> {
+    pub fn start(
+        link: &'a Link,
+        meter: &'a Meter<'a>,
+        stock: &'a mut Stock<B>,
+        bytes: usize,
+        post: P,
+    ) -> Box<dyn Flow + 'a> {
         let posted = stock.idle.drain(..).map(&post).collect();
         stock.uses = 0;
         Box::new(Self { link, meter, stock, post, bytes, posted, receipt: VecDeque::new() })
@@ -161,7 +182,9 @@ impl<'a, B, P: Fn(B) -> Request<'a, B, Received>> Flow for Inflow<'a, B, P> {
     fn advance(&mut self, may_block: bool) -> Result<Step> {
         if self.receipt.is_empty() {
             for ended in 0..TURN {
-                let Some((received, buffer)) = next_end(&mut self.posted, may_block)? else { return Ok(step(ended)) };
+                let Some((received, buffer)) = next_end(&mut self.posted, may_block)? else {
+                    return Ok(step(ended));
+                };
                 if received.bytes == 0 {
                     self.receipt.push_back(self.link.outbound.start_send(Vec::new(), RECEIPT_TAG));
                     self.stock.idle.push_back(buffer);

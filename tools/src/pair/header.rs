@@ -88,7 +88,9 @@ impl Display for Header<'_> {
         facts.add_all("Service level", plan.tuning.service_level);
         facts.add_all("Direction", plan.reversed.then_some("reversed"));
         for (label, end) in [("Client", self.client), ("Server", self.server)] {
-            let buffers = end.gpu.map_or(format!("{} buffers", plan.buffers), |gpu| format!("buffers on GPU {gpu}"));
+            let buffers = end
+                .gpu
+                .map_or(format!("{} buffers", plan.buffers), |gpu| format!("buffers on GPU {gpu}"));
             ends.add(label, format_args!("{}, {buffers}", end.host));
             ends.add_all("", end.ports.iter().filter(|port| port.device.is_some()));
         }

@@ -65,7 +65,8 @@ fn bounce_messages<M: Medium>(trial: &Trial<M>) -> Result<Option<Rounds>> {
 fn trade_writes<M: Medium>(trial: &Trial<M>) -> Result<Option<Rounds>> {
     let (medium, link, last) = (trial.medium, &trial.links[0], trial.bytes - 1);
     let region = medium.offer(link, trial.bytes, |it| TIMED.spoil(it))?;
-    let (remote, mut message) = (offered(link)?, medium.buffer(link, trial.bytes, |it| TIMED.fill(it))?);
+    let (remote, mut message) =
+        (offered(link)?, medium.buffer(link, trial.bytes, |it| TIMED.fill(it))?);
     let last_byte = medium.visit(&mut message, |message| message[last])?;
     // Testing it also makes progress.
     let mut end = link.inbound.start_recv(Vec::<u8>::new(), DATA_TAG);
@@ -117,14 +118,19 @@ fn read<M: Medium>(trial: &Trial<M>) -> Result<Option<Rounds>> {
         let _region = medium.offer(link, trial.bytes, |it| TIMED.fill(it))?;
         return link.meet().map(|()| None);
     }
-    let (mut target, remote) = (medium.buffer(link, trial.bytes, |it| TIMED.spoil(it))?, offered(link)?);
+    let (mut target, remote) =
+        (medium.buffer(link, trial.bytes, |it| TIMED.spoil(it))?, offered(link)?);
     let rounds = time_rounds(trial, 1, |_| Ok(medium.read(&remote, &mut target)?))?;
     link.meet()?;
     medium.check(&mut target).map(|()| Some(rounds))
 }
 
 /// Calls `round` to warm up, and then with `true` for the timed ones.
-fn time_rounds<M>(trial: &Trial<M>, legs: u8, mut round: impl FnMut(bool) -> Result<()>) -> Result<Rounds> {
+fn time_rounds<M>(
+    trial: &Trial<M>,
+    legs: u8,
+    mut round: impl FnMut(bool) -> Result<()>,
+) -> Result<Rounds> {
     let plan = trial.plan;
     // Written once, so that no page fault falls into the timing.
     let mut samples_usec = vec![f32::NAN; plan.duration_sec.map_or(plan.iterations, |_| 0)];

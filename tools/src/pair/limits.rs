@@ -42,17 +42,34 @@ impl Limits {
         let scale = style.in_unit(1.0);
         let all = [
             ("bandwidth", record.mib_per_sec, self.least_mib_per_sec, true, scale, unit),
-            ("message rate", record.messages_per_sec, self.least_messages_per_sec, true, 1e-6, "Mpps"),
+            (
+                "message rate",
+                record.messages_per_sec,
+                self.least_messages_per_sec,
+                true,
+                1e-6,
+                "Mpps",
+            ),
             ("average latency", record.usec, self.most_usec, false, 1.0, "usec"),
         ];
-        let compare = |(what, figure, limit, is_least, scale, unit): (_, Option<f64>, Option<f64>, _, f64, _)| {
+        let compare = |(what, figure, limit, is_least, scale, unit): (
+            _,
+            Option<f64>,
+            Option<f64>,
+            _,
+            f64,
+            _,
+        )| {
             let (figure, limit) = (figure?, limit?);
             let (is_met, words) = match is_least {
                 true => (figure >= limit, ["is below", "reaches"]),
                 false => (figure <= limit, ["is above", "is within"]),
             };
             let [figure, limit] = [figure, limit].map(|it| briefly(it * scale));
-            let text = format!("the {what} of {figure} {unit} {} the limit of {limit}", words[usize::from(is_met)]);
+            let text = format!(
+                "the {what} of {figure} {unit} {} the limit of {limit}",
+                words[usize::from(is_met)]
+            );
             Some(Comparison { is_met, text })
         };
         all.into_iter().filter_map(compare).collect()

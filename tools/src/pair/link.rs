@@ -45,7 +45,8 @@ impl Link {
         }
         for index in 0..plan.connections {
             let mut settings = control.settings.clone();
-            (settings.rails, settings.job) = (rails.rails.clone(), Some(format!("{token} {index}")));
+            (settings.rails, settings.job) =
+                (rails.rails.clone(), Some(format!("{token} {index}")));
             let domain = Domain::new(settings)?;
             let outbound = match control.role {
                 Role::Client => connect(&domain, control)?,
@@ -107,11 +108,14 @@ pub fn by_rail(links: &[Link], count: impl Fn(&Counters) -> u64) -> Vec<(String,
 
 /// The first rail that has failed while the peer lived.
 pub fn broken_rail(links: &[Link]) -> Option<String> {
-    by_rail(links, |it| it.failovers).into_iter().find_map(|(rail, count)| (count > 0).then_some(rail))
+    by_rail(links, |it| it.failovers)
+        .into_iter()
+        .find_map(|(rail, count)| (count > 0).then_some(rail))
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    serde_json::from_slice(bytes).context("cannot understand the other end, which may be of another version")
+    serde_json::from_slice(bytes)
+        .context("cannot understand the other end, which may be of another version")
 }
 
 fn connect(domain: &Domain, control: &Control) -> Result<SendComm> {

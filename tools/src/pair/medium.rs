@@ -21,11 +21,17 @@ pub trait Medium: Sends<Self::Buffer> + Sends<Self::Source> {
     type Region;
 
     /// One that `prepare` has filled.
-    fn buffer(&self, link: &Link, bytes: usize, prepare: impl FnOnce(&mut [u8])) -> Result<Self::Buffer>;
+    fn buffer(
+        &self,
+        link: &Link,
+        bytes: usize,
+        prepare: impl FnOnce(&mut [u8]),
+    ) -> Result<Self::Buffer>;
     /// With the timed pattern: one for each request that is to be under way.
     fn sources(&self, link: &Link, plan: &Plan, bytes: usize) -> Result<Vec<Self::Source>>;
     /// Lets `action` see and change the bytes.
-    fn visit<R>(&self, buffer: &mut Self::Buffer, action: impl FnOnce(&mut [u8]) -> R) -> Result<R>;
+    fn visit<R>(&self, buffer: &mut Self::Buffer, action: impl FnOnce(&mut [u8]) -> R)
+    -> Result<R>;
     fn set_byte(&self, buffer: &mut Self::Buffer, offset: usize, byte: u8) -> Result<()>;
 
     /// Fails unless it holds the timed pattern.
@@ -35,7 +41,11 @@ pub trait Medium: Sends<Self::Buffer> + Sends<Self::Source> {
 
     fn send(&self, link: &Link, message: &Self::Buffer) -> fishplate::Result<()>;
     fn recv(&self, link: &Link, message: &mut Self::Buffer) -> fishplate::Result<Received>;
-    fn start_recv<'a>(&self, link: &'a Link, message: Self::Buffer) -> Request<'a, Self::Buffer, Received>;
+    fn start_recv<'a>(
+        &self,
+        link: &'a Link,
+        message: Self::Buffer,
+    ) -> Request<'a, Self::Buffer, Received>;
 
     fn expose(&self, link: &Link, buffer: Self::Buffer) -> Result<(Self::Region, RegionKey)>;
     fn byte_at(&self, region: &Self::Region, offset: usize) -> Result<u8>;
@@ -50,7 +60,12 @@ pub trait Medium: Sends<Self::Buffer> + Sends<Self::Source> {
     ) -> Request<'a, Self::Buffer>;
 
     /// Exposes a new buffer, and tells the other end, which calls [`offered`].
-    fn offer(&self, link: &Link, bytes: usize, prepare: impl FnOnce(&mut [u8])) -> Result<Self::Region> {
+    fn offer(
+        &self,
+        link: &Link,
+        bytes: usize,
+        prepare: impl FnOnce(&mut [u8]),
+    ) -> Result<Self::Region> {
         let (region, key) = self.expose(link, self.buffer(link, bytes, prepare)?)?;
         link.tell(&key.to_bytes().as_slice())?;
         Ok(region)
@@ -78,7 +93,12 @@ impl Medium for Host {
     type Source = &'static [u8];
     type Region = Region<Memory<u8>>;
 
-    fn buffer(&self, link: &Link, bytes: usize, prepare: impl FnOnce(&mut [u8])) -> Result<Memory<u8>> {
+    fn buffer(
+        &self,
+        link: &Link,
+        bytes: usize,
+        prepare: impl FnOnce(&mut [u8]),
+    ) -> Result<Memory<u8>> {
         let mut memory = Memory::zeroed(&link.domain, link.buffers, bytes)?;
         prepare(&mut memory);
         Ok(memory)
@@ -112,7 +132,11 @@ impl Medium for Host {
         link.inbound.recv(message, DATA_TAG)
     }
 
-    fn start_recv<'a>(&self, link: &'a Link, message: Memory<u8>) -> Request<'a, Memory<u8>, Received> {
+    fn start_recv<'a>(
+        &self,
+        link: &'a Link,
+        message: Memory<u8>,
+    ) -> Request<'a, Memory<u8>, Received> {
         link.inbound.start_recv(message, DATA_TAG)
     }
 
@@ -140,7 +164,12 @@ impl Medium for Host {
         remote.read(buffer, 0)
     }
 
-    fn start_read<'a>(&self, remote: &RemoteRegion<'a>, buffer: Memory<u8>, offset: usize) -> Request<'a, Memory<u8>> {
+    fn start_read<'a>(
+        &self,
+        remote: &RemoteRegion<'a>,
+        buffer: Memory<u8>,
+        offset: usize,
+    ) -> Request<'a, Memory<u8>> {
         remote.start_read(buffer, offset)
     }
 }

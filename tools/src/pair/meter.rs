@@ -32,7 +32,12 @@ pub struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     /// Starts the clock. Each of `connections` has up to `window` requests under way.
-    pub fn start(quota: Quota, bytes: usize, [connections, window]: [usize; 2], progress: &'a AtomicUsize) -> Self {
+    pub fn start(
+        quota: Quota,
+        bytes: usize,
+        [connections, window]: [usize; 2],
+        progress: &'a AtomicUsize,
+    ) -> Self {
         let (count, time) = match quota {
             Quota::Count(count) => (count.div_ceil(STRETCHES as usize), Duration::ZERO),
             Quota::Time(time) => (0, time / STRETCHES),

@@ -77,16 +77,29 @@ fn play(test: Test, options: &Options, report: &mut Report) -> Result<()> {
     play_in(&Host, None, test, options, report)
 }
 
-fn play_in(medium: &impl Medium, gpu: Option<u32>, test: Test, options: &Options, report: &mut Report) -> Result<()> {
+fn play_in(
+    medium: &impl Medium,
+    gpu: Option<u32>,
+    test: Test,
+    options: &Options,
+    report: &mut Report,
+) -> Result<()> {
     if let Some(path) = options.json_file() {
         report.export(&path, json_file::translate)?;
     }
-    let rails = match Plan::new(test, options).check(test).and_then(|()| Rails::choose(options, test.stands_in())) {
+    let rails = match Plan::new(test, options)
+        .check(test)
+        .and_then(|()| Rails::choose(options, test.stands_in()))
+    {
         Ok(rails) => rails,
         Err(error) => return unless_the_client_tells(options, Err(error)),
     };
-    let control = Control::open(options, test.stands_in() && options.output.is_none() && !options.common.json)?;
-    let outcome = Session::agree(test, options, gpu, rails, control).and_then(|session| session.run(medium, report));
+    let control = Control::open(
+        options,
+        test.stands_in() && options.output.is_none() && !options.common.json,
+    )?;
+    let outcome = Session::agree(test, options, gpu, rails, control)
+        .and_then(|session| session.run(medium, report));
     unless_the_client_tells(options, outcome)
 }
 

@@ -18,10 +18,14 @@ impl Sends<Slice> for Gpu {
         link.outbound.start_send_device(message, DATA_TAG, &self.stream)
     }
 
-    fn start_write<'a>(&self, remote: &RemoteRegion<'a>, data: Slice, offset: usize) -> Request<'a, Slice> {
+    fn start_write<'a>(
+        &self,
+        remote: &RemoteRegion<'a>,
+        data: Slice,
+        offset: usize,
+    ) -> Request<'a, Slice> {
         remote.start_write_device(data, offset, &self.stream)
     }
-
 }
 
 impl Medium for Gpu {
@@ -87,7 +91,12 @@ impl Medium for Gpu {
         remote.read_device(buffer, 0, &self.stream)
     }
 
-    fn start_read<'a>(&self, remote: &RemoteRegion<'a>, buffer: Slice, offset: usize) -> Request<'a, Slice> {
+    fn start_read<'a>(
+        &self,
+        remote: &RemoteRegion<'a>,
+        buffer: Slice,
+        offset: usize,
+    ) -> Request<'a, Slice> {
         remote.start_read_device(buffer, offset, &self.stream)
     }
 }

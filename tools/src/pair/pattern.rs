@@ -37,7 +37,11 @@ impl Pattern {
             if !word.starts_with(piece) {
                 let at = piece.iter().zip(word).take_while(|(got, sent)| **got == *sent).count();
                 let offset = index * WORD + at;
-                bail!("wrong data arrived: byte {offset} is {:#04x}, and not {:#04x}", piece[at], word[at]);
+                bail!(
+                    "wrong data arrived: byte {offset} is {:#04x}, and not {:#04x}",
+                    piece[at],
+                    word[at]
+                );
             }
         }
         Ok(())

@@ -78,7 +78,9 @@ impl Plan {
                 true => 1,
                 false => options.depth.min(options.reads.unwrap_or(DEPTH_MAX)),
             },
-            receive_depth: options.receive_depth.filter(|_| test.verb == Verb::Send && !test.is_latency),
+            receive_depth: options
+                .receive_depth
+                .filter(|_| test.verb == Verb::Send && !test.is_latency),
             connections: options.connections,
             bidirectional: options.bidirectional,
             reversed: options.reversed && !options.bidirectional,
@@ -92,7 +94,11 @@ impl Plan {
     /// Anyone may be the client, so the server takes nothing here on trust.
     pub fn check(&self, test: Test) -> Result<()> {
         let command = self.command.escape_debug();
-        ensure!(self.command == test.name, "the client runs {command} and the server {}", test.name);
+        ensure!(
+            self.command == test.name,
+            "the client runs {command} and the server {}",
+            test.name
+        );
         let within = |what: &str, value: usize, max: usize| {
             ensure!((1..=max).contains(&value), "{what} is {value}, and must be from 1 to {max}");
             Ok(())

@@ -9,7 +9,8 @@ use fishplate::{RailChoice, RdmaPort, Survey};
 use serde::{Deserialize, Serialize};
 
 /// Drivers name their counters freely. One with any of these in its name counts errors, losses or congestion.
-const TROUBLE: [&str; 9] = ["err", "drop", "discard", "down", "out_of", "duplicate", "retrans", "cnp", "pause"];
+const TROUBLE: [&str; 9] =
+    ["err", "drop", "discard", "down", "out_of", "duplicate", "retrans", "cnp", "pause"];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Port {
@@ -47,7 +48,10 @@ impl<'a> Ports<'a> {
     pub fn new(survey: &'a Survey) -> Self {
         let interfaces = survey.interfaces.iter().flat_map(|it| interface_counters(&it.name));
         let files = interfaces.chain(used_ports(survey).flat_map(port_counters));
-        Self { survey, at_start: files.filter_map(|(_, file)| Some((file.clone(), read(&file)?))).collect() }
+        Self {
+            survey,
+            at_start: files.filter_map(|(_, file)| Some((file.clone(), read(&file)?))).collect(),
+        }
     }
 
     pub fn describe(&self, rail: &str) -> Port {
@@ -85,7 +89,8 @@ impl<'a> Ports<'a> {
         let all = used_ports(self.survey).filter(|_| rails.is_empty()).flat_map(port_counters);
         files.extend(all.map(|(device, file)| (file, device)));
         let change = |(file, device): (&PathBuf, &String)| {
-            let increase = read(file)?.checked_sub(*self.at_start.get(file)?).filter(|it| *it > 0)?;
+            let increase =
+                read(file)?.checked_sub(*self.at_start.get(file)?).filter(|it| *it > 0)?;
             let counter = file.file_name()?.to_string_lossy().into_owned();
             Some(CounterChange { device: device.clone(), counter, increase })
         };
@@ -94,7 +99,9 @@ impl<'a> Ports<'a> {
 
     fn rdma_port(&self, rail: &str) -> Option<&'a RdmaPort> {
         let Ok(RailChoice::Verbs(choice)) = rail.parse() else { return None };
-        let is_it = |it: &&RdmaPort| choice.device.as_ref() == Some(&it.device) && choice.port.unwrap_or(1) == it.number;
+        let is_it = |it: &&RdmaPort| {
+            choice.device.as_ref() == Some(&it.device) && choice.port.unwrap_or(1) == it.number
+        };
         self.survey.rdma_ports.iter().find(is_it)
     }
 }
@@ -109,7 +116,8 @@ fn used_gid(port: &RdmaPort) -> Option<&fishplate::Gid> {
 
 /// A RoCE port's include those of its interface.
 fn port_counters(port: &RdmaPort) -> Vec<(String, PathBuf)> {
-    let folder = PathBuf::from(format!("/sys/class/infiniband/{}/ports/{}", port.device, port.number));
+    let folder =
+        PathBuf::from(format!("/sys/class/infiniband/{}/ports/{}", port.device, port.number));
     let own = ["counters", "hw_counters"].map(|name| counters_in(&port.device, &folder.join(name)));
     let interface = used_gid(port).and_then(|gid| gid.interface.as_deref()).map(interface_counters);
     own.into_iter().chain(interface).flatten().collect()

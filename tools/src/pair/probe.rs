@@ -23,10 +23,16 @@ pub fn try_packets(links: &[Link], bytes_max: usize, is_stream: bool) -> Result<
     for bytes in SIZES.into_iter().take_while(|bytes| bytes / 2 < bytes_max) {
         let bytes = bytes.min(bytes_max);
         if let Err(error) = exchange(link, bytes) {
-            let is_late = error.downcast_ref().is_some_and(|it: &fishplate::Error| it.kind() == ErrorKind::TimedOut);
+            let is_late = error
+                .downcast_ref()
+                .is_some_and(|it: &fishplate::Error| it.kind() == ErrorKind::TimedOut);
             match passed.filter(|_| is_late || broken_rail(links).is_some()) {
                 Some(passed) => bail!(OnlySmallPackets(blame_mtu(passed, bytes, is_rdma))),
-                None => return Err(error.context(format!("a first message of {bytes} bytes did not pass"))),
+                None => {
+                    return Err(
+                        error.context(format!("a first message of {bytes} bytes did not pass"))
+                    );
+                }
             }
         }
         passed = Some(bytes);

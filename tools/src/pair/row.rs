@@ -13,7 +13,8 @@ use super::ports::Ports;
 
 const MIB: f64 = (1 << 20) as f64;
 pub const GBIT_PER_MIB: f64 = 8.0 * MIB / 1e9;
-pub const RULE: &str = "---------------------------------------------------------------------------------------";
+pub const RULE: &str =
+    "---------------------------------------------------------------------------------------";
 
 #[derive(Clone, Serialize)]
 pub struct Row {
@@ -89,12 +90,19 @@ impl Latencies {
     pub fn new(rounds: &Rounds) -> Self {
         let mut sorted = rounds.samples_usec.clone();
         sorted.sort_unstable_by(f32::total_cmp);
-        let quantile = |per_mille: usize| sorted.get((sorted.len() * per_mille).div_ceil(1000).max(1) - 1).copied();
+        let quantile = |per_mille: usize| {
+            sorted.get((sorted.len() * per_mille).div_ceil(1000).max(1) - 1).copied()
+        };
         let elapsed_sec = rounds.elapsed.as_secs_f64();
         let samples = || sorted.iter().copied().map(f64::from);
-        let total = if sorted.is_empty() { 1e6 * elapsed_sec / f64::from(rounds.legs) } else { samples().sum() };
+        let total = if sorted.is_empty() {
+            1e6 * elapsed_sec / f64::from(rounds.legs)
+        } else {
+            samples().sum()
+        };
         let mean = total / rounds.count as f64;
-        let squares = samples().map(|sample| (sample - mean).powi(2)).reduce(|sum, more| sum + more);
+        let squares =
+            samples().map(|sample| (sample - mean).powi(2)).reduce(|sum, more| sum + more);
         Self {
             elapsed_sec,
             min_usec: quantile(0),
@@ -129,9 +137,15 @@ impl Bandwidth {
             Direction { initiator, iterations, elapsed_sec, rates }
         };
         let ends = [(Role::Client, client, server), (Role::Server, server, client)].into_iter();
-        let directions = Vec::from_iter(ends.filter(|end| plan.is_initiator(end.0 == Role::Client)).map(direction));
+        let directions = Vec::from_iter(
+            ends.filter(|end| plan.is_initiator(end.0 == Role::Client)).map(direction),
+        );
         let sum = |figure: fn(&Direction) -> f64| directions.iter().map(figure).sum::<f64>();
-        let rates = Rates::new(bytes, sum(|it| it.rates.messages_per_sec), sum(|it| it.rates.peak_mib_per_sec));
+        let rates = Rates::new(
+            bytes,
+            sum(|it| it.rates.messages_per_sec),
+            sum(|it| it.rates.peak_mib_per_sec),
+        );
         let messages = sum(|it| it.iterations as f64);
         let total_bytes = (messages as u64).saturating_mul(bytes as u64);
         Self { total_bytes, elapsed_sec: messages / rates.messages_per_sec, rates, directions }
@@ -140,7 +154,11 @@ impl Bandwidth {
 
 impl RailShare {
     /// From the bytes that each rail had carried at two times.
-    pub fn between(before: &[(String, u64)], after: Vec<(String, u64)>, ports: &Ports) -> Vec<Self> {
+    pub fn between(
+        before: &[(String, u64)],
+        after: Vec<(String, u64)>,
+        ports: &Ports,
+    ) -> Vec<Self> {
         let since = |(rail, bytes): &(String, u64)| {
             bytes.saturating_sub(before.iter().find(|it| it.0 == *rail).map_or(0, |it| it.1))
         };
@@ -197,8 +215,12 @@ impl Style {
 
     fn bandwidth_columns(self) -> &'static str {
         match self.report_gbits {
-            true => " #bytes     #iterations    BW peak[Gb/sec]    BW average[Gb/sec]   MsgRate[Mpps]",
-            false => " #bytes     #iterations    BW peak[MiB/sec]    BW average[MiB/sec]   MsgRate[Mpps]",
+            true => {
+                " #bytes     #iterations    BW peak[Gb/sec]    BW average[Gb/sec]   MsgRate[Mpps]"
+            }
+            false => {
+                " #bytes     #iterations    BW peak[MiB/sec]    BW average[MiB/sec]   MsgRate[Mpps]"
+            }
         }
     }
 
@@ -207,13 +229,26 @@ impl Style {
         let line = match &row.figures {
             Figures::Bandwidth(bandwidth) => self.bandwidth_line(bytes, count, bandwidth.rates),
             Figures::Latency(it @ Latencies { min_usec: None, .. }) => {
-                format!(" {bytes:<13} {count:<17} {:<14.2} {:<14.2}", it.mean_usec, count as f64 / it.elapsed_sec)
+                format!(
+                    " {bytes:<13} {count:<17} {:<14.2} {:<14.2}",
+                    it.mean_usec,
+                    count as f64 / it.elapsed_sec
+                )
             }
             Figures::Latency(it) => {
                 let mean = Some(it.mean_usec);
-                let times = [it.min_usec, it.max_usec, it.median_usec, mean, it.stdev_usec, it.p99_usec, it.p99_9_usec];
+                let times = [
+                    it.min_usec,
+                    it.max_usec,
+                    it.median_usec,
+                    mean,
+                    it.stdev_usec,
+                    it.p99_usec,
+                    it.p99_9_usec,
+                ];
                 let cells = times.iter().zip([14, 12, 18, 14, 15, 22, 26]);
-                let cells = cells.map(|(usec, width)| format!(" {:<width$.2}", usec.unwrap_or_default()));
+                let cells =
+                    cells.map(|(usec, width)| format!(" {:<width$.2}", usec.unwrap_or_default()));
                 format!(" {bytes:<7} {count:<13}{}", String::from_iter(cells))
             }
         };
@@ -225,10 +260,13 @@ impl Style {
 
     fn bandwidth_line(self, bytes: usize, count: usize, rates: Rates) -> String {
         let peak = if self.no_peak { 0.0 } else { self.in_unit(rates.peak_mib_per_sec) };
-        let (average, mpps) = (self.in_unit(rates.average_mib_per_sec), rates.messages_per_sec / 1e6);
+        let (average, mpps) =
+            (self.in_unit(rates.average_mib_per_sec), rates.messages_per_sec / 1e6);
         let digits = if self.report_gbits && average < 0.1 { 6 } else { 2 };
         let [first, second] = if self.report_gbits { [18, 20] } else { [19, 21] };
-        format!(" {bytes:<10} {count:<14} {peak:<first$.digits$} {average:<second$.digits$} {mpps:<16.6}")
+        format!(
+            " {bytes:<10} {count:<14} {peak:<first$.digits$} {average:<second$.digits$} {mpps:<16.6}"
+        )
     }
 
     /// A table for each direction, if that was asked for.
@@ -239,7 +277,12 @@ impl Style {
         {
             for (name, it) in ["Local", "Remote"].into_iter().zip(own.sort(client, server)) {
                 let line = self.bandwidth_line(row.size_bytes, it.iterations, it.rates);
-                let _ = write!(text, "\n\n {name} results: \n{RULE}\n{}\n{}\n{RULE}", self.bandwidth_columns(), line.trim_end());
+                let _ = write!(
+                    text,
+                    "\n\n {name} results: \n{RULE}\n{}\n{}\n{RULE}",
+                    self.bandwidth_columns(),
+                    line.trim_end()
+                );
             }
         }
         text
@@ -266,7 +309,9 @@ impl fmt::Display for Shown<'_> {
         for is_wanted in [options.unsorted, options.histogram] {
             if is_wanted && !samples.is_empty() {
                 writeln!(f, "#, usec")?;
-                (1..).zip(&samples).try_for_each(|(number, usec)| writeln!(f, "{number}, {usec}"))?;
+                (1..)
+                    .zip(&samples)
+                    .try_for_each(|(number, usec)| writeln!(f, "{number}, {usec}"))?;
             }
             samples.sort_unstable_by(f32::total_cmp);
         }
@@ -274,8 +319,12 @@ impl fmt::Display for Shown<'_> {
             (None, _) if samples.is_empty() => f.write_str(&style.line(row)),
             (None, _) => write!(f, "{RULE}\n{columns}\n{}", style.line(row)),
             (_, Figures::Latency(latencies)) => write!(f, "{:.6}", latencies.mean_usec),
-            (Some(Figure::MessageRate), Figures::Bandwidth(it)) => write!(f, "{:.6}", it.rates.messages_per_sec / 1e6),
-            (_, Figures::Bandwidth(it)) => write!(f, "{:.6}", style.in_unit(it.rates.average_mib_per_sec)),
+            (Some(Figure::MessageRate), Figures::Bandwidth(it)) => {
+                write!(f, "{:.6}", it.rates.messages_per_sec / 1e6)
+            }
+            (_, Figures::Bandwidth(it)) => {
+                write!(f, "{:.6}", style.in_unit(it.rates.average_mib_per_sec))
+            }
         }
     }
 }
@@ -288,12 +337,25 @@ mod tests {
 
     #[test]
     fn statistics_of_known_samples() {
-        let of = |count, samples_usec| Latencies::new(&Rounds { count, elapsed: Duration::from_secs(1), legs: 2, samples_usec });
+        let of = |count, samples_usec| {
+            Latencies::new(&Rounds {
+                count,
+                elapsed: Duration::from_secs(1),
+                legs: 2,
+                samples_usec,
+            })
+        };
         let it = of(1000, (1..=1000).rev().map(|n| n as f32).collect());
-        assert_eq!([it.min_usec, it.median_usec, Some(it.mean_usec)], [1.0, 500.0, 500.5].map(Some));
+        assert_eq!(
+            [it.min_usec, it.median_usec, Some(it.mean_usec)],
+            [1.0, 500.0, 500.5].map(Some)
+        );
         assert_eq!([it.p99_usec, it.p99_9_usec, it.max_usec], [990.0, 999.0, 1000.0].map(Some));
         assert_eq!(it.stdev_usec.map(f32::round), Some(289.0));
         assert_eq!(of(1, vec![3.0]).p99_9_usec, Some(3.0));
-        assert_eq!((of(1000, Vec::new()).mean_usec, of(1000, Vec::new()).median_usec), (500.0, None));
+        assert_eq!(
+            (of(1000, Vec::new()).mean_usec, of(1000, Vec::new()).median_usec),
+            (500.0, None)
+        );
     }
 }

@@ -59,23 +59,34 @@ struct Tally {
 }
 
 impl<'a> Session<'a> {
-    pub fn agree(test: Test, options: &'a Options, gpu: Option<u32>, mut rails: Rails, control: Control) -> Result<Self> {
+    pub fn agree(
+        test: Test,
+        options: &'a Options,
+        gpu: Option<u32>,
+        mut rails: Rails,
+        control: Control,
+    ) -> Result<Self> {
         let Proposal { mut plan, style, is_one_device, token } = if control.role == Role::Client {
             let (plan, style) = (Plan::new(test, options), Style::new(options));
             let token = RandomState::new().hash_one(());
             let proposal = Proposal { plan, style, is_one_device: rails.is_one_device, token };
             control.tell(&proposal)?;
             let answer: Result<bool, String> = control.hear()?;
-            let is_one_device = answer.map_err(|cause| anyhow!("the server refuses: {}", printable(&cause)))?;
+            let is_one_device =
+                answer.map_err(|cause| anyhow!("the server refuses: {}", printable(&cause)))?;
             Proposal { is_one_device, ..proposal }
         } else {
             let proposal: Proposal = control.hear()?;
             let checked = proposal.plan.check(test).and_then(|()| rails.tune(proposal.plan.tuning));
-            let answer = checked.as_ref().map(|()| rails.is_one_device).map_err(|error| format!("{error:#}"));
+            let answer = checked
+                .as_ref()
+                .map(|()| rails.is_one_device)
+                .map_err(|error| format!("{error:#}"));
             control.tell(&answer)?;
             checked.map(|()| proposal).context("refused the client")?
         };
-        let (style, is_strict) = (style.or(Style::new(options)), is_one_device || rails.is_one_device);
+        let (style, is_strict) =
+            (style.or(Style::new(options)), is_one_device || rails.is_one_device);
         plan.limits = Limits::new(options, style.report_gbits).or(plan.limits);
         Ok(Self { test, options, gpu, rails, control, plan, style, is_strict, token })
     }
@@ -89,8 +100,9 @@ impl<'a> Session<'a> {
         let verdict = Verdict { detail, ..Verdict::default() };
         let mut tally = Tally { has_begun: false, record: Record::default(), verdict };
         let (ports, mut links) = (Ports::new(&self.rails.survey), Vec::new());
-        let outcome = Link::open_all(&mut links, &self.control, &self.rails.settings, &self.plan, self.token)
-            .and_then(|()| self.measure(medium, &links, &ports, report, &mut tally));
+        let outcome =
+            Link::open_all(&mut links, &self.control, &self.rails.settings, &self.plan, self.token)
+                .and_then(|()| self.measure(medium, &links, &ports, report, &mut tally));
         let outcome = self.conclude(outcome, &links, &ports, &mut tally);
 
         let Tally { has_begun, mut verdict, .. } = tally;
@@ -99,23 +111,38 @@ impl<'a> Session<'a> {
             report.summary(&verdict);
         }
         if (!has_begun || detail != Detail::All) && !super::is_local_server(self.options) {
-            verdict.concerns().iter().for_each(|concern| say(&format!("warning: {}", printable(concern))));
+            verdict
+                .concerns()
+                .iter()
+                .for_each(|concern| say(&format!("warning: {}", printable(concern))));
         }
         outcome.map_err(|error| anyhow!("{}", printable(&format!("{error:#}"))))
     }
 
-    fn measure(&self, medium: &impl Medium, links: &[Link], ports: &Ports, report: &mut Report, tally: &mut Tally) -> Result<()> {
+    fn measure(
+        &self,
+        medium: &impl Medium,
+        links: &[Link],
+        ports: &Ports,
+        report: &mut Report,
+        tally: &mut Tally,
+    ) -> Result<()> {
         let Self { test, options, plan, style, control, is_strict, .. } = self;
-        let (watch, report, stage) = (Watch::default(), Mutex::new(report), Mutex::new((0, Instant::now())));
+        let (watch, report, stage) =
+            (Watch::default(), Mutex::new(report), Mutex::new((0, Instant::now())));
         let tick = || {
-            let (done, total, doing) = progress(plan, *stage.lock().unwrap(), watch.progress.load(Relaxed));
+            let (done, total, doing) =
+                progress(plan, *stage.lock().unwrap(), watch.progress.load(Relaxed));
             report.lock().unwrap().progress(done, total, doing);
         };
-        let explain = |error: Error| if error.is::<OnlySmallPackets>() { error } else { watch.explain(error) };
+        let explain = |error: Error| {
+            if error.is::<OnlySmallPackets>() { error } else { watch.explain(error) }
+        };
         watch.beside((control, links), *is_strict, tick, || {
             try_packets(links, plan.bytes_max(), !test.is_latency).map_err(explain)?;
             let columns = style.columns(test.is_latency, plan);
-            self.begin(links, ports, &columns, &mut report.lock().unwrap(), tally).map_err(explain)?;
+            self.begin(links, ports, &columns, &mut report.lock().unwrap(), tally)
+                .map_err(explain)?;
             let rows = if plan.endless { usize::MAX } else { plan.sizes_bytes.len() };
             for (index, &bytes) in plan.sizes_bytes.iter().enumerate().cycle().take(rows) {
                 *stage.lock().unwrap() = (index, Instant::now());
@@ -141,14 +168,16 @@ impl<'a> Session<'a> {
                 if tally.record.note(&row, plan.endless) {
                     verdict.show_rails_of(&row);
                 }
-                verdict.verified_messages = row.verified_messages.map(|more| more + verdict.verified_messages.unwrap_or(0));
+                verdict.verified_messages =
+                    row.verified_messages.map(|more| more + verdict.verified_messages.unwrap_or(0));
                 verdict.appendix = style.each_direction(&row, control.role);
                 let is_closed = {
                     let mut report = report.lock().unwrap();
                     report.row(&Shown { row: &row, style: *style, options, columns: &columns });
                     report.is_closed()
                 };
-                let [client_stops, _] = control.role.sort(is_closed, links[0].trade(&is_closed).map_err(explain)?);
+                let [client_stops, _] =
+                    control.role.sort(is_closed, links[0].trade(&is_closed).map_err(explain)?);
                 if client_stops {
                     break;
                 }
@@ -158,16 +187,33 @@ impl<'a> Session<'a> {
         })
     }
 
-    fn begin(&self, links: &[Link], ports: &Ports, columns: &str, report: &mut Report, tally: &mut Tally) -> Result<()> {
+    fn begin(
+        &self,
+        links: &[Link],
+        ports: &Ports,
+        columns: &str,
+        report: &mut Report,
+        tally: &mut Tally,
+    ) -> Result<()> {
         let Self { test, plan, gpu, .. } = self;
         let (role, rails) = (self.control.role, rail_names(links));
-        let own = End { host: host_name(), gpu: *gpu, ports: rails.iter().map(|rail| ports.describe(rail)).collect() };
+        let own = End {
+            host: host_name(),
+            gpu: *gpu,
+            ports: rails.iter().map(|rail| ports.describe(rail)).collect(),
+        };
         let theirs = links[0].trade(&own)?;
         let [client, server] = role.sort(&own, &theirs);
-        let [first, second] = [client, server].map(|end| end.ports.first().and_then(|port| port.mtu_bytes));
+        let [first, second] =
+            [client, server].map(|end| end.ports.first().and_then(|port| port.mtu_bytes));
         let path_mtu_bytes = first.zip(second).map(|(first, second)| first.min(second));
-        if let Some((asked, mtu)) = plan.tuning.mtu_bytes.zip(path_mtu_bytes).filter(|&(asked, mtu)| mtu < asked.into()) {
-            tally.verdict.warnings.push(format!("-m asks for an MTU of {asked}, and a port allows only {mtu}"));
+        if let Some((asked, mtu)) =
+            plan.tuning.mtu_bytes.zip(path_mtu_bytes).filter(|&(asked, mtu)| mtu < asked.into())
+        {
+            tally
+                .verdict
+                .warnings
+                .push(format!("-m asks for an MTU of {asked}, and a port allows only {mtu}"));
         }
         report.begin(&Header {
             is_shown: tally.verdict.detail != Detail::Nothing,
@@ -189,12 +235,23 @@ impl<'a> Session<'a> {
     }
 
     /// Trades last words, and completes the verdict. Returns the first cause of a failure.
-    fn conclude(&self, outcome: Result<()>, links: &[Link], ports: &Ports, tally: &mut Tally) -> Result<()> {
+    fn conclude(
+        &self,
+        outcome: Result<()>,
+        links: &[Link],
+        ports: &Ports,
+        tally: &mut Tally,
+    ) -> Result<()> {
         let (role, rails, verdict) = (self.control.role, rail_names(links), &mut tally.verdict);
         let has_missed_rdma = rails.iter().all(|rail| rail.starts_with("tcp"));
-        let sources = Some(Source::all(&self.rails.survey)).filter(|_| has_missed_rdma && self.rails.uses_rdma());
+        let sources = Some(Source::all(&self.rails.survey))
+            .filter(|_| has_missed_rdma && self.rails.uses_rdma());
         let own = LastWord {
-            error: outcome.as_ref().err().filter(|error| !error.is::<Reported>()).map(|error| format!("{error:#}")),
+            error: outcome
+                .as_ref()
+                .err()
+                .filter(|error| !error.is::<Reported>())
+                .map(|error| format!("{error:#}")),
             port_errors: ports.errors(&rails),
             rdma_sources: sources.unwrap_or_default(),
         };
@@ -205,16 +262,24 @@ impl<'a> Session<'a> {
         verdict.warnings.extend(broken_rail(links).filter(|_| !self.is_strict).map(|rail| {
             format!("the link on {rail} broke, and the figures include the recovery. FISHPLATE_LOG=warn shows how")
         }));
-        let blame = theirs.and_then(|theirs| blame_gids(role.sort(&own.rdma_sources[..], &theirs.rdma_sources[..])));
+        let blame = theirs.and_then(|theirs| {
+            blame_gids(role.sort(&own.rdma_sources[..], &theirs.rdma_sources[..]))
+        });
         match (outcome.and(self.control.failure()), blame) {
             (Err(error), Some(blame)) if links.is_empty() => bail!("{blame}. In detail: {error:#}"),
             (outcome, blame) => {
-                verdict.warnings.extend(blame.map(|blame| format!("these figures are of TCP. {blame}")));
+                verdict
+                    .warnings
+                    .extend(blame.map(|blame| format!("these figures are of TCP. {blame}")));
                 outcome?;
             }
         }
         verdict.is_complete = true;
-        verdict.limits.iter().find(|limit| !limit.is_met).map_or(Ok(()), |limit| bail!("{}", limit.text))
+        verdict
+            .limits
+            .iter()
+            .find(|limit| !limit.is_met)
+            .map_or(Ok(()), |limit| bail!("{}", limit.text))
     }
 }
 
@@ -227,8 +292,12 @@ fn progress(plan: &Plan, (index, start): (usize, Instant), count: usize) -> (usi
     let size = in_words(plan.sizes_bytes[index] as u64);
     match plan.duration_sec {
         _ if plan.endless => (0, 0, format!("{size}, until Ctrl-C")),
-        _ if plan.sizes_bytes.len() > 1 => (index, plan.sizes_bytes.len(), format!("sizes, now {size}")),
-        Some(seconds) => (start.elapsed().as_secs() as usize, seconds.ceil() as usize, "seconds".to_owned()),
+        _ if plan.sizes_bytes.len() > 1 => {
+            (index, plan.sizes_bytes.len(), format!("sizes, now {size}"))
+        }
+        Some(seconds) => {
+            (start.elapsed().as_secs() as usize, seconds.ceil() as usize, "seconds".to_owned())
+        }
         None if count == 0 => (0, 0, size),
         None => (count, plan.iterations * plan.connections, format!("of {size}")),
     }

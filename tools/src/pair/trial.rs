@@ -52,7 +52,8 @@ impl<M> Trial<'_, M> {
 impl<M: Medium> Trial<'_, M> {
     /// No row comes of a size that either end finds fault with.
     pub fn run(&self, ports: &Ports) -> Result<Row> {
-        let (carried_before, staged_before, ticks) = (self.carried(), self.staged_bytes(), Ticks::now());
+        let (carried_before, staged_before, ticks) =
+            (self.carried(), self.staged_bytes(), Ticks::now());
         let mut rounds = if self.is_latency { latency::measure(self)? } else { None };
         let streams = (!self.is_latency).then(|| bandwidth::measure(self)).transpose()?;
         let cpu_percent = ticks.and_then(Ticks::busy_percent_since);
@@ -89,13 +90,15 @@ impl<M: Medium> Trial<'_, M> {
     fn verify(&self) -> Result<usize> {
         let has_replies = self.is_latency && self.verb != Verb::Read;
         let initiators = [Role::Client, Role::Server].into_iter();
-        let initiators = initiators.filter(|role| has_replies || self.plan.is_initiator(*role == Role::Client));
+        let initiators =
+            initiators.filter(|role| has_replies || self.plan.is_initiator(*role == Role::Client));
         initiators.map(|role| verify::verify(self, role == self.role)).sum()
     }
 
     /// By this end's operations.
     fn carried(&self) -> Vec<(String, u64)> {
-        let bytes = |it: &Counters| if self.verb == Verb::Read { it.bytes_received } else { it.bytes_sent };
+        let bytes =
+            |it: &Counters| if self.verb == Verb::Read { it.bytes_received } else { it.bytes_sent };
         by_rail(self.links, bytes)
     }
 
@@ -117,5 +120,6 @@ impl<M: Medium> Trial<'_, M> {
 }
 
 pub fn check_unbroken(links: &[Link]) -> Result<()> {
-    broken_rail(links).map_or(Ok(()), |rail| bail!("the link on {rail} broke. FISHPLATE_LOG=warn shows how"))
+    broken_rail(links)
+        .map_or(Ok(()), |rail| bail!("the link on {rail} broke. FISHPLATE_LOG=warn shows how"))
 }

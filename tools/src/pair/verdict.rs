@@ -53,15 +53,21 @@ pub struct RailUse {
 impl Verdict {
     pub fn show_rails_of(&mut self, row: &Row) {
         let gbit_per_sec = match &row.figures {
-            Figures::Bandwidth(bandwidth) => Some(bandwidth.directions[0].rates.average_gbit_per_sec),
+            Figures::Bandwidth(bandwidth) => {
+                Some(bandwidth.directions[0].rates.average_gbit_per_sec)
+            }
             Figures::Latency(_) => None,
         };
         self.size_bytes = Some(row.size_bytes);
-        self.rails = Vec::from_iter(row.rails.iter().map(|share| RailUse {
-            rail: share.rail.clone(),
-            traffic_percent: share.traffic_percent,
-            line_gbit_per_sec: share.line_gbit_per_sec,
-            line_percent: gbit_per_sec.zip(share.line_gbit_per_sec).map(|(all, line)| all * share.traffic_percent / line),
+        self.rails = Vec::from_iter(row.rails.iter().map(|share| {
+            RailUse {
+                rail: share.rail.clone(),
+                traffic_percent: share.traffic_percent,
+                line_gbit_per_sec: share.line_gbit_per_sec,
+                line_percent: gbit_per_sec
+                    .zip(share.line_gbit_per_sec)
+                    .map(|(all, line)| all * share.traffic_percent / line),
+            }
         }));
     }
 
@@ -72,10 +78,11 @@ impl Verdict {
 
     /// All that a reader must hear of, even if the verdict is not printed.
     pub fn concerns(&self) -> Vec<String> {
-        let risen = self.port_errors().filter(|(_, changes)| !changes.is_empty()).map(|(end, changes)| {
-            let changes = Vec::from_iter(changes.iter().map(ToString::to_string)).join(", ");
-            format!("the {}'s port counters rose: {changes}", end.to_lowercase())
-        });
+        let risen =
+            self.port_errors().filter(|(_, changes)| !changes.is_empty()).map(|(end, changes)| {
+                let changes = Vec::from_iter(changes.iter().map(ToString::to_string)).join(", ");
+                format!("the {}'s port counters rose: {changes}", end.to_lowercase())
+            });
         self.warnings.iter().cloned().chain(risen).collect()
     }
 

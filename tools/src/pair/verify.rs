@@ -56,7 +56,8 @@ impl Burst {
     fn initiate<M: Medium>(self, trial: &Trial<M>, link: &Link) -> Result<()> {
         let medium = trial.medium;
         let prepare = if trial.verb == Verb::Read { Pattern::spoil } else { Pattern::fill };
-        let buffers = self.buffers(medium, link, prepare)?.into_iter().zip((0..).step_by(self.bytes));
+        let buffers =
+            self.buffers(medium, link, prepare)?.into_iter().zip((0..).step_by(self.bytes));
         if trial.verb == Verb::Send {
             return finish(buffers.map(|(message, _)| medium.start_send(link, message))).map(drop);
         }
@@ -65,7 +66,8 @@ impl Burst {
             finish(buffers.map(|(data, offset)| medium.start_write(&remote, data, offset)))?;
             return link.tell(&());
         }
-        let read = finish(buffers.map(|(buffer, offset)| medium.start_read(&remote, buffer, offset)))?;
+        let read =
+            finish(buffers.map(|(buffer, offset)| medium.start_read(&remote, buffer, offset)))?;
         link.tell(&())?;
         self.check_buffers(medium, read)
     }
@@ -75,10 +77,13 @@ impl Burst {
         let prepare = if trial.verb == Verb::Read { Pattern::fill } else { Pattern::spoil };
         if trial.verb == Verb::Send {
             let buffers = self.buffers(medium, link, prepare)?.into_iter();
-            return self.check_buffers(medium, finish(buffers.map(|it| medium.start_recv(link, it)))?);
+            return self
+                .check_buffers(medium, finish(buffers.map(|it| medium.start_recv(link, it)))?);
         }
         let region = medium.offer(link, self.count * self.bytes, |all| {
-            all.chunks_mut(self.bytes).enumerate().for_each(|(index, it)| prepare(self.pattern(index), it));
+            all.chunks_mut(self.bytes)
+                .enumerate()
+                .for_each(|(index, it)| prepare(self.pattern(index), it));
         })?;
         link.hear::<()>()?;
         medium.visit(&mut medium.withdraw(region), |all| {
@@ -90,13 +95,21 @@ impl Burst {
         Pattern((self.first + index + 1) as u64)
     }
 
-    fn buffers<M: Medium>(self, medium: &M, link: &Link, prepare: fn(Pattern, &mut [u8])) -> Result<Vec<M::Buffer>> {
+    fn buffers<M: Medium>(
+        self,
+        medium: &M,
+        link: &Link,
+        prepare: fn(Pattern, &mut [u8]),
+    ) -> Result<Vec<M::Buffer>> {
         let buffer = |index| medium.buffer(link, self.bytes, |it| prepare(self.pattern(index), it));
         (0..self.count).map(buffer).collect()
     }
 
     fn check_buffers<M: Medium>(self, medium: &M, mut buffers: Vec<M::Buffer>) -> Result<()> {
-        buffers.iter_mut().enumerate().try_for_each(|(index, buffer)| medium.visit(buffer, |it| self.check(index, it))?)
+        buffers
+            .iter_mut()
+            .enumerate()
+            .try_for_each(|(index, buffer)| medium.visit(buffer, |it| self.check(index, it))?)
     }
 
     fn check(self, index: usize, message: &[u8]) -> Result<()> {

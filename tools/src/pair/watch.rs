@@ -41,7 +41,8 @@ impl Watch {
                 tick();
                 // Asking for counters takes the engine from the test, so only a stalled one is asked.
                 let is_stalled = std::mem::replace(&mut seen, self.progress.load(Relaxed)) == seen;
-                let health = || if is_strict && is_stalled { check_unbroken(links) } else { Ok(()) };
+                let health =
+                    || if is_strict && is_stalled { check_unbroken(links) } else { Ok(()) };
                 if let Err(reason) = control.check().and_then(|()| health()) {
                     *self.reason.lock().unwrap() = Some(reason);
                     return links.iter().for_each(|link| link.outbound.close());
@@ -49,7 +50,8 @@ impl Watch {
             }
         };
         thread::scope(|scope| {
-            let watcher = thread::Builder::new().name("watch".into()).spawn_scoped(scope, look_on)?;
+            let watcher =
+                thread::Builder::new().name("watch".into()).spawn_scoped(scope, look_on)?;
             let _dismissal = Dismissal(self, watcher.thread());
             work()
         })

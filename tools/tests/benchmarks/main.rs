@@ -51,7 +51,7 @@ fn bad_arguments_are_refused_with_their_cause() {
         ("send-lat --local -n 0", "from 1 to"),
         ("send-lat --local --rails udp", "\"udp\" is no rail"),
         ("send-bw --local -s 1X", "\"X\" is no unit"),
-        ("send-bw --local -t -1", "from 1 to 4096"),
+        ("send-bw --local -t -1", "from 1 to 16384"),
         ("send-bw --local 127.0.0.1", "cannot be used with"),
         ("send-bw 127.0.0.1:1", "after -p"),
         ("send-bw 127.0.0.1 -p 0", "never 0"),

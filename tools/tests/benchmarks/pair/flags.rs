@@ -68,7 +68,10 @@ fn gigabits_are_decimal_in_the_table_and_in_perftests_file() {
     let file = std::fs::read(folder.join("perftest_out.json")).unwrap();
     let file: Value = serde_json::from_slice(&file).unwrap();
     assert_eq!(file["test_info"]["test"], "RDMA_Write_BW_Test");
-    assert_eq!([number(&file["results"], "MsgSize"), number(&file["results"], "n_iterations")], [8192.0, 50.0]);
+    assert_eq!(
+        [number(&file["results"], "MsgSize"), number(&file["results"], "n_iterations")],
+        [8192.0, 50.0]
+    );
     assert_close(number(&file["results"], "BW_average"), gbits);
     assert_close(number(&file["results"], "MsgRate"), number(row, "messages_per_sec") / 1e6);
 }
@@ -90,7 +93,11 @@ fn perftests_file_is_strict_json_after_a_sweep_and_after_a_failure() {
 
 #[test]
 fn a_figure_can_be_printed_alone_and_samples_one_by_one() {
-    for line in ["send-bw --output=bandwidth", "read-bw --output message_rate", "write-lat --output=latency"] {
+    for line in [
+        "send-bw --output=bandwidth",
+        "read-bw --output message_rate",
+        "write-lat --output=latency",
+    ] {
         let printed = succeed(&format!("{line} --local -s 8 -n 5")).stdout;
         assert!(printed.trim_end().parse::<f64>().is_ok(), "{line}: {printed}");
     }

@@ -12,7 +12,11 @@ use crate::support::*;
 fn a_limit_sets_the_exit_status_of_both_ends() {
     for (test, limit, missed) in [
         ("write-bw", "--limit_bw 0", None),
-        ("write-bw", "--report_gbits --min-bandwidth 1e9", Some("Gb/s is below the limit of 1000000000")),
+        (
+            "write-bw",
+            "--report_gbits --min-bandwidth 1e9",
+            Some("Gb/s is below the limit of 1000000000"),
+        ),
         ("send-bw", "-y 1e9", Some("Mpps is below")),
         ("read-lat", "--limit_lat 1e9", None),
         ("read-lat", "--max-latency 0", Some("usec is above the limit of 0")),
@@ -21,7 +25,10 @@ fn a_limit_sets_the_exit_status_of_both_ends() {
         let client = finish(&mut server.client(&format!("{test} -n 5 {limit}")));
         let server = server.finish();
         assert_eq!(server.json()["summary"]["passed"], missed.is_none(), "{server:?}");
-        assert_eq!((client.table().len(), client.stdout.contains(": FAILED")), (1, missed.is_some()));
+        assert_eq!(
+            (client.table().len(), client.stdout.contains(": FAILED")),
+            (1, missed.is_some())
+        );
         for ended in [client, server] {
             match missed {
                 Some(cause) => ended.assert_failed(cause),
@@ -91,7 +98,9 @@ fn one_wrong_byte_fails_both_ends() {
     ] {
         let server = Server::start(&mut fishplate(&format!("{test} --json")));
         let port = start_damaging_proxy(server.port, intact_messages * BYTES + BYTES / 4);
-        let client = finish(&mut fishplate(&format!("{test} -n 4 --verify --rails tcp 127.0.0.1 -p {port}")));
+        let client = finish(&mut fishplate(&format!(
+            "{test} -n 4 --verify --rails tcp 127.0.0.1 -p {port}"
+        )));
         let server = server.finish();
         [&client, &server].into_iter().for_each(|ended| ended.assert_failed(cause));
         assert!(client.table().is_empty(), "{client:?}");
