@@ -104,9 +104,8 @@ fn adjust(
 }
 
 fn survey(settings: &Settings) -> Result<Survey> {
-    Survey::new(settings).map_err(|cause| {
-        anyhow!(
-            "{cause}. `fishplate doctor` shows what this host has, and `--rails tcp` needs no RDMA"
-        )
-    })
+    let instead =
+        if settings.allows(RailKind::Tcp) { "" } else { ", and `--rails tcp` needs no RDMA" };
+    Survey::new(settings)
+        .map_err(|cause| anyhow!("{cause}. `fishplate doctor` shows what this host has{instead}"))
 }

@@ -126,6 +126,8 @@ impl Printer {
     fn write_exports(&mut self) -> Result<()> {
         for Export { path, mut file, translate } in self.exports.drain(..) {
             let text = translate(&serde_json::from_str(&self.whole_json)?);
+            // A server and its client may have been given the same file. A pipe takes neither call.
+            let _ = (file.lock(), file.set_len(0));
             file.write_all(text.as_bytes()).with_context(|| format!("cannot write {path:?}"))?;
         }
         Ok(())
