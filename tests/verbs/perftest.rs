@@ -65,6 +65,11 @@ impl Running {
         Self(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect(line))
     }
 
+    /// Ours prints nothing until its link has been tried.
+    pub fn await_output(&mut self) {
+        self.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    }
+
     /// Whether it has succeeded, and what it has printed to each of its outputs.
     fn finish(mut self) -> (bool, String, String) {
         let read = |pipe: &mut dyn Read| std::io::read_to_string(pipe).unwrap();
@@ -116,26 +121,24 @@ fn compare(lines: &[&str]) {
         let line = format!("{line} -d rxe0 -x 1 -F");
         let [theirs, ours] = [line.clone(), format!("fishplate {line}")].map(|line| {
             let [server, client] = start_pair(&line, &line);
-            [client.succeed(), server.succeed()].map(|output| Table::parse(&output))
+            [client.succeed(), server.succeed()]
         });
-        for (theirs, ours) in theirs.iter().zip(&ours) {
-            let both = format!("{line}: {theirs:?} {ours:?}");
-            assert_eq!((&theirs.title, &theirs.columns), (&ours.title, &ours.columns), "{both}");
-            for fact in
-                ["Device", "Number of qps", "Connection type", "Mtu", "Link type", "GID index"]
-            {
-                assert_eq!(theirs.facts[fact], ours.facts[fact], "{both}");
-            }
-            theirs.assert_unit();
-            ours.assert_unit();
+        // Some of perftest's servers print no table.
+        let [theirs, ours, at_server] = [&theirs[0], &ours[0], &ours[1]].map(|it| Table::parse(it));
+        let both = format!("{line}: {theirs:?} {ours:?}");
+        assert_eq!((&theirs.title, &theirs.columns), (&ours.title, &ours.columns), "{both}");
+        for fact in ["Device", "Number of qps", "Connection type", "Mtu", "Link type", "GID index"]
+        {
+            assert_eq!(theirs.facts[fact], ours.facts[fact], "{both}");
         }
-        // The server of perftest leaves some rows out, and how far a duration goes is a matter of speed.
+        // How far a duration goes is a matter of speed.
         let shape = |table: &Table| {
+            table.assert_unit();
             let count = |row: &[f64]| if line.contains("-D") { 0.0 } else { row[1] };
             Vec::from_iter(table.rows.iter().map(|row| (row[0], count(row), row.len())))
         };
-        assert!(!ours[0].rows.is_empty() && ours[0].rows == ours[1].rows, "{line}: {ours:?}");
-        assert_eq!(shape(&theirs[0]), shape(&ours[0]), "{line}");
+        assert!(!ours.rows.is_empty() && shape(&ours) == shape(&at_server), "{both} {at_server:?}");
+        assert_eq!(shape(&theirs), shape(&ours), "{both}");
     }
 }
 
@@ -144,42 +147,48 @@ fn compare(lines: &[&str]) {
 fn one_parser_reads_perftest_and_us() {
     only_in_the_virtual_machine!();
     compare(&[
-        "ib_send_lat -n 20",
         "ib_write_lat -n 20 -s 1K -m 512",
-        "ib_read_lat -n 20 -i 1",
-        "ib_send_bw -n 20 -s 16K -t 8 -r 16 -S 3 --tclass=106",
-        "ib_write_bw -n 20 -s 16K -b --report_gbits",
-        "ib_read_bw -n 20 -s 16K -q 2 -m 1024",
+        "ib_send_bw -n 20 -s 16K -t 8 -r 16 -S 3 --tclass=106 -b --report_gbits",
+        "ib_read_bw -n 20 -s 16K -q 2 -i 1",
     ]);
 }
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn soak_one_parser_reads_sweeps_and_durations() {
+fn soak_one_parser_reads_the_other_commands_sweeps_and_durations() {
     only_in_the_virtual_machine!();
     compare(&[
+        "ib_send_lat -n 20",
+        "ib_read_lat -n 20",
         "ib_write_bw -a -n 5",
-        "ib_read_lat -a -n 5",
         "ib_send_lat -D 2",
-        "ib_send_bw -D 4 --cpu_util",
+        "ib_write_bw -D 4 --cpu_util",
     ]);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn with_one_device_a_wrong_gid_or_staging_is_a_failure() {
+    only_in_the_virtual_machine!();
+    let limited = "prlimit --memlock=262144 setpriv --bounding-set=-ipc_lock fishplate";
+    let staged =
+        start_pair(&format!("{limited} write-bw"), "fishplate write-bw -d rxe0 -s 512K -n 1");
+    staged.into_iter().for_each(|end| end.fail(&["staged", "ulimit -l"]));
+    for end in start_pair("fishplate send-lat -d rxe0 -x 0", "fishplate send-lat -d rxe0") {
+        end.fail(&["one GID is IPv4 and the other IPv6", "`-d rxe0 -x 1` on the server"]);
+    }
 }
 
 /// No packet passes between rxe0 and rxe1. Devices retry for seconds, so the cases run side by side.
 #[test]
 #[ignore = "needs an RDMA device"]
-fn nothing_hides_a_link_that_does_not_work() {
+fn soak_devices_on_different_networks_are_named_even_if_tcp_steps_in() {
     only_in_the_virtual_machine!();
     let alone = start_pair("fishplate send-bw -d rxe1", "fishplate send-bw -d rxe0");
     let with_tcp = start_pair(
         "fishplate send-lat --rails verbs:rxe1,tcp",
         "fishplate send-lat --rails verbs:rxe0,tcp -n 5",
     );
-    let limited = "prlimit --memlock=262144 setpriv --bounding-set=-ipc_lock fishplate";
-    let staged =
-        start_pair(&format!("{limited} write-bw"), "fishplate write-bw -d rxe0 -s 512K -n 1");
-
-    staged.into_iter().for_each(|end| end.fail(&["staged", "ulimit -l"]));
     let [server, client] = alone;
     let blame = ["TCP connects and RDMA does not", "GID 1 (RoCE v2, 198.51.100.1)", "Try `-d rxe"];
     client.fail(&blame);

@@ -224,33 +224,47 @@ fn ports_with_different_mtus_use_the_smaller() {
     });
 }
 
+/// Guest 0 is the server.
+fn start_benchmark(site: &Site, flags: &str) -> Running {
+    let line = format!("fishplate write-bw -d rxe1 -s 16K {flags}");
+    let server = (site.rank == 0).then(|| Running::start(&line));
+    if server.is_some() {
+        crate::common::sleep_until(|| !shell("ss -Hltn sport = :18515").is_empty());
+    }
+    site.meet();
+    server.unwrap_or_else(|| Running::start(&format!("{line} 198.18.0.1")))
+}
+
 /// The route to the other host drops RDMA's packets of 2048 bytes, which both ports allow.
 #[test]
 #[ignore = "needs two hosts with RDMA devices"]
-fn a_benchmark_blames_the_mtu_and_its_advice_works() {
+fn soak_a_benchmark_blames_the_mtu_and_its_advice_works() {
     on_both_guests("", |site| {
-        let run = |flags: &str| {
-            let line = format!("fishplate write-bw -d rxe1 -s 16K -n 10 {flags}");
-            let server = (site.rank == 0).then(|| Running::start(&line));
-            if server.is_some() {
-                crate::common::sleep_until(|| !shell("ss -Hltn sport = :18515").is_empty());
-            }
-            site.meet();
-            server.unwrap_or_else(|| Running::start(&format!("{line} 198.18.0.1")))
-        };
         let route = format!("198.18.1.{}/32 dev rail1", 2 - site.rank);
         shell(&format!("ip route add {route} mtu lock 1500"));
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            run("").fail(&["only small packets pass", "try -m 1024"]);
-            let output = run("-m 1024").succeed();
-            for words in
-                ["198.18.1.1), MTU 1024", "198.18.1.2), MTU 1024", "rxe1 carried 100%", "% of its"]
-            {
-                assert!(output.contains(words), "{output}");
-            }
-        }));
+        start_benchmark(site, "-n 10").fail(&[
+            "only small packets pass",
+            "try -m 1024",
+            "send_err",
+        ]);
+        let output = start_benchmark(site, "-n 10 -m 1024").succeed();
         shell(&format!("ip route delete {route}"));
-        outcome.unwrap();
+        for words in ["1.1), MTU 1024", "1.2), MTU 1024", "rxe1 carried 100%", "% of its"] {
+            assert!(output.contains(words), "{output}");
+        }
+    });
+}
+
+/// The other device and TCP would still work.
+#[test]
+#[ignore = "needs two hosts with RDMA devices"]
+fn soak_a_benchmark_of_one_device_fails_when_its_link_does() {
+    on_both_guests("", |site| {
+        let mut benchmark = start_benchmark(site, "-t 4 -D 600 -f 0");
+        benchmark.await_output();
+        site.cause(BlackHole, 1);
+        benchmark.fail(&["the link on verbs:rxe1 broke"]);
+        site.repair(BlackHole, 1);
     });
 }
 

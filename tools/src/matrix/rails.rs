@@ -89,16 +89,9 @@ impl Card {
     }
 
     fn shares_subnet_with(&self, other: &Self) -> bool {
-        let common_bits = match (self.address, other.address) {
-            (Some((IpAddr::V4(a), _)), Some((IpAddr::V4(b), _))) => {
-                (a.to_bits() ^ b.to_bits()).leading_zeros()
-            }
-            (Some((IpAddr::V6(a), _)), Some((IpAddr::V6(b), _))) => {
-                (a.to_bits() ^ b.to_bits()).leading_zeros()
-            }
-            _ => return false,
-        };
-        self.address.is_some_and(|(_, length)| common_bits >= length.into())
+        self.address.zip(other.address).is_some_and(|((own, length), (other, _))| {
+            crate::bench::common_bits(own, other) >= Some(length.into())
+        })
     }
 }
 

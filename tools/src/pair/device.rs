@@ -54,6 +54,13 @@ impl Rails {
         self.survey.rails.contains(&RailKind::Verbs)
     }
 
+    pub fn named_interfaces(&self) -> impl Iterator<Item = &str> {
+        self.settings.rails.iter().filter_map(|rail| match rail {
+            RailChoice::Tcp { interface } => interface.as_deref(),
+            _ => None,
+        })
+    }
+
     pub fn tune(&mut self, tuning: Tuning) -> Result<()> {
         let Tuning { mtu_bytes, traffic_class, service_level } = tuning;
         let flag = first_given([
@@ -106,6 +113,6 @@ fn adjust(
 fn survey(settings: &Settings) -> Result<Survey> {
     let instead =
         if settings.allows(RailKind::Tcp) { "" } else { ", and `--rails tcp` needs no RDMA" };
-    Survey::new(settings)
+    Survey::of_network(settings)
         .map_err(|cause| anyhow!("{cause}. `fishplate doctor` shows what this host has{instead}"))
 }

@@ -1,5 +1,6 @@
 //! Names the likely cause when RDMA does not connect, or only small packets pass.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -7,6 +8,7 @@ use fishplate::Survey;
 use serde::{Deserialize, Serialize};
 
 use super::ports::Gid;
+use crate::bench::common_bits;
 
 const SOURCES_MAX: usize = 128;
 const ETHERNET: &str = "Ethernet";
@@ -37,6 +39,12 @@ impl Source {
         all.sort_by_key(|source| !source.is_used);
         all.truncate(SOURCES_MAX);
         all
+    }
+
+    /// Ends whose addresses in use have none of these in common cannot connect.
+    pub fn network(&self) -> Option<String> {
+        let family = if self.gid.address.is_ipv4() { "IPv4" } else { "IPv6" };
+        self.is_used.then(|| format!("{} over {family}", self.gid.kind))
     }
 
     fn is_link_local(&self) -> bool {
@@ -74,19 +82,14 @@ fn mismatch(one: &Source, other: &Source) -> Option<&'static str> {
 
 /// Greater for a pair that is more likely to work.
 fn promise([one, other]: [&Source; 2]) -> impl Ord + use<> {
-    let shared_bits = match (one.gid.address, other.gid.address) {
-        (IpAddr::V4(one), IpAddr::V4(other)) => {
-            (one.to_bits() ^ other.to_bits()).leading_zeros().min(24) * 4
-        }
-        (IpAddr::V6(one), IpAddr::V6(other)) => {
-            (one.to_bits() ^ other.to_bits()).leading_zeros().min(64)
-        }
-        _ => 0,
-    };
+    // The rest of an address most likely names the host.
+    let network_bits = if one.gid.address.is_ipv4() { 24 } else { 64 };
+    let unshared_bits = network_bits
+        - common_bits(one.gid.address, other.gid.address).unwrap_or(0).min(network_bits);
     let is_routed = !one.is_link_local() && !other.is_link_local();
     let is_v2 = one.gid.kind == "RoCE v2";
     let used = u8::from(one.is_used) + u8::from(other.is_used);
-    (mismatch(one, other).is_none(), is_routed, is_v2, shared_bits, used)
+    (mismatch(one, other).is_none(), is_routed, is_v2, Reverse(unshared_bits), used)
 }
 
 /// `None` unless both ends have tried RDMA.

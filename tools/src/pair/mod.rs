@@ -20,6 +20,7 @@ mod meter;
 #[cfg(feature = "cuda")]
 mod on_gpu;
 mod options;
+mod outline;
 mod pattern;
 mod plan;
 mod ports;

@@ -168,7 +168,9 @@ impl RailShare {
             traffic_percent: 100.0 * since(carried) as f64 / total as f64,
             line_gbit_per_sec: ports.describe(&carried.0).line_gbit_per_sec,
         };
-        after.iter().map(share).collect()
+        let mut shares = Vec::from_iter(after.iter().map(share));
+        shares.sort_by(|one, other| other.traffic_percent.total_cmp(&one.traffic_percent));
+        shares
     }
 }
 

@@ -17,6 +17,7 @@ use super::header::{End, Header, printable};
 use super::limits::{Limits, Record};
 use super::link::{Link, broken_rail, by_rail};
 use super::medium::Medium;
+use super::outline::Outline;
 use super::plan::Plan;
 use super::ports::Ports;
 use super::probe::{OnlySmallPackets, try_packets};
@@ -34,7 +35,7 @@ use crate::report::is_interrupted;
 struct Proposal {
     plan: Plan,
     style: Style,
-    is_one_device: bool,
+    outline: Outline,
     token: u64,
 }
 
@@ -46,8 +47,8 @@ pub struct Session<'a> {
     control: Control,
     plan: Plan,
     style: Style,
-    /// Either end has asked for one device.
-    is_strict: bool,
+    /// Ours and theirs.
+    outlines: [Outline; 2],
     token: u64,
 }
 
@@ -64,31 +65,36 @@ impl<'a> Session<'a> {
         options: &'a Options,
         gpu: Option<u32>,
         mut rails: Rails,
-        control: Control,
+        mut control: Control,
     ) -> Result<Self> {
-        let Proposal { mut plan, style, is_one_device, token } = if control.role == Role::Client {
+        let (own, Proposal { mut plan, style, outline: theirs, token }) = if control.role
+            == Role::Client
+        {
             let (plan, style) = (Plan::new(test, options), Style::new(options));
-            let token = RandomState::new().hash_one(());
-            let proposal = Proposal { plan, style, is_one_device: rails.is_one_device, token };
+            let (outline, token) = (Outline::new(&rails, false), RandomState::new().hash_one(()));
+            let mut proposal = Proposal { plan, style, outline, token };
             control.tell(&proposal)?;
-            let answer: Result<bool, String> = control.hear()?;
-            let is_one_device =
+            let answer: Result<Outline, String> = control.hear()?;
+            let theirs =
                 answer.map_err(|cause| anyhow!("the server refuses: {}", printable(&cause)))?;
-            Proposal { is_one_device, ..proposal }
+            control.place = theirs.better_place(&rails, &control.place).unwrap_or(control.place);
+            (std::mem::replace(&mut proposal.outline, theirs), proposal)
         } else {
             let proposal: Proposal = control.hear()?;
             let checked = proposal.plan.check(test).and_then(|()| rails.tune(proposal.plan.tuning));
-            let answer = checked
-                .as_ref()
-                .map(|()| rails.is_one_device)
-                .map_err(|error| format!("{error:#}"));
-            control.tell(&answer)?;
-            checked.map(|()| proposal).context("refused the client")?
+            let own =
+                checked.map(|()| Outline::new(&rails, options.listen.is_none() && !options.local));
+            control.tell(&own.as_ref().map_err(|error| format!("{error:#}")))?;
+            (own.context("refused the client")?, proposal)
         };
-        let (style, is_strict) =
-            (style.or(Style::new(options)), is_one_device || rails.is_one_device);
+        let style = style.or(Style::new(options));
         plan.limits = Limits::new(options, style.report_gbits).or(plan.limits);
-        Ok(Self { test, options, gpu, rails, control, plan, style, is_strict, token })
+        Ok(Self { test, options, gpu, rails, control, plan, style, outlines: [own, theirs], token })
+    }
+
+    /// Whether either end has asked for one device.
+    fn is_strict(&self) -> bool {
+        self.outlines.iter().any(|outline| outline.is_one_device)
     }
 
     pub fn run(&self, medium: &impl Medium, report: &mut Report) -> Result<()> {
@@ -100,9 +106,11 @@ impl<'a> Session<'a> {
         let verdict = Verdict { detail, ..Verdict::default() };
         let mut tally = Tally { has_begun: false, record: Record::default(), verdict };
         let (ports, mut links) = (Ports::new(&self.rails.survey), Vec::new());
-        let outcome =
-            Link::open_all(&mut links, &self.control, &self.rails.settings, &self.plan, self.token)
-                .and_then(|()| self.measure(medium, &links, &ports, report, &mut tally));
+        let Self { control, rails, plan, outlines: [own, theirs], token, .. } = self;
+        let outcome = own
+            .check_reaches(theirs)
+            .and_then(|()| Link::open_all(&mut links, control, &rails.settings, plan, *token))
+            .and_then(|()| self.measure(medium, &links, &ports, report, &mut tally));
         let outcome = self.conclude(outcome, &links, &ports, &mut tally);
 
         let Tally { has_begun, mut verdict, .. } = tally;
@@ -127,7 +135,8 @@ impl<'a> Session<'a> {
         report: &mut Report,
         tally: &mut Tally,
     ) -> Result<()> {
-        let Self { test, options, plan, style, control, is_strict, .. } = self;
+        let Self { test, options, plan, style, control, .. } = self;
+        let is_strict = self.is_strict();
         let (watch, report, stage) =
             (Watch::default(), Mutex::new(report), Mutex::new((0, Instant::now())));
         let tick = || {
@@ -138,7 +147,7 @@ impl<'a> Session<'a> {
         let explain = |error: Error| {
             if error.is::<OnlySmallPackets>() { error } else { watch.explain(error) }
         };
-        watch.beside((control, links), *is_strict, tick, || {
+        watch.beside((control, links), is_strict, tick, || {
             try_packets(links, plan.bytes_max(), !test.is_latency).map_err(explain)?;
             let columns = style.columns(test.is_latency, plan);
             self.begin(links, ports, &columns, &mut report.lock().unwrap(), tally)
@@ -153,7 +162,7 @@ impl<'a> Session<'a> {
                     verb: test.verb,
                     is_latency: test.is_latency,
                     role: control.role,
-                    is_strict: *is_strict,
+                    is_strict,
                     bytes,
                     progress: &watch.progress,
                 };
@@ -259,8 +268,14 @@ impl<'a> Session<'a> {
         [verdict.client_port_errors, verdict.server_port_errors] =
             role.sort(own.port_errors.clone(), theirs.and_then(|word| word.port_errors.clone()));
         verdict.limits = self.plan.limits.compare(&tally.record, self.style);
-        verdict.warnings.extend(broken_rail(links).filter(|_| !self.is_strict).map(|rail| {
+        verdict.warnings.extend(broken_rail(links).filter(|_| !self.is_strict()).map(|rail| {
             format!("the link on {rail} broke, and the figures include the recovery. FISHPLATE_LOG=warn shows how")
+        }));
+        let named = Vec::from_iter(self.rails.named_interfaces());
+        let is_stray = |name: &&str| !named.is_empty() && !named.contains(name) && *name != "lo";
+        let stray = rails.iter().filter_map(|rail| rail.strip_prefix("tcp:")).find(is_stray);
+        verdict.warnings.extend(stray.map(|name| {
+            format!("the rails leave {name} out, but the server's address is on it. Give the client another")
         }));
         let blame = theirs.and_then(|theirs| {
             blame_gids(role.sort(&own.rdma_sources[..], &theirs.rdma_sources[..]))

@@ -64,11 +64,21 @@ impl Survey {
     /// Fails as [`Domain::new`](crate::Domain::new) does if a rail that was asked for is missing. It sends nothing.
     pub fn new(settings: &Settings) -> Result<Self> {
         let cards = Cards::open(settings)?;
-        let (interfaces, rdma_ports) = (devices::interfaces(&cards)?, devices::rdma_ports(&cards));
-        let gpus = devices::gpus(&interfaces, &rdma_ports);
-        let mut fast_paths = hindrances::fast_paths(settings, &cards, &rdma_ports);
+        let network = Self::of_cards(settings, &cards)?;
+        let gpus = devices::gpus(&network.interfaces, &network.rdma_ports);
+        let mut fast_paths = hindrances::fast_paths(settings, &cards, &network.rdma_ports);
         fast_paths.extend((!gpus.is_empty()).then(|| hindrances::gpu_direct(&cards)));
+        Ok(Self { gpus, fast_paths, ..network })
+    }
+
+    /// The same without GPUs and fast paths, so that it does not load CUDA's driver.
+    pub fn of_network(settings: &Settings) -> Result<Self> {
+        Self::of_cards(settings, &Cards::open(settings)?)
+    }
+
+    fn of_cards(settings: &Settings, cards: &Cards) -> Result<Self> {
+        let (interfaces, rdma_ports) = (devices::interfaces(cards)?, devices::rdma_ports(cards));
         let rails = cards.usable_rails(settings).collect();
-        Ok(Self { rails, interfaces, rdma_ports, gpus, fast_paths })
+        Ok(Self { rails, interfaces, rdma_ports, gpus: Vec::new(), fast_paths: Vec::new() })
     }
 }

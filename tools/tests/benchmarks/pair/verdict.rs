@@ -122,3 +122,29 @@ fn soak_if_only_small_tcp_packets_pass_the_mtu_is_blamed() {
     run("send-bw").assert_failed("messages of 1024 bytes arrive, and those of 2048 do not");
     assert_eq!(run("send-lat -n 5").status, Some(0));
 }
+
+/// The ends meet over `office`, and only the client names the other link.
+#[test]
+fn a_named_interface_carries_the_data_wherever_the_ends_meet() {
+    let script = r#"PATH=$PATH:/usr/sbin:/sbin; mount -t tmpfs tmpfs /run; ip netns add server; net=0
+        for link in office fabric; do
+            net=$((net + 1)); ip link add $link up type veth peer $link netns server
+            ip address add 198.18.$net.2/24 dev $link
+            ip -netns server address add 198.18.$net.1/24 dev $link; ip -netns server link set $link up
+        done
+        nsenter --net=/run/netns/server timeout 120 "$0" send-bw 2>&1 >/dev/null |
+            { read -r listening; "$0" send-bw 198.18.1.1 -n 5 --rails tcp:fabric --json; }"#;
+    let mut command = Command::new("unshare");
+    let report = finish(command.args([
+        "--map-root-user",
+        "--net",
+        "--mount",
+        "sh",
+        "-ec",
+        script,
+        FISHPLATE,
+    ]))
+    .json();
+    let rails = rows(&report)[0]["rails"].as_array().unwrap();
+    assert!(rails.iter().map(|it| &it["rail"]).eq(["tcp:fabric"]), "{report}");
+}
