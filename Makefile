@@ -57,6 +57,10 @@ soak:
 
 install: $(if $(FROM),,build)
 	install -D -m 755 "$(built)/fishplate" "$(destination)/bin/fishplate"
+	install -d "$(destination)/libexec/fishplate/perftest"
+	for name in send_lat send_bw write_lat write_bw read_lat read_bw; do \
+		ln -sf ../../../bin/fishplate "$(destination)/libexec/fishplate/perftest/ib_$$name" || exit; \
+	done
 	ffi/c/package/install "$(built)" $(version) "$(prefix)" "$(DESTDIR)"
 	$(call install_plugin,$(destination)/lib)
 

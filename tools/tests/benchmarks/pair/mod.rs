@@ -6,6 +6,8 @@ mod verdict;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, ChildStderr, Command};
 
+use rustix::event::{PollFd, PollFlags, poll};
+
 use crate::support::*;
 
 const MIB: f64 = 1048576.0;
@@ -140,9 +142,9 @@ fn a_server_that_loses_its_client_completes_its_json() {
 fn lose_client(command: &str) {
     let server = Server::start(&mut fishplate(&format!("{command} --json")));
     let mut client = server.client(&format!("{command} -n 1000000 --rails tcp")).spawn().unwrap();
-    // The header shows that the two have met.
-    let mut header = client.stdout.take().unwrap();
-    header.read_exact(&mut [0]).unwrap();
+    // The server's first output shows that the test has begun.
+    let output = server.process.as_ref().and_then(|it| it.stdout.as_ref()).unwrap();
+    poll(&mut [PollFd::new(output, PollFlags::IN)], None).unwrap();
     client.kill().and_then(|()| client.wait()).unwrap();
     let server = server.finish();
     server.assert_failed("messages of 2 bytes");

@@ -50,11 +50,13 @@ fn the_verdict_has_each_rails_share_and_both_ends_counters() {
     }
 }
 
-/// Passes connections on to `port`. In each direction of each, it inverts one byte of payload after `offset`.
+/// Passes connections on to `port`. In each direction of each, it inverts one byte of payload, once `offset` bytes
+/// other than zero have passed.
 fn start_damaging_proxy(port: u16, offset: usize) -> u16 {
     let forward = move |mut from: TcpStream, mut to: TcpStream| {
         let (mut buffer, mut left) = ([0; 4096], Some(offset));
         while let Ok(count @ 1..) = from.read(&mut buffer) {
+            let filled = buffer[..count].iter().filter(|byte| **byte != 0).count();
             // Every header has zeros in it, and few stretches of payload do.
             let mut stretches = buffer[..count].chunks_exact_mut(96);
             left = match (left, stretches.find(|it| !it.contains(&0))) {
@@ -62,7 +64,7 @@ fn start_damaging_proxy(port: u16, offset: usize) -> u16 {
                     payload[48] ^= 0xff;
                     None
                 }
-                _ => left.map(|left| left.saturating_sub(count)),
+                _ => left.map(|left| left.saturating_sub(filled)),
             };
             if to.write_all(&buffer[..count]).is_err() {
                 break;
@@ -72,10 +74,9 @@ fn start_damaging_proxy(port: u16, offset: usize) -> u16 {
     };
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let own_port = listener.local_addr().unwrap().port();
-    // Each of the client's two domains asks who is there, and then connects.
     thread::spawn(move || {
-        for client in listener.incoming().take(4).map(Result::unwrap) {
-            let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        for client in listener.incoming().map(Result::unwrap) {
+            let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { continue };
             for (from, to) in [(&client, &server), (&server, &client)] {
                 to.set_nodelay(true).unwrap();
                 let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
@@ -89,17 +90,18 @@ fn start_damaging_proxy(port: u16, offset: usize) -> u16 {
 /// Four messages warm up, four are timed, and four are verified.
 #[test]
 fn one_wrong_byte_fails_both_ends() {
-    const BYTES: usize = 64 << 10;
+    // All have credit, so that no byte is sent ahead and then dropped.
+    const BYTES: usize = 16 << 10;
     for (test, intact_messages, cause) in [
-        ("send-bw", 7, "65536 bytes: wrong data arrived"),
-        ("send-bw", 9, "of --verify: wrong data arrived"),
-        ("write-bw", 9, "of --verify: wrong data arrived"),
-        ("read-bw", 9, "of --verify: wrong data arrived"),
+        ("send-bw", 6, "16384 bytes: wrong data arrived"),
+        ("send-bw", 10, "of --verify: wrong data arrived"),
+        ("write-bw", 10, "of --verify: wrong data arrived"),
+        ("read-bw", 10, "of --verify: wrong data arrived"),
     ] {
         let server = Server::start(&mut fishplate(&format!("{test} --json")));
-        let port = start_damaging_proxy(server.port, intact_messages * BYTES + BYTES / 4);
+        let port = start_damaging_proxy(server.port, intact_messages * BYTES);
         let client = finish(&mut fishplate(&format!(
-            "{test} -n 4 --verify --rails tcp 127.0.0.1 -p {port}"
+            "{test} -s {BYTES} -n 4 --verify --rails tcp 127.0.0.1 -p {port}"
         )));
         let server = server.finish();
         [&client, &server].into_iter().for_each(|ended| ended.assert_failed(cause));
