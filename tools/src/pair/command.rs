@@ -105,7 +105,7 @@ impl Test {
 /// A test and its options.
 pub struct Command {
     pub(super) test: Test,
-    pub(super) options: Box<Options>,
+    pub(super) options: Options,
 }
 
 impl Subcommand for Command {
@@ -128,7 +128,7 @@ impl FromArgMatches for Command {
             .into_iter()
             .find_map(|test| Some((test, matches.subcommand_matches(test.name)?)))
             .ok_or_else(|| clap::Error::new(clap::error::ErrorKind::MissingSubcommand))?;
-        let options = Box::new(Options::from_arg_matches(matches)?);
+        let options = Options::from_arg_matches(matches)?;
         refused::check(matches).and_then(|()| options.check(test)).map_err(|message| {
             let mut command = test.define().bin_name(format!("fishplate {}", test.name));
             command.error(clap::error::ErrorKind::InvalidValue, message)
