@@ -50,14 +50,15 @@ fn a_users_text_stays_text_and_units_are_converted() {
     let report =
         json!({ "command": markup, "setup": { "rail": "\u{1}\u{ffff}" }, "results": [row] });
     fs::write(folder.join("<a>&.json"), report.to_string()).unwrap();
-    let mut command = fishplate("plot <a>&.json <a>&.json -o out.svg");
-    let ended = finish(
-        command.args(["--title", markup, "--label", markup, "--label", "<b>"]).current_dir(&folder),
-    );
-    assert_eq!(ended.status, Some(0), "{ended:?}");
-    let elements = elements(&folder.join("out.svg"));
+    let draw = |line: &str, words: &[&str]| {
+        let ended = finish(fishplate(line).args(words).current_dir(&folder));
+        assert_eq!(ended.status, Some(0), "{ended:?}");
+        elements(&folder.join("out.svg"))
+    };
+    let named = draw("plot <a>&.json -o out.svg", &["--title", markup, "--label", markup]);
+    assert_eq!(texts(&named, "text").iter().filter(|text| *text == markup).count(), 2, "{named:?}");
+    let elements = draw("plot <a>&.json <a>&.json -o out.svg", &[]);
     let all = texts(&elements, "text");
-    assert_eq!(all.iter().filter(|text| *text == markup).count(), 2, "{all:?}");
     assert_eq!(all.last(), Some(&format!("<a>&: {markup}, \u{fffd}\u{fffd}")));
     assert_eq!(texts(&elements, "script"), [""; 0]);
     assert_eq!(texts(&elements, "title"), ["2 KiB: 1.049 GB/s"; 2]);
