@@ -482,6 +482,56 @@ fn a_rank_that_deserts_amid_a_call_is_taken_for_dead() {
 }
 
 #[test]
+fn a_panic_amid_a_call_is_taken_for_a_death() {
+    Job::new(Rail::Chosen, 2).run(|rank| {
+        rank.run_tracked(|attempt| {
+            if (rank.number, attempt) == (1, 0) {
+                let _ = std::panic::catch_unwind(|| {
+                    let group = Group::join().unwrap();
+                    let _barrier = group.start_barrier();
+                    std::panic::resume_unwind(Box::new(()))
+                });
+                rank.board.raise(0);
+                die();
+            }
+            let group = Group::join().unwrap();
+            rank.board.await_count(0, 1);
+            group.barrier().unwrap();
+            group.try_leave().unwrap();
+        });
+    });
+}
+
+#[test]
+fn the_tracker_may_be_killed_and_started_again() {
+    Job::new(Rail::Chosen, 3).run(|rank| {
+        let (expected, first) = (Solver::SMALL.undisturbed(rank).0, rank.start_tracker(None));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                rank.board.await_count(0, 3);
+                first.into_iter().for_each(Child::kill);
+                rank.start_tracker(None);
+                rank.board.raise(1);
+                // The tracker dies with the thread that has made it.
+                rank.board.await_count(2, 3);
+            });
+            rank.keep_restarting(|attempt| {
+                let at = |point| match (point, attempt) {
+                    (Point::Step(1, 0), 0) => {
+                        rank.board.raise(0);
+                        rank.board.await_count(1, 3);
+                    }
+                    (Point::Step(2, 1), 0) if rank.number == 1 => die(),
+                    _ => {}
+                };
+                Solver::SMALL.live(expected, at).unwrap();
+            });
+            rank.board.raise(2);
+        });
+    });
+}
+
+#[test]
 fn checkpoints_work_without_recovery() {
     Job::new(Rail::Chosen, 2).run(|rank| {
         let group = rank.join();

@@ -82,7 +82,7 @@ pub mod raw {
     pub use crate::card_sets::CardSet;
     pub use crate::control::{Admission, Doorway, without_signals};
     pub use crate::control::{Desk, Enquiry};
-    pub use crate::engine::Question;
+    pub use crate::engine::{CANCELLED_BY_PANIC, Question};
     pub use crate::engine::{Driver, Task, TaskHandle};
     pub use crate::log::{LogLevel, LogSink, route_log};
     pub use crate::protocol::{

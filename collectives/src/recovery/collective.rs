@@ -7,7 +7,9 @@ use fishplate_transport::Result;
 use fishplate_transport::raw::Span;
 
 use crate::algorithm::Overrides;
-use crate::call::{Arguments, Call, Items, Kept, Lists, PermuteRoute, Signature, SpareLists, mix};
+use crate::call::{
+    Arguments, Call, Items, Kept, Lists, PermuteRoute, Signature, SpareLists, mix, overlap,
+};
 use crate::reduce::Combiner;
 use crate::{DataType, Op, Operation};
 
@@ -173,11 +175,15 @@ impl Collective {
         }
     }
 
-    /// Whether a result that is not shared must come through `deliver` too, since its shares lie apart.
-    pub(super) fn has_gaps(&self) -> bool {
+    /// Whether a result that is not shared must come through `deliver` too: its shares lie apart, or it is the root's
+    /// own share in place.
+    pub(super) fn needs_delivery(&self) -> bool {
         let call = self.kept.call();
         let shares = || outputs(&call).iter().filter(|share| share.len > 0);
-        shares().zip(shares().skip(1)).any(|(share, next)| share.after(share.len).at != next.at)
+        (call.operation.is_from_root() && overlap(call.input, call.output))
+            || shares()
+                .zip(shares().skip(1))
+                .any(|(share, next)| share.after(share.len).at != next.at)
     }
 
     pub(super) fn output_bytes(&self) -> usize {
@@ -191,10 +197,10 @@ impl Collective {
     pub(super) unsafe fn deliver(&self, result: Span) {
         let (call, mut rest) = (self.kept.call(), result.after(self.offset));
         // The root's buffer may be read-only. It differs only in a restarted rank that has drawn other data.
-        if call.operation == Operation::Broadcast && call.input.len > 0 {
+        if call.operation.is_from_root() && overlap(call.input, call.output) {
             // SAFETY: passed on from the caller. Neither is empty, so neither is null.
-            let [ours, logged] =
-                [call.input, result].map(|it| unsafe { std::slice::from_raw_parts(it.at, it.len) });
+            let [ours, logged] = [call.output, result]
+                .map(|it| unsafe { std::slice::from_raw_parts(it.at, it.len) });
             if ours == logged {
                 return;
             }

@@ -128,8 +128,9 @@ impl Journal {
             .map(|section| section.arena.bytes + section.records.len() * RECORD_BYTES);
         let section = self.section_of(self.known);
         let is_news = !section.is_dropped && bytes.saturating_add(held[0] + held[1]) > limit;
-        section.is_dropped |= is_news;
-        if section.is_dropped {
+        if is_news {
+            *section = Section { is_dropped: true, ..Section::default() };
+        } else if section.is_dropped {
             section.clear();
         }
         is_news

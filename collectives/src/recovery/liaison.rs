@@ -10,6 +10,7 @@ use fishplate_transport::{Error, ErrorKind, Result};
 
 use super::Model;
 use super::line::Line;
+use super::member::Stake;
 use super::plan::lost;
 use super::steward::{Epoch, Steward};
 use super::tracker::message::{Notice, Petition, Table};
@@ -23,13 +24,13 @@ use crate::join::{
 const QUESTION_TIME: Duration = Duration::from_secs(2);
 /// How long it may take to confirm that the job has failed. An abort must return within a second.
 const RESIGNATION_TIME: Duration = Duration::from_millis(500);
+/// How long a rank that leaves waits for a tracker that has died.
+const RETURN_TIME: Duration = Duration::from_secs(2);
 /// So many epochs in a row may end with no death and no progress.
 const FUTILE_EPOCHS_MAX: u32 = 8;
 
 pub(super) enum Errand {
-    Regroup {
-        position: u64,
-    },
+    Regroup(Stake),
     Save(Arc<Model>),
     Depart,
     /// With what to tell the other ranks.
@@ -74,7 +75,8 @@ pub(super) struct Liaison {
     first_membership: Option<Sender<Membership>>,
     /// Why the last table's epoch has ended, if we have been told.
     recall: Option<Error>,
-    is_tracker_hosted: bool,
+    /// As the last table said.
+    is_tracker_hosted: Option<bool>,
     has_finished: bool,
     /// Set if the tracker has told us.
     failure: Option<Error>,
@@ -104,7 +106,7 @@ impl Liaison {
             group: None,
             first_membership: Some(first_membership),
             recall: None,
-            is_tracker_hosted: false,
+            is_tracker_hosted: None,
             has_finished: false,
             failure: None,
             rut: (0, 0),
@@ -115,7 +117,7 @@ impl Liaison {
     pub fn run(mut self) {
         loop {
             let answer = match self.next_event(None) {
-                Some(Event::Errand(Errand::Regroup { position })) => self.regroup(position),
+                Some(Event::Errand(Errand::Regroup(stake))) => self.regroup(stake),
                 Some(Event::Errand(Errand::Save(model))) => model.save().map(Ok),
                 Some(Event::Errand(Errand::Depart)) => self.depart(),
                 Some(Event::Errand(Errand::Resign(error))) => self.resign(error),
@@ -141,16 +143,23 @@ impl Liaison {
             None => self.events.recv().ok(),
         }?;
         match &event {
-            Event::Connected => self.connection = Connection::Up,
+            Event::Connected => {
+                self.connection = Connection::Up;
+                if self.is_tracker_hosted.is_some() {
+                    self.handle_recall("the tracker has been started again");
+                }
+            }
             Event::Unreachable(_) => self.connection = Connection::Down,
             Event::Disconnected(cause) => {
                 self.connection = Connection::Down;
-                if self.is_tracker_hosted && !self.has_finished {
-                    self.handle_recall(&format!("rank 0 has died: {cause}"));
+                match (self.has_finished || self.failure.is_some(), self.is_tracker_hosted) {
+                    (true, _) | (_, None) => {}
+                    (_, Some(true)) => self.handle_recall(&format!("rank 0 has died: {cause}")),
+                    (_, Some(false)) => drop(self.dial()),
                 }
             }
             Event::Notice(Notice::Table(table)) => {
-                (self.recall, self.is_tracker_hosted) = (None, table.is_hosted);
+                (self.recall, self.is_tracker_hosted) = (None, Some(table.is_hosted));
             }
             Event::Notice(Notice::Recall(cause)) => self.handle_recall(cause),
             Event::Notice(Notice::Finished) => self.has_finished = true,
@@ -167,6 +176,14 @@ impl Liaison {
         Some(event)
     }
 
+    fn dial(&mut self) -> Result<()> {
+        // The port of a tracker that has died is for the next.
+        let may_host = self.is_tracker_hosted != Some(false);
+        self.listener = Some(self.line.dial(self.to_self.clone(), may_host)?);
+        self.connection = Connection::Dialling;
+        Ok(())
+    }
+
     fn handle_recall(&mut self, cause: &str) {
         let cause = self.recall.insert(Error::new(ErrorKind::PeerFailed, cause)).clone();
         self.steward.with(|steward, driver| steward.interrupt(driver, cause));
@@ -175,7 +192,7 @@ impl Liaison {
     /// As `next_event`, during an errand that ends with the job.
     fn await_event(&mut self, time: Option<Instant>) -> Result<Option<Event>> {
         match self.next_event(time) {
-            Some(Event::Unreachable(error) | Event::Notice(Notice::Failed(error))) => Err(error),
+            Some(Event::Notice(Notice::Failed(error))) => Err(error),
             // The steward knows why.
             Some(Event::Interruption) => {
                 Err(Error::new(ErrorKind::Cancelled, "the job has failed"))
@@ -192,15 +209,15 @@ impl Liaison {
         }
     }
 
-    fn regroup(&mut self, position: u64) -> Answer {
+    fn regroup(&mut self, stake: Stake) -> Answer {
         self.end_epoch();
         let contexts = Contexts::open(&self.residence.domain);
         let card = self.residence.card(&contexts);
-        let Table { load, seats, layout, is_hosted } = self.enrol(card)?;
+        let Table { load, seats, layout, is_hosted } = self.enrol(card, stake)?;
         if !is_hosted {
             drop(self.line.take_hosted());
         }
-        let state = seats.iter().map(|seat| seat.address.id()).fold(position, mix);
+        let state = seats.iter().map(|seat| seat.address.id()).fold(stake.position, mix);
         self.rut = (state, if state == self.rut.0 { self.rut.1 + 1 } else { 0 });
         if let Some(cause) = self.last_setback.as_ref().filter(|_| self.rut.1 >= FUTILE_EPOCHS_MAX)
         {
@@ -231,18 +248,14 @@ impl Liaison {
         Ok(self.recall.clone().map_or(Ok(()), Err))
     }
 
-    fn enrol(&mut self, card: Card) -> Result<Table> {
+    fn enrol(&mut self, card: Card, stake: Stake) -> Result<Table> {
         let (attempt, layout) = (self.attempt, self.residence.layout());
-        let petition = Petition::Enrol { card: Box::new(card), attempt, layout };
+        let petition = Petition::Enrol { card: Box::new(card), attempt, stake, layout };
         let mut vigil = Vigil::new(Some(card.rank), self.residence.domain.settings());
         let (mut has_enrolled, mut is_asking) = (false, false);
         loop {
             let time = match self.connection {
-                Connection::Down => {
-                    self.listener = Some(self.line.dial(self.to_self.clone())?);
-                    (self.connection, has_enrolled) = (Connection::Dialling, false);
-                    None
-                }
+                Connection::Down => self.dial().map(|()| None)?,
                 Connection::Dialling => None,
                 Connection::Up if is_asking => Some(Instant::now() + QUESTION_TIME),
                 Connection::Up => {
@@ -256,6 +269,8 @@ impl Liaison {
             match self.await_event(time)? {
                 Some(Event::Notice(Notice::Table(table))) => return Ok(table),
                 Some(Event::Notice(Notice::Missing(facts))) => vigil.look(|| facts)?,
+                Some(Event::Unreachable(error)) => return Err(error),
+                Some(Event::Connected) => has_enrolled = false,
                 Some(_) => {}
                 None if was_asking => {
                     vigil.look(|| "the tracker has stopped answering".to_owned())?
@@ -302,8 +317,12 @@ impl Liaison {
             if let Some(cause) = &self.recall {
                 return Ok(Err(cause.clone()));
             }
+            let time = match self.connection {
+                Connection::Up => deadline,
+                _ => Instant::now() + RETURN_TIME,
+            };
             // All ranks have passed the last barrier, and none could come back without a tracker.
-            if self.connection != Connection::Up || self.await_event(Some(deadline))?.is_none() {
+            if self.await_event(Some(time))?.is_none() {
                 break;
             }
         }

@@ -37,10 +37,10 @@ impl Line {
     }
 
     /// The thread ends with `Event::Unreachable` or, after `Event::Connected`, with `Event::Disconnected`.
-    pub fn dial(self: &Arc<Self>, events: Sender<Event>) -> Result<JoinHandle<()>> {
+    pub fn dial(self: &Arc<Self>, events: Sender<Event>, may_host: bool) -> Result<JoinHandle<()>> {
         let line = self.clone();
         spawn("fishplate-line", move || {
-            let last = match line.connect() {
+            let last = match line.connect(may_host) {
                 Ok(comm) => {
                     let comm = lock(&line.comm).insert(Arc::new(comm)).clone();
                     let _ = events.send(Event::Connected);
@@ -71,9 +71,9 @@ impl Line {
         lock(&self.hosted).take()
     }
 
-    fn connect(&self) -> Result<SendComm> {
+    fn connect(&self, may_host: bool) -> Result<SendComm> {
         let settings = self.domain.settings();
-        if self.rank == 0 {
+        if self.rank == 0 && may_host {
             let mut hosted = lock(&self.hosted);
             // A folder would take our notice in place of a tracker's.
             let is_served = || self.root.answers(&self.domain, &self.job);

@@ -83,12 +83,16 @@ impl Arena {
     }
 
     fn next_chunk(&mut self, len: usize) -> Result<Span> {
-        let place = self.chunks_used;
-        if self.chunks.get(place).is_none_or(|(_, span)| span.len < len) {
+        // The rest of the last may have been touched before, so it counts.
+        self.bytes += self.free.take().map_or(0, |free| free.len);
+        let (place, fitting) =
+            (self.chunks_used, len..=CHUNK_BYTES_MAX.max(len.saturating_add(len / 8)));
+        if self.chunks.get(place).is_none_or(|(_, span)| !fitting.contains(&span.len)) {
             self.chunks.truncate(place);
-            let mut blob = Blob::zeroed(
-                len.max(self.bytes.max(4 * len).clamp(CHUNK_BYTES_MIN, CHUNK_BYTES_MAX)),
-            )?;
+            let wanted =
+                self.bytes.max(len.saturating_mul(4)).clamp(CHUNK_BYTES_MIN, CHUNK_BYTES_MAX);
+            let stride = len.checked_next_multiple_of(LINE).unwrap_or(len);
+            let mut blob = Blob::zeroed((wanted / stride).max(1) * stride)?;
             let span = Span::of_mut(&mut blob);
             self.chunks.push((blob, span));
         }

@@ -96,6 +96,11 @@ impl Plan {
             return Ok(plan);
         }
 
+        let is_level = |it: &Standing| it.has(Standing::IS_VETERAN) && it.known == earliest;
+        if !standings.iter().all(is_level) {
+            (0..).zip(&standings).try_for_each(check_log)?;
+        }
+
         let those = |is_fit: &dyn Fn(&Standing) -> bool| {
             Vec::from_iter(
                 veterans.iter().copied().filter(|rank| is_fit(&standings[*rank as usize])),
@@ -157,6 +162,10 @@ fn catch_up(rank: u32, standing: &mut Standing, version: u64) -> Result<()> {
             format!("rank {rank} has checkpoint {}, and another {version}", standing.version);
         return Err(Error::new(ErrorKind::Mismatch, message));
     }
+    Ok(())
+}
+
+fn check_log((rank, standing): (u32, &Standing)) -> Result<()> {
     let when = match standing.has(Standing::DROPPED_PREAMBLE) {
         true => "before its first load of a checkpoint",
         false if standing.has(Standing::DROPPED_RECENT) => "since the last checkpoint",

@@ -141,8 +141,8 @@ impl Drop for Session {
             return std::mem::forget((self.thread.take(), self.line.clone(), self.liaison.clone()));
         }
         let is_settled = self.steward.with(|steward, _| {
-            steward.is_deserting = steward.failure.is_none();
-            steward.is_deserting && steward.is_idle()
+            steward.is_deserting |= steward.failure.is_none();
+            steward.failure.is_none() && steward.is_idle()
         });
         if !is_settled {
             self.abort("the group was dropped during a call");

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::sync::mpsc::Sender;
 use std::time::Instant;
 
-use fishplate_transport::raw::{ChannelId, ContextId, Driver, Label, RequestId, Source, Task};
+use fishplate_transport::raw::{
+    CANCELLED_BY_PANIC, ChannelId, ContextId, Driver, Label, RequestId, Source, Task,
+};
 use fishplate_transport::{Error, ErrorKind, Result};
 
 use super::collective::Run;
@@ -45,7 +47,8 @@ pub(super) struct Steward {
     pub is_deserting: bool,
     liaison: Sender<Event>,
     awaiting: Awaiting,
-    requests: VecDeque<RequestId>,
+    /// Each with the length that it must have, if it is a receive.
+    requests: VecDeque<(RequestId, Option<usize>)>,
     unstarted: VecDeque<Transfer>,
     /// Why one of those has failed.
     error: Option<Error>,
@@ -125,13 +128,13 @@ impl Steward {
             Step::Warn(text) => drop(self.liaison.send(Event::Warning(text))),
             Step::Run(run) => {
                 let id = self.start(driver, &run).unwrap_or_else(|error| driver.refuse(error));
-                self.requests.push_back(id);
+                self.requests.push_back((id, None));
                 self.awaiting = Awaiting::Requests;
             }
             Step::Transfer(transfers) => {
                 (self.unstarted, self.awaiting) = (transfers.into(), Awaiting::Requests);
             }
-            Step::Regroup => self.send(Errand::Regroup { position: self.member.position() }),
+            Step::Regroup => self.send(Errand::Regroup(self.member.stake())),
             Step::Save(model) => self.send(Errand::Save(model)),
             Step::Depart => self.send(Errand::Depart),
         }
@@ -166,17 +169,24 @@ impl Steward {
                 let epoch = self.epoch.as_ref().expect("the member is in an epoch");
                 let channel = epoch.channels[rank as usize];
                 // SAFETY: the member keeps the bytes until it is polled again.
-                self.requests.push_back(unsafe {
+                let id = unsafe {
                     match is_send {
                         true => driver.send(channel, Label::tag(TRANSFER_TAG), bytes),
                         false => driver.recv(Source::Channel(channel), TRANSFER_TAG, bytes),
                     }
-                });
+                };
+                self.requests.push_back((id, (!is_send).then_some(bytes.len)));
             }
-            let Some(id) = self.requests.front() else {
+            let Some(&(id, length)) = self.requests.front() else {
                 return Some(self.error.take().map_or(Ok(()), Err));
             };
-            let result = driver.take(*id)?.result;
+            let result = driver.take(id)?.result.and_then(|received| match length {
+                Some(length) if received.bytes != length => Err(Error::new(
+                    ErrorKind::Mismatch,
+                    "another rank has handed over too few bytes",
+                )),
+                _ => Ok(()),
+            });
             self.requests.pop_front();
             if let (Err(error), None) = (result, &self.error) {
                 self.interrupt(driver, error.clone());
@@ -192,7 +202,10 @@ impl Steward {
             != driver.interruptions()
         {
             let cause = self.member.calls().find_map(|id| driver.interruption(id).cloned());
-            cause.into_iter().for_each(|cause| self.condemn(driver, cause));
+            if let Some(cause) = cause.filter(|_| self.failure.is_none()) {
+                self.is_deserting = cause.to_string() == CANCELLED_BY_PANIC;
+                self.condemn(driver, cause);
+            }
         }
     }
 

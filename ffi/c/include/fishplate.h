@@ -785,7 +785,8 @@ enum fishplate_status fishplate_reduce_scatterv_at_with(const struct fishplate_g
                                                         const struct fishplate_reducer *reducer,
                                                         fishplate_request *request);
 
-// A collective that copies the root's `data` to every other rank's.
+// A collective that copies the root's `data` to every other rank's. With recovery, a restarted root whose `data`
+// differs gets back what it sent before.
 enum fishplate_status fishplate_broadcast(const struct fishplate_group *g,
                                           void *data,
                                           size_t count,

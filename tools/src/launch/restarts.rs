@@ -54,8 +54,7 @@ impl Restarts {
                 say(&format!("{failure} after all ranks had left, so the job has finished"));
                 Verdict::Accept
             }
-            Some(Ok(())) => Verdict::Fail(failure),
-            Some(Err(error)) => Verdict::Fail(failure.because(error)),
+            Some(_) => Verdict::Fail(failure),
             // Ctrl-C may reach a rank before it reaches us.
             None if self.are_called_off || status.signal() == Some(libc::SIGINT) => {
                 Verdict::Fail(failure)

@@ -28,12 +28,15 @@ use crate::control::ControlThread;
 use crate::fork::{self, Maker};
 use crate::poller::{Bell, Poller};
 use crate::protocol::{ChannelId, Completion, Label, RequestId, Source};
-use crate::{Received, Result, Span};
+use crate::{Error, ErrorKind, Received, Result, Span};
 
 /// How often a blocking receive looks at its own link alone, before it makes general progress.
 const LOOKS_AT_ONE_LINK: u32 = 200;
 /// A longer receive is likely to get a message in several pieces, and is better posted before that comes.
 const AT_ONCE_BYTES_MAX: usize = 16 << 10;
+
+/// The error of a request that was dropped while its thread unwound.
+pub const CANCELLED_BY_PANIC: &str = "the request was cancelled by a panic";
 
 /// Makes the requests of one [`Domain`](crate::Domain) advance. Clones are the same engine.
 ///
@@ -202,7 +205,12 @@ impl Engine {
         if self.is_inherited() {
             return;
         }
-        self.drive(|driver| driver.cancel(id));
+        self.drive(|driver| {
+            if std::thread::panicking() {
+                driver.protocol.stop(id, Error::new(ErrorKind::Cancelled, CANCELLED_BY_PANIC));
+            }
+            driver.cancel(id)
+        });
         self.wait_until(|driver| driver.take(id));
     }
 

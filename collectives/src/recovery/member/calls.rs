@@ -47,6 +47,9 @@ impl Member {
                         "{} with other counts, targets or elements",
                         called.summary
                     ))),
+                    Outcome::Shared(result) if result.len != collective.slot_bytes => {
+                        Err(self.divergence(format_args!("{} with another length", called.summary)))
+                    }
                     Outcome::Shared(result) => {
                         // SAFETY: the call has its buffers, and the journal has the result.
                         unsafe { collective.deliver(result) };
@@ -151,7 +154,7 @@ impl Member {
             unsafe { collective.fill(slot) };
         }
         let mut run = collective.run_with(slot);
-        if !collective.is_shared && collective.has_gaps() {
+        if !collective.is_shared && collective.needs_delivery() {
             run.output = self.fresh_scratch(collective.output_bytes())?;
         }
         self.then(Step::Run(run), Self::end_collective)

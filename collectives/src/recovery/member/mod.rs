@@ -10,6 +10,7 @@ mod shipment;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytemuck::{Pod, Zeroable};
 use fishplate_transport::Result;
 use fishplate_transport::raw::{RequestId, Span};
 use handover::Handover;
@@ -53,6 +54,16 @@ pub(super) struct Transfer {
     pub rank: u32,
     pub is_send: bool,
     pub bytes: Span,
+}
+
+/// What the tracker is told of a rank that asks for an epoch.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Stake {
+    /// Changes whenever a collective or a checkpoint ends.
+    pub position: u64,
+    pub is_veteran: u32,
+    pub has_locals: u32,
 }
 
 /// What follows a step. With `None`, the member looks at its calls again.
@@ -155,9 +166,13 @@ impl Member {
         self.journal.checkpoint.as_ref()
     }
 
-    /// Changes whenever a collective or a checkpoint ends.
-    pub fn position(&self) -> u64 {
-        self.next
+    pub fn stake(&self) -> Stake {
+        let has_locals = self.checkpoint().is_some_and(|it| !it.locals.is_empty());
+        Stake {
+            position: self.next,
+            is_veteran: self.is_veteran.into(),
+            has_locals: has_locals.into(),
+        }
     }
 
     fn then(&mut self, step: Step, sequel: Sequel) -> Result<Option<Step>> {

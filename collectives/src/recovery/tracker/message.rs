@@ -7,6 +7,7 @@ use fishplate_transport::{Error, ErrorKind};
 
 use crate::RANKS_MAX;
 use crate::join::{Card, Load, Seat};
+use crate::recovery::member::Stake;
 
 /// The longest text in a message.
 pub(crate) const TEXT_BYTES_MAX: usize = 64 << 10;
@@ -25,6 +26,7 @@ pub(crate) enum Petition {
     Enrol {
         card: Box<Card>,
         attempt: u32,
+        stake: Stake,
         layout: Vec<u32>,
     },
     WhoIsMissing,
@@ -61,11 +63,12 @@ pub(crate) struct Table {
 impl Petition {
     pub fn encode(&self) -> Vec<u8> {
         match self {
-            Self::Enrol { card, attempt, layout } => message(
+            Self::Enrol { card, attempt, stake, layout } => message(
                 0,
                 &[
                     bytemuck::bytes_of(&**card),
                     &attempt.to_ne_bytes(),
+                    bytemuck::bytes_of(stake),
                     bytemuck::cast_slice(layout),
                 ],
             ),
@@ -85,6 +88,7 @@ impl Petition {
             0 => Self::Enrol {
                 card: Box::new(take(&mut rest)?),
                 attempt: take(&mut rest)?,
+                stake: take(&mut rest)?,
                 layout: list(rest)?,
             },
             1 => Self::WhoIsMissing,

@@ -7,6 +7,7 @@ mod service;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use fishplate_transport::{Domain, Error, ListenComm, RailChoice, Result, Settings};
 use roll::Roll;
@@ -19,7 +20,7 @@ use crate::RANKS_MAX;
 use crate::join::{Job, Patience, Root, spawn};
 
 /// For [`Tracker::start`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TrackerOptions {
     /// How many ranks the job has. Without it, the first to come says.
@@ -28,6 +29,15 @@ pub struct TrackerOptions {
     pub restarts: Option<u32>,
     /// Is given what the operator should know, such as that a log has reached its limit. Without it, that is logged.
     pub notes: Option<fn(&str)>,
+    /// How long it goes on refusing ranks after the job has failed, or has finished with a rank dead. The default is
+    /// 30 seconds.
+    pub linger: Duration,
+}
+
+impl Default for TrackerOptions {
+    fn default() -> Self {
+        Self { size: None, restarts: None, notes: None, linger: Duration::from_secs(30) }
+    }
 }
 
 /// Serves one job whose ranks [recover](crate::Rendezvous::with_recovery), on a thread of its own. What they
@@ -90,7 +100,7 @@ impl Tracker {
         let (roll, shared) =
             (Roll::new(options.size, options.restarts, is_hosted), control.clone());
         let thread = spawn("fishplate-track", move || {
-            Service::new(roll, &shared, options.notes).run(&listener);
+            Service::new(roll, &shared, options).run(&listener);
             drop(belongings);
         })?;
         Ok(Self { control, address, thread: Some(thread) })
@@ -118,7 +128,7 @@ impl Tracker {
         lock(&self.control.desk).outcome.clone()
     }
 
-    /// Blocks until the job has ended and its ranks have gone, or have had 10 seconds for that.
+    /// Blocks until the job has finished and its ranks have gone, or until it has ended and the time to linger is up.
     pub fn wait(mut self) -> Result<()> {
         self.thread.take().map(JoinHandle::join);
         self.outcome().unwrap_or_else(|| Err(lost("the tracker has stopped")))

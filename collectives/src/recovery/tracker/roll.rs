@@ -10,6 +10,7 @@ use fishplate_transport::{Error, ErrorKind, Result};
 use super::message::{Notice, Petition, Table};
 use crate::RANKS_MAX;
 use crate::join::{Card, check_overrides, loads_of, names_of};
+use crate::recovery::member::Stake;
 use crate::recovery::plan::lost;
 
 /// A process that is silent for this long loses its place to one that claims it.
@@ -28,6 +29,7 @@ struct Applicant {
     line: Line,
     card: Box<Card>,
     attempt: u32,
+    stake: Stake,
     layout: Vec<u32>,
 }
 
@@ -72,8 +74,8 @@ impl Roll {
 
     pub fn handle(&mut self, line: Line, petition: Petition, now: Instant) {
         match (petition, self.ranks.get(&line).copied()) {
-            (Petition::Enrol { card, attempt, layout }, _) => {
-                let applicant = Applicant { line, card, attempt, layout };
+            (Petition::Enrol { card, attempt, stake, layout }, _) => {
+                let applicant = Applicant { line, card, attempt, stake, layout };
                 if let Err(error) = self.enrol(applicant, now) {
                     self.tell(line, Notice::Failed(error));
                 }
@@ -85,11 +87,7 @@ impl Roll {
                     self.outbox.push(Output::Note(text));
                 }
             }
-            (Petition::Alive, Some(rank)) => {
-                if let Some((claimant, _)) = self.claims.remove(&rank) {
-                    self.tell(claimant.line, Notice::Failed(self.taken(rank)));
-                }
-            }
+            (Petition::Alive, Some(rank)) => self.refuse_claim(rank),
             (Petition::HasLocals, Some(_)) => self.has_locals = true,
             (Petition::Leaving, Some(rank)) => {
                 if let Some((_, phase @ Phase::Running)) = self.places.get_mut(&rank) {
@@ -174,6 +172,12 @@ impl Roll {
         )
     }
 
+    fn refuse_claim(&mut self, rank: u32) {
+        if let Some((claimant, _)) = self.claims.remove(&rank) {
+            self.tell(claimant.line, Notice::Failed(self.taken(rank)));
+        }
+    }
+
     fn enrol(&mut self, applicant: Applicant, now: Instant) -> Result<()> {
         self.refusal().map_or(Ok(()), Err)?;
         let Card { rank, size: theirs, .. } = *applicant.card;
@@ -208,7 +212,9 @@ impl Roll {
             self.vacate(rank);
         }
         self.ranks.insert(applicant.line, rank);
+        self.has_locals |= applicant.stake.has_locals != 0;
         let before = self.places.insert(rank, (applicant, Phase::Enrolled)).map(|(_, phase)| phase);
+        self.refuse_claim(rank);
         self.enrolled += u32::from(before != Some(Phase::Enrolled));
         if matches!(before, Some(Phase::Running | Phase::Leaving)) {
             self.recall(&format!("rank {rank} has lost another rank"));
@@ -248,7 +254,7 @@ impl Roll {
         check_overrides(&cards)?;
         let layout =
             holders().map(|it| &it.layout).find(|it| !it.is_empty()).cloned().unwrap_or_default();
-        if self.has_begun && layout.is_empty() {
+        if self.has_begun && holders().all(|holder| holder.stake.is_veteran == 0) {
             if self.has_locals && self.size > 1 {
                 return Err(lost(
                     "all ranks died together, so every local model is lost with all its replicas",
@@ -276,6 +282,9 @@ impl Roll {
         for (holder, _) in self.places.values() {
             let notice = outcome.clone().map_or_else(Notice::Failed, |()| Notice::Finished);
             self.outbox.push(Output::Tell(holder.line, notice));
+        }
+        if let Err(error) = &outcome {
+            self.outbox.push(Output::Note(error.to_string()));
         }
         self.outcome = Some(outcome);
     }

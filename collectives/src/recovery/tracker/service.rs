@@ -6,28 +6,26 @@ use std::time::{Duration, Instant};
 
 use fishplate_transport::{Error, ErrorKind, ListenComm, SendComm};
 
-use super::Control;
 use super::message::{PETITION_BYTES_MAX, Petition};
 use super::roll::{Line, Output, Roll};
+use super::{Control, TrackerOptions};
 use crate::join::{ANSWER_TAG, CARD_TAG, refusal_of_card};
 use crate::recovery::lock;
 
 const ROLL_CALL_PERIOD: Duration = Duration::from_millis(250);
-/// After the job's end, for ranks that were being started again to hear of it.
-const LINGER_TIME: Duration = Duration::from_secs(10);
 
 pub(super) struct Service<'a> {
     roll: Roll,
     control: &'a Control,
-    notes: Option<fn(&str)>,
+    options: TrackerOptions,
     lines: HashMap<Line, SendComm>,
     /// How many have hung up in good order since the job's end.
     farewells: u32,
 }
 
 impl<'a> Service<'a> {
-    pub fn new(roll: Roll, control: &'a Control, notes: Option<fn(&str)>) -> Self {
-        Self { roll, control, notes, lines: HashMap::new(), farewells: 0 }
+    pub fn new(roll: Roll, control: &'a Control, options: TrackerOptions) -> Self {
+        Self { roll, control, options, lines: HashMap::new(), farewells: 0 }
     }
 
     pub fn run(mut self, listener: &ListenComm) {
@@ -61,9 +59,10 @@ impl<'a> Service<'a> {
             }
             drop(desk);
             self.deliver();
-            if ended_at
-                .is_some_and(|time| self.farewells >= self.roll.size() || now > time + LINGER_TIME)
-            {
+            // After a failure, ranks that are started again must hear of it, and not begin afresh.
+            let have_all_gone =
+                matches!(self.roll.outcome, Some(Ok(()))) && self.farewells >= self.roll.size();
+            if have_all_gone || ended_at.is_some_and(|time| now - time >= self.options.linger) {
                 return;
             }
         }
@@ -97,7 +96,7 @@ impl<'a> Service<'a> {
 
     fn deliver(&mut self) {
         for output in std::mem::take(&mut self.roll.outbox) {
-            match (output, self.notes) {
+            match (output, self.options.notes) {
                 (Output::Tell(line, notice), _) => self.send(line, notice.encode()),
                 (Output::Print(text), _) => print(&text),
                 (Output::Note(text), Some(note)) => note(&text),

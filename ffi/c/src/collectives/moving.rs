@@ -12,7 +12,8 @@ use crate::group::{caller_of, fishplate_group};
 use crate::request::fishplate_request;
 use crate::status::{boundary, fishplate_status};
 
-/// A collective that copies the root's `data` to every other rank's.
+/// A collective that copies the root's `data` to every other rank's. With recovery, a restarted root whose `data`
+/// differs gets back what it sent before.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fishplate_broadcast(
     g: Option<&fishplate_group>,
