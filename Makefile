@@ -15,6 +15,10 @@ destination := $(DESTDIR)$(prefix)
 install_plugin = install -D -m 755 "$(built)"/libnccl_net_fishplate.so "$(1)/libnccl-net-fishplate.so" && \
 	install -d "$(1)/fishplate" && ln -sf ../libnccl-net-fishplate.so "$(1)/fishplate/libnccl-net.so"
 
+# A folder of links to the command, under the names of another tool's programs.
+install_links = folder="$(destination)/libexec/fishplate/$(1)" && install -d "$$folder" && \
+	for name in $(2); do ln -sf ../../../bin/fishplate "$$folder/$$name" || exit; done
+
 .PHONY: build demo test soak install compare compare-torch recovery-cost header kernels gpu-checks
 
 build:
@@ -60,16 +64,11 @@ soak:
 
 install: $(if $(FROM),,build)
 	install -D -m 755 "$(built)/fishplate" "$(destination)/bin/fishplate"
-	install -d "$(destination)/libexec/fishplate/perftest"
-	for name in send_lat send_bw write_lat write_bw read_lat read_bw; do \
-		ln -sf ../../../bin/fishplate "$(destination)/libexec/fishplate/perftest/ib_$$name" || exit; \
-	done
 	ffi/c/package/install "$(built)" $(version) "$(prefix)" "$(DESTDIR)"
 	$(call install_plugin,$(destination)/lib)
-	install -d "$(destination)/libexec/fishplate/nccl-tests"
-	for name in all_reduce all_gather reduce_scatter reduce broadcast alltoall gather scatter sendrecv; do \
-		ln -sf ../../../bin/fishplate "$(destination)/libexec/fishplate/nccl-tests/$${name}_perf" || exit; \
-	done
+	$(call install_links,perftest,$(patsubst %,ib_%,send_lat send_bw write_lat write_bw read_lat read_bw))
+	$(call install_links,nccl-tests,$(patsubst %,%_perf,all_reduce all_gather reduce_scatter reduce broadcast \
+		alltoall gather scatter sendrecv))
 
 # `make compare ARGS=--help` lists the filters.
 compare: build

@@ -109,6 +109,8 @@ fn start_pair(server: &str, client: &str) -> [Running; 2] {
     let listens =
         |table| std::fs::read_to_string(table).unwrap().contains(&format!(":{port:04X} "));
     sleep_until(|| {
+        // Reading those tables would take much of an emulated processor.
+        std::thread::sleep(std::time::Duration::from_millis(50));
         listens("/proc/net/tcp")
             || listens("/proc/net/tcp6")
             || server.0.try_wait().unwrap().is_some()
@@ -149,7 +151,6 @@ fn one_parser_reads_perftest_and_us() {
     compare(&[
         "ib_write_lat -n 20 -s 1K -m 512",
         "ib_send_bw -n 20 -s 16K -t 8 -r 16 -S 3 --tclass=106 -b --report_gbits",
-        "ib_read_bw -n 20 -s 16K -q 2 -i 1",
     ]);
 }
 
@@ -160,6 +161,7 @@ fn soak_one_parser_reads_the_other_commands_sweeps_and_durations() {
     compare(&[
         "ib_send_lat -n 20",
         "ib_read_lat -n 20",
+        "ib_read_bw -n 20 -s 16K -q 2 -i 1",
         "ib_write_bw -a -n 5",
         "ib_send_lat -D 2",
         "ib_write_bw -D 4 --cpu_util",

@@ -106,11 +106,18 @@ pub fn by_rail(links: &[Link], count: impl Fn(&Counters) -> u64) -> Vec<(String,
     sums
 }
 
-/// The first rail that has failed while the peer lived.
+/// The first rail that has failed and been recovered from.
+pub fn mended_rail(links: &[Link]) -> Option<String> {
+    first_rail(links, |it| it.failovers > 0)
+}
+
+/// The same, or one that has worked and is down now. That may also be because the peer has gone.
 pub fn broken_rail(links: &[Link]) -> Option<String> {
-    by_rail(links, |it| it.failovers)
-        .into_iter()
-        .find_map(|(rail, count)| (count > 0).then_some(rail))
+    first_rail(links, |it| it.failovers > 0 || (!it.is_up && it.bytes_received > 0))
+}
+
+fn first_rail(links: &[Link], is_meant: impl Fn(&Counters) -> bool) -> Option<String> {
+    links.iter().flat_map(|link| link.domain.counters()).find(is_meant).map(|it| it.rail)
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

@@ -23,10 +23,12 @@ pub fn try_packets(links: &[Link], bytes_max: usize, is_stream: bool) -> Result<
     for bytes in SIZES.into_iter().take_while(|bytes| bytes / 2 < bytes_max) {
         let bytes = bytes.min(bytes_max);
         if let Err(error) = exchange(link, bytes) {
-            let is_late = error
-                .downcast_ref()
-                .is_some_and(|it: &fishplate::Error| it.kind() == ErrorKind::TimedOut);
-            match passed.filter(|_| is_late || broken_rail(links).is_some()) {
+            let is_lost = match error.downcast_ref().map(fishplate::Error::kind) {
+                Some(ErrorKind::TimedOut) => true,
+                Some(ErrorKind::PeerFailed) => false,
+                _ => broken_rail(links).is_some(),
+            };
+            match passed.filter(|_| is_lost) {
                 Some(passed) => bail!(OnlySmallPackets(blame_mtu(passed, bytes, is_rdma))),
                 None => {
                     return Err(

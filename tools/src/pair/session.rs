@@ -15,7 +15,7 @@ use super::device::Rails;
 use super::diagnosis::{Source, blame_gids};
 use super::header::{End, Header, printable};
 use super::limits::{Limits, Record};
-use super::link::{Link, broken_rail, by_rail};
+use super::link::{Link, by_rail, mended_rail};
 use super::medium::Medium;
 use super::outline::Outline;
 use super::plan::Plan;
@@ -268,7 +268,7 @@ impl<'a> Session<'a> {
         [verdict.client_port_errors, verdict.server_port_errors] =
             role.sort(own.port_errors.clone(), theirs.and_then(|word| word.port_errors.clone()));
         verdict.limits = self.plan.limits.compare(&tally.record, self.style);
-        verdict.warnings.extend(broken_rail(links).filter(|_| !self.is_strict()).map(|rail| {
+        verdict.warnings.extend(mended_rail(links).filter(|_| !self.is_strict()).map(|rail| {
             format!("the link on {rail} broke, and the figures include the recovery. FISHPLATE_LOG=warn shows how")
         }));
         let named = Vec::from_iter(self.rails.named_interfaces());
