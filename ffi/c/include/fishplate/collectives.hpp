@@ -11,12 +11,24 @@ namespace fishplate {
 /// As a target of `permute`, keeps a rank from sending.
 inline constexpr int32_t nobody = -1;
 
+namespace detail {
+
+/// Under recovery, a rank that an exception ends is to be started again, and leaving would wait for the others.
+inline Status leave_or_desert(fishplate_group *g) {
+    return std::uncaught_exceptions() > 0 ? fishplate_desert(g) : fishplate_leave(g);
+}
+
+template <class Function> using IfPrepare = std::enable_if_t<std::is_invocable_v<Function &>, int>;
+template <class How> using IfHow = std::enable_if_t<!std::is_invocable_v<How &>, int>;
+
+} // namespace detail
+
 /// The part of `Group` that is collectives. All ranks must start the same ones in the same order.
 ///
 /// `name` works in place, and `name_into` goes from an input to an output. A *share* is one rank's part of a buffer.
 /// `by` is an `Op`, a `Reducer`, or a function as that takes. A buffer of the wrong length is an error that leaves the
 /// group usable.
-class Collectives : public detail::OnDomain<fishplate_group, fishplate_leave> {
+class Collectives : public detail::OnDomain<fishplate_group, detail::leave_or_desert> {
     // The helpers come first, since the methods deduce their results from them.
 
     template <class How, class Function, class... Arguments>
@@ -69,16 +81,20 @@ public:
     uint32_t rank() const noexcept { return rank_; }
     uint32_t size() const noexcept { return size_; }
 
+    /// Whether the next collective gets its result from the log, and does not read its input.
+    bool is_replaying() const noexcept { return fishplate_is_replaying(get()); }
+
     /// Ends once every rank has entered it.
     template <class How = Blocking> auto barrier(How how = {}) const { return call(how, nullptr, fishplate_barrier); }
 
     /// Replaces `data` on every rank with the reduction of all ranks' `data`, element by element.
-    template <class Data, class By, class How = Blocking> auto allreduce(Data &&data, const By &by, How how = {}) const {
+    template <class Data, class By, class How = Blocking, detail::IfHow<How> = 0>
+    auto allreduce(Data &&data, const By &by, How how = {}) const {
         const auto both = detail::output<How, Data>(data);
         return allreduce_into(both, both, by, how);
     }
 
-    template <class In, class Out, class By, class How = Blocking>
+    template <class In, class Out, class By, class How = Blocking, detail::IfHow<How> = 0>
     auto allreduce_into(In &&input, Out &&output, const By &by, How how = {}) const {
         const auto in = detail::input<How, In>(input);
         const auto out = detail::output<How, Out>(output);
@@ -87,6 +103,20 @@ public:
             by, fishplate_allreduce, fishplate_allreduce_with, [&](const auto &thrown, auto function, auto... reduction) {
                 return call(how, thrown, function, in.data(), out.data(), in.size(), reduction...);
             });
+    }
+
+    /// As `allreduce`, where `prepare()` first fills `data`, within this call. A restarted rank skips that when the
+    /// result is in the log, so it should have no other effect: `data` must have its length already.
+    template <class Data, class By, class Prepare, class How = Blocking, detail::IfPrepare<Prepare> = 0>
+    auto allreduce(Data &&data, const By &by, Prepare &&prepare, How how = {}) const {
+        if (!is_replaying()) prepare();
+        return allreduce(std::forward<Data>(data), by, how);
+    }
+
+    template <class In, class Out, class By, class Prepare, class How = Blocking, detail::IfPrepare<Prepare> = 0>
+    auto allreduce_into(In &&input, Out &&output, const By &by, Prepare &&prepare, How how = {}) const {
+        if (!is_replaying()) prepare();
+        return allreduce_into(std::forward<In>(input), std::forward<Out>(output), by, how);
     }
 
     /// As `allreduce`, but only the `data` of `root` changes.

@@ -188,7 +188,9 @@ protected:
     OnDomain(const Domain &domain, Handle *handle, bool owns = true) noexcept
         : domain_(domain.share()), handle_(handle, {owns}) {}
 
-    void end_now() noexcept { const OnDomain ended = std::move(*this); }
+    /// Leaves this as a move does, and the caller to end the result.
+    OnDomain take() noexcept { return std::move(*this); }
+    bool owns() const noexcept { return handle_.get_deleter().owns; }
     /// After a call that has ended it. Other threads may still be reading the pointer, to cancel.
     void disown() noexcept { handle_.get_deleter().owns = false; }
 

@@ -1,9 +1,9 @@
-// Groups: how they form and end, and their messages.
+// Groups: how they form and end, their messages and their checkpoints.
 #ifndef FISHPLATE_GROUP_HPP
 #define FISHPLATE_GROUP_HPP
 
+#include "checkpoints.hpp"
 #include "collectives.hpp"
-#include "objects.hpp"
 #include "plan.hpp"
 #include "remote.hpp"
 #include "rendezvous.hpp"
@@ -23,6 +23,18 @@ struct ShrinkOptions {
 /// Ranks that have joined each other. Destroying it leaves the group.
 class Group : public Collectives {
 public:
+    Group(Group &&) noexcept = default;
+    /// The models must outlast the leaving.
+    ~Group() { take(); }
+
+    Group &operator=(Group &&other) noexcept {
+        Group next = std::move(other);
+        take();
+        Collectives::operator=(std::move(next));
+        lazy_models_ = std::move(next.lazy_models_);
+        return *this;
+    }
+
     /// Joins the group that the launcher's environment describes, on a domain of its own.
     static Group join() {
         const Rendezvous rendezvous = Rendezvous::from_env();
@@ -34,13 +46,26 @@ public:
         return {domain, rendezvous.join<fishplate_group>(fishplate_join_on, domain), true};
     }
 
+    /// The same, with recovery on whatever `FISHPLATE_RECOVER` says. The ranks must meet at a root.
+    static Group join(const Domain &domain, const Rendezvous &rendezvous, const RecoveryOptions &options) {
+        return {domain, rendezvous.join<fishplate_group>(fishplate_join_recovering, domain, &options), true};
+    }
+
     /// Takes over a C handle.
     static Group adopt(fishplate_group *g) { return {Domain::of(fishplate_group_domain(g)), g, true}; }
     /// Uses a C handle that stays the caller's. Its requests must end before the result does.
     static Group borrow(fishplate_group *g) { return {Domain::of(fishplate_group_domain(g)), g, false}; }
 
-    /// Leaves now, as the destructor would. Pending requests are cancelled.
-    void leave() noexcept { end_now(); }
+    /// Leaves now, as the destructor would. Pending requests are cancelled. With recovery it waits for all ranks, and
+    /// throws if the job fails meanwhile.
+    void leave() {
+        if (!owns()) detail::refuse("the group has been left, or is a view, a clique's or borrowed");
+        disown();
+        const std::optional<Error> error = detail::error_of(fishplate_leave(get()));
+        take();
+        if (error) throw *error;
+    }
+
     /// Cancels all that is under way and all that follows. Ranks that depend on this one get an error that names it.
     void abort() const { detail::check(fishplate_abort(get())); }
     /// Why the next collective would fail, if a reason is known.
@@ -75,6 +100,46 @@ public:
     template <class Object> void allreduce_object(Object &object, size_t bytes_max) const {
         allreduce_objects(Span(std::addressof(object), 1), bytes_max);
     }
+
+    /// Loads the models of the last checkpoint, and returns its version. At a fresh start that is 0, and they stay as
+    /// they are. Call it before the first checkpoint, at the same point among the collectives on all ranks.
+    template <class Global, class Local> uint64_t load_checkpoint(Global &&global, Local &&local) const {
+        return load([&](const void *data, size_t bytes) { detail::restore(local, "local", data, bytes); }, global);
+    }
+
+    template <class Global> uint64_t load_checkpoint(Global &&global) const {
+        return load([](const void *, size_t) {}, global);
+    }
+
+    /// A collective that keeps copies of the models (see checkpoints.hpp) in memory. `global` must be the same on all
+    /// ranks, and `local` is this rank's own.
+    template <class Global, class Local = std::string_view>
+    void checkpoint(const Global &global, const Local &local = {}) const {
+        const auto saved = std::pair(detail::save(global), detail::save(local));
+        const std::string_view shared = detail::bytes_of(saved.first), own = detail::bytes_of(saved.second);
+        detail::check(fishplate_checkpoint(get(), shared.data(), shared.size(), own.data(), own.size()));
+    }
+
+    /// As `checkpoint`, but reads `global` only if a restarted rank needs it: on any thread, while a later collective of
+    /// this rank waits, or while it leaves. So the model must last until the next checkpoint or the group's end, and may
+    /// change only between the last collective before that checkpoint and the checkpoint.
+    template <class Global> void lazy_checkpoint(const Global &global) {
+        if (!owns()) detail::refuse("only a group's owner can take a lazy checkpoint");
+        using Lazy = detail::LazyModel<Global>;
+        lazy_models_.push_back(std::make_shared<Lazy>(Lazy{global}));
+        detail::check(fishplate_lazy_checkpoint(get(), Lazy::run, lazy_models_.back().get()));
+        lazy_models_.erase(lazy_models_.begin(), lazy_models_.end() - 1);
+    }
+
+    template <class Global> void lazy_checkpoint(const Global &&) = delete;
+
+    /// How many checkpoints the job has taken. On a restarted rank it is 0 until the checkpoint has been loaded.
+    uint64_t version() const noexcept { return fishplate_checkpoint_version(get()); }
+    /// Whether recovery is on.
+    bool recovers() const noexcept { return fishplate_recovers(get()); }
+    /// Writes a line to the tracker's standard output, or without a tracker to this process's.
+    void print(const std::string &line) const { detail::check(fishplate_print(get(), line.c_str())); }
+    std::string host_name() const { return detail::fetch_name(fishplate_host_name, get()); }
 
     /// A collective that makes a group of the ranks of each colour, ordered by `key` and then by their rank here.
     std::optional<Group> split(std::optional<uint32_t> colour, int64_t key = 0) const {
@@ -141,6 +206,18 @@ private:
         if (!list) detail::refuse("the group has been left or moved from, or is a view");
         return {list, size()};
     }
+
+    template <class RestoreLocal, class Global> uint64_t load(RestoreLocal restore_local, Global &global) const {
+        uint64_t loaded = 0;
+        const void *shared = nullptr, *own = nullptr;
+        size_t shared_bytes = 0, own_bytes = 0;
+        detail::check(fishplate_load_checkpoint(get(), &loaded, &shared, &shared_bytes, &own, &own_bytes));
+        if (loaded > 0) detail::restore(global, "global", shared, shared_bytes), restore_local(own, own_bytes);
+        return loaded;
+    }
+
+    /// That of the last lazy checkpoint, and of any that have failed since.
+    std::vector<std::shared_ptr<void>> lazy_models_;
 };
 
 namespace detail {
@@ -149,7 +226,7 @@ inline Status give_up_joining(fishplate_joining *joining) {
     fishplate_group *group = nullptr;
     fishplate_joining_cancel(joining);
     const Status status = fishplate_joining_wait(joining, &group);
-    return group ? fishplate_leave(group) : status;
+    return group ? fishplate_desert(group) : status;
 }
 
 } // namespace detail

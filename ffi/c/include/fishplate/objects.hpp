@@ -21,7 +21,10 @@ template <class Data> std::string_view bytes_of(const Data &data) noexcept {
 /// Room for serialised objects, as `fishplate_allreduce_objects` takes them.
 template <class T> class Merger {
 public:
-    Merger(Span<T> objects, size_t bytes_max) : objects_(objects), bytes_max_(bytes_max) {}
+    Merger(Span<T> objects, size_t bytes_max) : objects_(objects), bytes_max_(bytes_max) {
+        // The library would refuse it too, but only after we had failed to allocate that much.
+        if (bytes_max > size_t{512} << 20) refuse("an object has up to 512 MiB, not " + std::to_string(bytes_max) + " bytes");
+    }
 
     void save() {
         for (const T &object : objects_) {

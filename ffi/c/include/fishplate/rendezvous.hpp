@@ -15,6 +15,11 @@ inline UniqueId make_unique_id(const Settings &settings = {}) {
     return detail::fetch<UniqueId>(fishplate_unique_id_create, &plain);
 }
 
+using RecoveryOptions = fishplate_recovery_options;
+
+/// The defaults, changed by the environment.
+inline RecoveryOptions recovery_options() { return detail::fetch<RecoveryOptions>(fishplate_recovery_options_from_env); }
+
 /// Which group to join, and as which rank.
 class Rendezvous {
 public:
@@ -48,11 +53,12 @@ private:
 
     Rendezvous(uint32_t rank, uint32_t size) noexcept : rank_(rank), size_(size) {}
 
-    template <class Handle, class Function> Handle *join(Function function, const Domain &domain) const {
+    template <class Handle, class Function, class... Arguments>
+    Handle *join(Function function, const Domain &domain, Arguments... arguments) const {
         // To the C API, a null domain stands for a fresh one.
         if (!domain.get()) detail::refuse("the domain has been moved from");
         const fishplate_rendezvous plain{id_ ? &*id_ : nullptr, detail::text_or_null(root_), rank_, size_};
-        return detail::fetch<Handle *>(function, domain.get(), id_ || root_ ? &plain : nullptr);
+        return detail::fetch<Handle *>(function, domain.get(), id_ || root_ ? &plain : nullptr, arguments...);
     }
 
     uint32_t rank_, size_;

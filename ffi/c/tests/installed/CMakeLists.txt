@@ -8,6 +8,6 @@ endif()
 find_package(fishplate 0.1 REQUIRED)
 find_package(Threads REQUIRED)
 
-add_executable(api main.cpp collectives.cpp exceptions.cpp owners.cpp requests.cpp)
+add_executable(api main.cpp collectives.cpp exceptions.cpp owners.cpp recovery.cpp requests.cpp)
 target_link_libraries(api PRIVATE fishplate::static Threads::Threads ${CMAKE_DL_LIBS})
 add_subdirectory(examples)

@@ -38,9 +38,12 @@ inline void check_usable(const Group &group) {
     CHECK(ranks == group.size());
 }
 
+void test_checkpoints(const Group &world);
 void test_collectives(const Group &world);
 void test_exceptions(const Group &world);
 void test_owners(const Group &world);
 void test_requests(const Group &world);
+/// A job of its own. Returns the exit status.
+int test_recovery();
 
 #endif

@@ -162,6 +162,7 @@ void merge_objects(const Group &group, int rank) {
     group.allreduce_objects(words, 3);
     CHECK(words[0].save() == "abc" && words[1].all.empty());
     INVALID(group.allreduce_object(words[0], 2));
+    INVALID(group.allreduce_object(words[0], SIZE_MAX));
 }
 
 } // namespace

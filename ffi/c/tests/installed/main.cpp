@@ -15,6 +15,7 @@ extern "C" int rust_eh_personality() { std::abort(); }
 
 int main() {
     alarm(120);
+    if (std::getenv("FISHPLATE_RECOVER")) return test_recovery();
     std::atomic<int> events{0};
     set_log(
         [&](LogLevel, std::string_view text) {
@@ -30,5 +31,6 @@ int main() {
     test_requests(world);
     test_exceptions(world);
     test_owners(world);
+    test_checkpoints(world);
     world.barrier();
 }

@@ -84,6 +84,8 @@ fn use_cmake(outside: &Outside) {
         3,
         &format!("env LSAN_OPTIONS=suppressions=leaks {} build/api", gpu.unwrap_or_default()),
     );
+    let recovered = outside.shell("prefix/bin/fishplate run -n 3 --restarts 2 -- build/api");
+    assert_eq!(recovered.matches("trained").count(), 3, "{recovered}");
     assert_eq!(outside.run(2, "build/examples/event_loop"), "the weight is 1.500\n".repeat(4));
 }
 
