@@ -66,6 +66,12 @@ impl Group {
         self.leave_session()
     }
 
+    /// As [`leave`](Self::leave), for a rank that has failed. With recovery it does not wait, and the others take
+    /// this rank for dead, as they do when a panic drops the group.
+    pub fn desert(mut self) {
+        self.session = None;
+    }
+
     fn leave_session(&mut self) -> Result<()> {
         // A rank that panics is to be started again.
         let is_orderly = !self.engine().is_inherited() && !std::thread::panicking();

@@ -1163,6 +1163,10 @@ enum fishplate_status fishplate_domain_next_deadline(const struct fishplate_doma
 // With recovery it is a collective, and waits until all ranks have come to it. The handle ends even if that fails.
 enum fishplate_status fishplate_leave(struct fishplate_group *g);
 
+// As `fishplate_leave`, for a rank that has failed, and with no other thread using `g`. With recovery it does not wait,
+// and the others take this rank for dead, so that it can be started again.
+enum fishplate_status fishplate_desert(struct fishplate_group *g);
+
 // Cancels all that the group has under way and all that follows. Ranks that depend on this one get an error
 // that names it. Any thread may call it, even while another leaves. It does not wait, and calls that are blocked in
 // the group return within a second. The caller may then shrink, and must still leave.

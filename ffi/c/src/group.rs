@@ -109,18 +109,35 @@ pub(crate) fn caller_of(g: Option<&fishplate_group>) -> Result<Caller<'_>> {
 /// With recovery it is a collective, and waits until all ranks have come to it. The handle ends even if that fails.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fishplate_leave(g: *mut fishplate_group) -> fishplate_status {
-    boundary(|| {
-        // SAFETY: the pointer is null or a handle.
-        if let Held::InClique(..) = live(unsafe { g.as_ref() })?.group {
-            return Err(Error::invalid("`g` belongs to a clique, and ends when that is released"));
-        }
-        // SAFETY: no other thread is using it.
-        let GroupState { group, belongings: _belongings } = unsafe { end(g) }?;
-        match group {
-            Held::Owned(group) => group.try_leave(),
-            Held::InClique(..) => Ok(()),
-        }
-    })
+    // SAFETY: passed on from the caller.
+    boundary(|| unsafe { end_group(g, Group::try_leave) })
+}
+
+/// As `fishplate_leave`, for a rank that has failed, and with no other thread using `g`. With recovery it does not wait,
+/// and the others take this rank for dead, so that it can be started again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_desert(g: *mut fishplate_group) -> fishplate_status {
+    let desert = |group: Group| {
+        group.desert();
+        Ok(())
+    };
+    // SAFETY: passed on from the caller.
+    boundary(|| unsafe { end_group(g, desert) })
+}
+
+/// # Safety
+/// `g` must be null or a handle that no other thread is using.
+unsafe fn end_group(g: *mut fishplate_group, leave: fn(Group) -> Result<()>) -> Result<()> {
+    // SAFETY: passed on from the caller.
+    if let Held::InClique(..) = live(unsafe { g.as_ref() })?.group {
+        return Err(Error::invalid("`g` belongs to a clique, and ends when that is released"));
+    }
+    // SAFETY: as above.
+    let GroupState { group, belongings: _belongings } = unsafe { end(g) }?;
+    match group {
+        Held::Owned(group) => leave(group),
+        Held::InClique(..) => Ok(()),
+    }
 }
 
 /// Cancels all that the group has under way and all that follows. Ranks that depend on this one get an error

@@ -28,7 +28,10 @@ static fishplate_reducer *tally_reducer(void) {
 /* Element i is best on rank i % size. */
 static tally *fresh_tallies(size_t count) {
     tally *tallies = aligned_alloc(_Alignof(tally), (count + 1) * sizeof(tally));
-    for (size_t i = 0; i < count; i++) tallies[i] = (tally){i + rank, i % size == rank ? 9 : 1, rank};
+    /* To valgrind, unset padding would leave shared memory unset whatever a peer writes there later. */
+    memset(tallies, 0, count * sizeof(tally));
+    for (size_t i = 0; i < count; i++)
+        tallies[i].sum = i + rank, tallies[i].best = i % size == rank ? 9 : 1, tallies[i].best_rank = rank;
     return tallies;
 }
 
