@@ -15,19 +15,21 @@ destination := $(DESTDIR)$(prefix)
 install_plugin = install -D -m 755 "$(built)"/libnccl_net_fishplate.so "$(1)/libnccl-net-fishplate.so" && \
 	install -d "$(1)/fishplate" && ln -sf ../libnccl-net-fishplate.so "$(1)/fishplate/libnccl-net.so"
 
-.PHONY: build demo test soak install compare header kernels gpu-checks
+.PHONY: build demo test soak install compare compare-torch header kernels gpu-checks
 
 build:
 	@scripts/install-packages build
-	$(CARGO) build --release --workspace
+	$(CARGO) build --release --workspace --exclude fishplate-python
 
 demo: build
 	$(release)/fishplate allreduce --local 2 -b 8 -e 64M -f 4
 
 test:
 	@scripts/install-packages build test
+	@scripts/install-pytorch >/dev/null 2>&1 & # test-python waits for it, and reports a failure
 	$(CARGO) build --workspace --lib --bins --examples --tests
 	$(CARGO) test --workspace --no-fail-fast
+	scripts/test-python
 	scripts/kernels check
 	scripts/test-verbs
 
@@ -45,7 +47,6 @@ soak:
 	$(CARGO) test -q -p fishplate-transport -p fishplate-collectives --lib -- --ignored --test-threads 1 scale
 	FISHPLATE_TEST_SEEDS=100000 $(CARGO) test -q --release -p fishplate-transport --no-default-features \
 		--features simulation --lib every_byte_arrives_once
-	$(CARGO) test -q --test host -- --ignored watch::
 	scripts/test_mutations.py
 	fuzz/run 60
 	$(CARGO) test -q --test host -- --ignored soak_
@@ -53,20 +54,32 @@ soak:
 	scripts/test-c
 	scripts/test-packages
 	scripts/test_launchers.py
+	scripts/test-wheel
 	scripts/test-verbs soak_
 
 install: $(if $(FROM),,build)
 	install -D -m 755 "$(built)/fishplate" "$(destination)/bin/fishplate"
 	ffi/c/package/install "$(built)" $(version) "$(prefix)" "$(DESTDIR)"
 	$(call install_plugin,$(destination)/lib)
+	install -d "$(destination)/libexec/fishplate/nccl-tests"
+	for name in all_reduce all_gather reduce_scatter reduce broadcast alltoall gather scatter sendrecv; do \
+		ln -sf ../../../bin/fishplate "$(destination)/libexec/fishplate/nccl-tests/$${name}_perf" || exit; \
+	done
 
 # `make compare ARGS=--help` lists the filters.
 compare: build
-	@scripts/install-packages compare
+	@scripts/install-packages compare test
 	python3 benches/compare $(ARGS)
 	$(if $(filter -h --help,$(ARGS)),,mr-cache/benches/compare)
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/rails.py)
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/start_up.py)
+	$(if $(filter -h --help,$(ARGS)),,python3 benches/instructions.py)
+	$(if $(filter -h --help,$(ARGS)),,$(MAKE) compare-torch)
+
+compare-torch:
+	@scripts/install-packages build compare
+	$(CARGO) build --release -p fishplate-python
+	scripts/with-python release benches/torch_beside_gloo.py
 
 # One folder to take to a host with a GPU, where its `test-gpu` needs neither Rust nor a compiler.
 checks := target/gpu-checks

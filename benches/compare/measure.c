@@ -6,6 +6,7 @@
 
 /* Up to here a call is too short to time alone, while rewriting and checking it are cheap. */
 enum { BACK_TO_BACK_BYTES_MAX = 1024 };
+enum { WARM_UP_CALLS = 24, WARM_UP_BATCHES_MAX = 8 };
 
 static inline void rewrite(const struct operation *operation, struct call *call) {
     call->stamp++;
@@ -66,8 +67,11 @@ static struct batch run_batch(const struct operation *operation, struct call *ca
 void measure(const struct operation *operation, struct call *call, const struct pace *pace,
              struct measurement *measurement) {
     uint64_t lap_calls = 1, calls = 0;
-    /* Connections, page faults and registrations are paid for here. */
-    run_batch(operation, call, pace->batch_ns, &lap_calls);
+    /* Connections, registrations and the first touch of rings are paid for here, and that takes some calls. */
+    double warm_ns = common_clock_ns() + WARM_UP_BATCHES_MAX * pace->batch_ns;
+    uint64_t warm_calls = 0;
+    do warm_calls += run_batch(operation, call, pace->batch_ns, &lap_calls).calls;
+    while (warm_calls < WARM_UP_CALLS && common_clock_ns() < warm_ns);
 
     uint64_t tcp_bytes_before = tcp_bytes_received();
     double probe_ns = stage_probe_ns();
