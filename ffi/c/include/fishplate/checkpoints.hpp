@@ -37,8 +37,8 @@ template <class Model> struct LazyModel {
     static int run(void *context, const void **data, size_t *bytes) noexcept {
         LazyModel &lazy = *static_cast<LazyModel *>(context);
         return Thrown().guard([&] {
-            const std::string_view saved = bytes_of(lazy.saved.emplace(detail::save(lazy.model)));
-            *data = saved.data(), *bytes = saved.size();
+            const std::string_view view = bytes_of(lazy.saved.emplace(detail::save(lazy.model)));
+            *data = view.data(), *bytes = view.size();
         });
     }
 

@@ -78,7 +78,7 @@ public:
         struct Ask {
             Function &unique_id;
             detail::Thrown thrown;
-        } ask{unique_id, {}};
+        } ask{unique_id, detail::Thrown()};
         const auto run = [](void *context, const uint64_t *list, uint32_t size, UniqueId *id) noexcept {
             Ask &asked = *static_cast<Ask *>(context);
             return asked.thrown.guard([&] { *id = asked.unique_id(Span<const uint64_t>(list, size)); });

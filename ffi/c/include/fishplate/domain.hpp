@@ -27,6 +27,16 @@ struct Settings {
     }
 };
 
+namespace detail {
+
+/// Ends a handle that keeps its domain going, and so must keep the handle by which requests wait on that.
+template <class Handle, Status (*end)(Handle *)> struct DomainKeeper {
+    std::shared_ptr<fishplate_domain> domain;
+    void operator()(Handle *handle) const noexcept { end(handle); }
+};
+
+} // namespace detail
+
 /// Memory that ranks on this host use in place. It keeps its domain.
 template <class T> class Buffer {
 public:
@@ -55,7 +65,8 @@ private:
 };
 
 /// Keeps some of your memory registered with the RDMA devices, and must end before that does.
-using Registration = detail::Owned<fishplate_registration, fishplate_deregister>;
+using Registration =
+    std::unique_ptr<fishplate_registration, detail::DomainKeeper<fishplate_registration, fishplate_deregister>>;
 
 /// Keeps some of your memory open to peers, and must end before that does.
 class Region {
@@ -69,12 +80,12 @@ public:
 private:
     friend class Domain;
 
-    template <class Function, class... Arguments> explicit Region(Function expose, Arguments... arguments) {
-        handle_.reset(detail::fetch<fishplate_region *>(expose, arguments..., &key_));
-    }
+    template <class Function, class... Arguments>
+    Region(const std::shared_ptr<fishplate_domain> &domain, Function expose, Arguments... arguments)
+        : handle_(detail::fetch<fishplate_region *>(expose, domain.get(), arguments..., &key_), {domain}) {}
 
     RegionKey key_{};
-    detail::Owned<fishplate_region, fishplate_withdraw> handle_;
+    std::unique_ptr<fishplate_region, detail::DomainKeeper<fishplate_region, fishplate_withdraw>> handle_;
 };
 
 /// The length of the region that `key` is of.
@@ -125,14 +136,12 @@ public:
     /// No transfer needs this. It moves the cost out of the first.
     template <class Data> [[nodiscard]] Registration register_memory(Data &&data) const {
         const auto memory = detail::output<Nonblocking, Data>(data);
-        return Registration(detail::fetch<fishplate_registration *>(fishplate_domain_register, get(), memory.data(),
-                                                                    memory.size_bytes()));
+        return registration(fishplate_domain_register, memory.data(), memory.size_bytes());
     }
 
     template <class T>
     [[nodiscard]] Registration register_device(Span<T> memory, int dma_buf = -1, uint64_t dma_buf_offset = 0) const {
-        return Registration(detail::fetch<fishplate_registration *>(
-            fishplate_domain_register_device, get(), memory.data(), memory.size_bytes(), dma_buf, dma_buf_offset));
+        return registration(fishplate_domain_register_device, memory.data(), memory.size_bytes(), dma_buf, dma_buf_offset);
     }
 
     void drop_freed_device_memory() const { detail::check(fishplate_domain_drop_freed_device_memory(get())); }
@@ -140,11 +149,11 @@ public:
     /// Lets peers that are given the region's key read and write `data`.
     template <class Data> [[nodiscard]] Region expose(Data &&data) const {
         const auto memory = detail::output<Nonblocking, Data>(data);
-        return Region(fishplate_domain_expose, get(), memory.data(), memory.size_bytes());
+        return Region(handle_, fishplate_domain_expose, memory.data(), memory.size_bytes());
     }
 
     template <class T> [[nodiscard]] Region expose_device(Span<T> memory, void *stream) const {
-        return Region(fishplate_domain_expose_device, get(), memory.data(), memory.size_bytes(), stream);
+        return Region(handle_, fishplate_domain_expose_device, memory.data(), memory.size_bytes(), stream);
     }
 
     Seconds timeout() const { return Seconds(detail::fetch<double>(fishplate_domain_timeout, get())); }
@@ -157,8 +166,14 @@ public:
     fishplate_domain *get() const noexcept { return handle_.get(); }
 
 private:
+    friend class Pool;
+
     explicit Domain(fishplate_domain *owned) : handle_(owned, destroy) {}
     explicit Domain(const std::shared_ptr<fishplate_domain> &shared) noexcept : handle_(shared) {}
+
+    template <class Function, class... Arguments> Registration registration(Function make, Arguments... arguments) const {
+        return Registration(detail::fetch<fishplate_registration *>(make, get(), arguments...), {handle_});
+    }
 
     static fishplate_domain *create(const Settings &settings) {
         const fishplate_settings plain = settings.get();

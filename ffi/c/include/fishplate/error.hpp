@@ -36,6 +36,9 @@ namespace detail {
 /// Holds what a user's function has thrown, until the call that it made fail can throw it again.
 class Thrown {
 public:
+    /// One that serves many calls names the status by which its function fails them.
+    explicit Thrown(std::optional<Status> failure = {}) noexcept : failure_(failure) {}
+
     /// Returns what the C API expects of a callback.
     template <class Function> int guard(Function &&function) noexcept {
         try {
@@ -48,19 +51,21 @@ public:
         }
     }
 
-    std::exception_ptr take() {
+    /// The exception that a call which gave `status` should throw, if any.
+    std::exception_ptr behind(Status status) {
         const std::lock_guard<std::mutex> lock(mutex_);
-        return std::exchange(exception_, nullptr);
+        return failure_.value_or(status) == status ? exception_ : nullptr;
     }
 
 private:
+    std::optional<Status> failure_;
     std::mutex mutex_;
     std::exception_ptr exception_;
 };
 
 /// For a status that this thread has just been given.
 [[noreturn, gnu::cold]] inline void fail(Status status, Thrown *thrown = nullptr, Received received = {}) {
-    if (const auto own = thrown ? thrown->take() : nullptr) std::rethrow_exception(own);
+    if (const auto own = thrown ? thrown->behind(status) : nullptr) std::rethrow_exception(own);
     throw Error(status, fishplate_last_error(), status == FISHPLATE_TRUNCATED ? std::optional(received) : std::nullopt);
 }
 

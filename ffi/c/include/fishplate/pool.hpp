@@ -74,7 +74,7 @@ private:
     Pool(const Domain &domain, size_t blocks, size_t block_bytes, std::optional<RegionKey> key)
         : key_(key), handle_(detail::fetch<fishplate_pool *>(fishplate_pool_create, domain.get(), blocks, block_bytes,
                                                              key_ ? &*key_ : nullptr),
-                             fishplate_pool_destroy),
+                             detail::DomainKeeper<fishplate_pool, fishplate_pool_destroy>{domain.handle_}),
           facts_(describe()) {}
 
     fishplate_pool_facts describe() const { return detail::fetch<fishplate_pool_facts>(fishplate_pool_describe, get()); }

@@ -26,7 +26,8 @@ public:
     ///
     /// It must be associative and commutative, and the same on all ranks. It runs on whichever thread makes progress,
     /// which may be the library's own, and must not call fishplate. If it throws, the collective throws the same on
-    /// this rank, and `FISHPLATE_REDUCER_FAILED` on those that needed its result.
+    /// this rank, and `FISHPLATE_REDUCER_FAILED` on those that needed its result. Collectives that share a `Reducer`
+    /// and fail in that way get the last exception that it has thrown.
     template <class Combine, class = std::enable_if_t<std::is_invocable_v<const Combine &, T &, const T &>>>
     explicit Reducer(Combine combine) {
         static_assert(std::is_trivially_copyable_v<T>, "elements travel as bytes, so they must be trivially copyable");
@@ -42,7 +43,7 @@ private:
     friend class Collectives;
 
     template <class Combine> struct State : detail::Thrown {
-        explicit State(Combine &&function) : combine(std::move(function)) {}
+        explicit State(Combine &&function) : Thrown(FISHPLATE_REDUCER_FAILED), combine(std::move(function)) {}
 
         static int run(void *context, void *accumulators, const void *others, size_t count) noexcept {
             auto &state = *static_cast<State *>(context);

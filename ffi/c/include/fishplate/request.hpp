@@ -102,7 +102,8 @@ private:
 } // namespace detail
 
 /// An operation under way. One thread at a time may use it. Destroying it cancels the operation, and waits until its
-/// buffers are free; a collective that is cancelled makes all later ones of its group fail.
+/// buffers are free; a collective that is cancelled makes all later ones of its group fail. It does not keep its
+/// domain: once that has ended, the buffers are free, the outcome is lost, and `wait` throws `FISHPLATE_INVALID_ARGUMENT`.
 template <class Value = void> class [[nodiscard]] Request {
 public:
     Request() noexcept = default;

@@ -8,21 +8,39 @@
 
 namespace fishplate {
 
+/// A number for each rank. It refers to a named container, and keeps a copy of a temporary one or a list in braces.
+class Numbers {
+    template <class Data> using IfList = std::enable_if_t<std::is_convertible_v<const Data &, List<size_t>>, int>;
+
+public:
+    Numbers() noexcept = default;
+    Numbers(std::initializer_list<size_t> each) : kept_(each) {}
+    template <class Data, IfList<Data> = 0> Numbers(const Data &each) noexcept : named_(each) {}
+    template <class Data, IfList<Data> = 0>
+    Numbers(const Data &&each) : kept_(std::data(each), std::data(each) + std::size(each)) {}
+
+    List<size_t> list() const noexcept { return kept_.empty() ? named_ : List<size_t>(kept_); }
+
+private:
+    List<size_t> named_;
+    std::vector<size_t> kept_;
+};
+
 /// One part of a buffer for each rank, in elements. A list of counts converts into parts that follow each other.
 struct Shares {
     Shares() noexcept = default;
-    Shares(std::initializer_list<size_t> each) noexcept : counts(each) {}
-    template <class Data, class = std::enable_if_t<std::is_convertible_v<const Data &, List<size_t>>>>
-    Shares(const Data &each) noexcept : counts(each) {}
+    Shares(std::initializer_list<size_t> each) : counts(each) {}
+    template <class Data, class = std::enable_if_t<std::is_convertible_v<Data, List<size_t>>>>
+    Shares(Data &&each) : counts(std::forward<Data>(each)) {}
 
     /// Parts that start at `offsets`, in any order. Those of an output must not overlap.
-    static Shares at(List<size_t> counts, List<size_t> offsets) noexcept {
+    static Shares at(Numbers counts, Numbers offsets) noexcept {
         Shares shares;
-        shares.counts = counts, shares.offsets = offsets;
+        shares.counts = std::move(counts), shares.offsets = std::move(offsets);
         return shares;
     }
 
-    List<size_t> counts, offsets;
+    Numbers counts, offsets;
 };
 
 namespace detail {
@@ -45,31 +63,32 @@ template <class T> Span<T> equal_share(Span<T> buffer, uint32_t rank, uint32_t s
 /// Shares that lie within their buffer, as the C API takes them: in units of `scale` to an element.
 template <class T> class Layout {
 public:
-    Layout(Span<T> buffer, const Shares &shares, uint32_t rank, uint32_t size, size_t scale) : shares_(shares) {
-        check_length("the list of counts", shares.counts.size(), size);
-        if (!shares.offsets.empty()) check_length("the list of offsets", shares.offsets.size(), size);
+    Layout(Span<T> buffer, const Shares &shares, uint32_t rank, uint32_t size, size_t scale)
+        : counts_(shares.counts.list()), offsets_(shares.offsets.list()) {
+        check_length("the list of counts", counts_.size(), size);
+        if (!offsets_.empty()) check_length("the list of offsets", offsets_.size(), size);
         for (size_t index = 0, end = 0; index < size; index++) {
-            const size_t count = shares.counts[index], offset = shares.offsets.empty() ? end : shares.offsets[index];
+            const size_t count = counts_[index], offset = offsets_.empty() ? end : offsets_[index];
             const Span<T> share = buffer.subspan(count ? offset : 0, count);
             if (index == rank) own = share;
             end = offset + count;
         }
         if (scale == 1) return;
-        for (const List<size_t> &list : {shares.counts, shares.offsets})
+        for (const List<size_t> &list : {counts_, offsets_})
             for (const size_t entry : list) scaled_.push_back(entry * scale);
     }
 
-    const size_t *counts() const noexcept { return scaled_.empty() ? shares_.counts.data() : scaled_.data(); }
+    const size_t *counts() const noexcept { return scaled_.empty() ? counts_.data() : scaled_.data(); }
 
     const size_t *offsets() const noexcept {
-        if (shares_.offsets.empty()) return nullptr;
-        return scaled_.empty() ? shares_.offsets.data() : scaled_.data() + shares_.counts.size();
+        if (offsets_.empty()) return nullptr;
+        return scaled_.empty() ? offsets_.data() : scaled_.data() + counts_.size();
     }
 
     Span<T> own;
 
 private:
-    Shares shares_;
+    List<size_t> counts_, offsets_;
     std::vector<size_t> scaled_;
 };
 

@@ -67,7 +67,8 @@ void reduce(const Group &group, int rank) {
         best = {std::max(best.x, point.x), std::min(best.y, point.y)};
     });
     Points all = points(ramp), own(group.rank());
-    group.reduce_scatterv_into(all, own, {0, 1, 2}, corner);
+    const Shares growing{0, 1, 2};
+    group.reduce_scatterv_into(all, own, growing, corner);
     CHECK(own == points(rank == 0 ? Ints{} : rank == 1 ? Ints{2} : Ints{3, 4}));
     group.reduce_scatter(all, corner);
     CHECK(all[group.rank()].x == rank + 2);
@@ -97,7 +98,8 @@ void exchange(const Group &group, int rank) {
     all[group.rank()] = ranks[group.rank()];
     group.allgather(all);
     CHECK(all == ranks);
-    group.allgatherv_into(own, all, Shares::at(uneven, {0, 2, 0}));
+    const Shares scattered = Shares::at(Counts(uneven), {0, 2, 0});
+    group.allgatherv_into(own, all, scattered);
     CHECK(all == points({2, 2, 1}));
     group.allgatherv(all = points(Ints(3, rank)), uneven);
     CHECK(all == packed);

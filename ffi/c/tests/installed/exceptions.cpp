@@ -30,7 +30,7 @@ void check_some_rank_threw(const Group &world, int threw) {
 }
 
 void in_a_reducer(const Group &world) {
-    const auto fail = [](int &, const int &) { throw Own{1}; };
+    const Reducer<int> fail([](int &, const int &) { throw Own{1}; });
     for (int form = 0; form < 3; form++) {
         int threw = 0, number = 0;
         const auto pair = pair_of(world);
@@ -47,6 +47,7 @@ void in_a_reducer(const Group &world) {
                 else by_callback();
             });
             CHECK(pair->failure().has_value());
+            INVALID(world.reduce(number, fail, 99));
         }
         check_some_rank_threw(world, threw);
     }

@@ -84,11 +84,25 @@ void outlast_the_group() {
     INVALID(group.on_stream(nullptr));
 }
 
+/// What `make` gives keeps the domain going, so a request must still be able to wait on that.
+template <class Make> void wait_while_only_this_is_left(Make make) {
+    int number = 0;
+    Group group = Group::join(Domain(), Rendezvous::by_id(make_unique_id(on_loopback()), 0, 1));
+    const auto last_owner = make(group.domain());
+    auto request = group.recv(number, 0, never_sent, nonblocking);
+    group.leave();
+    THROWS(FISHPLATE_CANCELLED, request.wait());
+}
+
 } // namespace
 
 void test_requests(const Group &world) {
     receive_in_each_way(world);
     give_up_in_each_way(world);
     outlast_the_group();
+    int memory = 0;
+    wait_while_only_this_is_left([](const Domain &domain) { return Pool(domain, 1, 8).lend(); });
+    wait_while_only_this_is_left([&](const Domain &domain) { return domain.expose(memory); });
+    wait_while_only_this_is_left([&](const Domain &domain) { return domain.register_memory(memory); });
     world.barrier(nonblocking).wait();
 }
