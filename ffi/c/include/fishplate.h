@@ -266,6 +266,8 @@ typedef struct fishplate_verbs_counters {
     uint64_t reads;
     // Bytes of messages, reads and writes that were copied in order to be sent.
     uint64_t copied_bytes;
+    // Those of them that would have gone in place, if the memory at both ends had been registered.
+    uint64_t staged_bytes;
     // Registrations of callers' memory.
     uint64_t registrations;
     // Uses of callers' memory that found it registered.
@@ -467,6 +469,8 @@ typedef struct fishplate_interface {
     const char *name;
     // Without the link-local ones.
     const char *const *addresses;
+    // For each address, the bits that name its subnet.
+    const uint8_t *prefix_lengths;
     // How many there are.
     size_t address_count;
     // Such as `up` or `down`, or null if the kernel does not say.
@@ -509,6 +513,10 @@ typedef struct fishplate_rdma_port {
     size_t gid_count;
     // The address and MTU with which it carries data, or null if it carries none.
     const char *usage;
+    // The GID that it then sends from, or -1.
+    int16_t gid_index;
+    // The largest path MTU that it then offers, or 0.
+    uint16_t mtu_bytes;
 } fishplate_rdma_port;
 
 // A GPU.
@@ -1199,6 +1207,11 @@ enum fishplate_status fishplate_failure(const struct fishplate_group *g);
 enum fishplate_status fishplate_unique_id_create(const struct fishplate_settings *settings,
                                                  struct fishplate_unique_id *id);
 
+// As `fishplate_unique_id_create`, for ranks that are all on this host. Neither this process nor they listen on an
+// outside address, unless the rails name an interface. Any thread may call it.
+enum fishplate_status fishplate_unique_id_create_for_this_host(const struct fishplate_settings *settings,
+                                                               struct fishplate_unique_id *id);
+
 // Joins the group that the launcher's environment describes, on a domain of its own. Returns once all ranks
 // have come. The caller ends `g` with `fishplate_leave`. Any thread may call it.
 enum fishplate_status fishplate_join(struct fishplate_group **g);
@@ -1208,6 +1221,13 @@ enum fishplate_status fishplate_join(struct fishplate_group **g);
 enum fishplate_status fishplate_join_on(const struct fishplate_domain *domain,
                                         const struct fishplate_rendezvous *rendezvous,
                                         struct fishplate_group **g);
+
+// As `fishplate_join_on` at the environment's meeting place, but with other numbers, such as when each process of a
+// launcher is several ranks. Any thread may call it.
+enum fishplate_status fishplate_join_renumbered(const struct fishplate_domain *domain,
+                                                uint32_t rank,
+                                                uint32_t size,
+                                                struct fishplate_group **g);
 
 // Starts a `fishplate_join_on`, which goes on by itself on a thread that may run the domain's callbacks. The
 // caller ends `joining` with `fishplate_joining_wait`. Any thread may call it.

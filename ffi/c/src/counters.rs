@@ -145,6 +145,8 @@ pub struct fishplate_verbs_counters {
     pub reads: u64,
     /// Bytes of messages, reads and writes that were copied in order to be sent.
     pub copied_bytes: u64,
+    /// Those of them that would have gone in place, if the memory at both ends had been registered.
+    pub staged_bytes: u64,
     /// Registrations of callers' memory.
     pub registrations: u64,
     /// Uses of callers' memory that found it registered.
@@ -165,6 +167,7 @@ fn of_verbs(domain: &Domain) -> fishplate_verbs_counters {
             writes: all.writes,
             reads: all.reads,
             copied_bytes: all.copied_bytes,
+            staged_bytes: all.staged_bytes,
             registrations: all.registrations,
             cache_hits: all.cache_hits,
         };

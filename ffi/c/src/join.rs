@@ -70,10 +70,32 @@ pub unsafe extern "C" fn fishplate_unique_id_create(
     settings: Option<&fishplate_settings>,
     id: Option<&mut MaybeUninit<fishplate_unique_id>>,
 ) -> fishplate_status {
+    // SAFETY: passed on from the caller.
+    unsafe { create_id(settings, id, UniqueId::with_settings) }
+}
+
+/// As `fishplate_unique_id_create`, for ranks that are all on this host. Neither this process nor they listen on an
+/// outside address, unless the rails name an interface. Any thread may call it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fishplate_unique_id_create_for_this_host(
+    settings: Option<&fishplate_settings>,
+    id: Option<&mut MaybeUninit<fishplate_unique_id>>,
+) -> fishplate_status {
+    // SAFETY: passed on from the caller.
+    unsafe { create_id(settings, id, UniqueId::for_this_host) }
+}
+
+/// # Safety
+/// As for `translate`.
+unsafe fn create_id(
+    settings: Option<&fishplate_settings>,
+    id: Option<&mut MaybeUninit<fishplate_unique_id>>,
+    make: fn(Settings) -> Result<UniqueId>,
+) -> fishplate_status {
     boundary(|| {
         let id = required(id, "id")?;
-        // SAFETY: the caller's texts end in zeros.
-        let bytes = UniqueId::with_settings(unsafe { translate(settings) }?)?.to_bytes();
+        // SAFETY: passed on from the caller.
+        let bytes = make(unsafe { translate(settings) }?)?.to_bytes();
         id.write(fishplate_unique_id { bytes });
         Ok(())
     })
@@ -102,6 +124,25 @@ pub unsafe extern "C" fn fishplate_join_on(
             // SAFETY: the caller's pointers are null or valid.
             let (home, rendezvous) = unsafe { prepare(domain, rendezvous) }?;
             Ok(GroupState::new(Held::Owned(Group::join_on(&home.domain, rendezvous)?), home))
+        })
+    })
+}
+
+/// As `fishplate_join_on` at the environment's meeting place, but with other numbers, such as when each process of a
+/// launcher is several ranks. Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn fishplate_join_renumbered(
+    domain: Option<&fishplate_domain>,
+    rank: u32,
+    size: u32,
+    g: Option<&mut MaybeUninit<*mut fishplate_group>>,
+) -> fishplate_status {
+    boundary(|| {
+        fishplate_group::create_in(g, || {
+            // SAFETY: there is no rendezvous to read.
+            let (home, launched) = unsafe { prepare(domain, None) }?;
+            let group = Group::join_on(&home.domain, launched.renumbered(rank, size))?;
+            Ok(GroupState::new(Held::Owned(group), home))
         })
     })
 }

@@ -16,6 +16,8 @@ pub struct fishplate_interface {
     pub name: *const c_char,
     /// Without the link-local ones.
     pub addresses: *const *const c_char,
+    /// For each address, the bits that name its subnet.
+    pub prefix_lengths: *const u8,
     /// How many there are.
     pub address_count: usize,
     /// Such as `up` or `down`, or null if the kernel does not say.
@@ -60,6 +62,10 @@ pub struct fishplate_rdma_port {
     pub gid_count: usize,
     /// The address and MTU with which it carries data, or null if it carries none.
     pub usage: *const c_char,
+    /// The GID that it then sends from, or -1.
+    pub gid_index: i16,
+    /// The largest path MTU that it then offers, or 0.
+    pub mtu_bytes: u16,
 }
 
 /// A GPU.
@@ -119,6 +125,7 @@ fn interface(keeper: &mut Keeper, interface: &NetworkInterface) -> fishplate_int
     fishplate_interface {
         name: keeper.text(&interface.name),
         addresses: keeper.texts(&interface.addresses),
+        prefix_lengths: keeper.list(&interface.prefix_lengths, |_, bits| *bits),
         address_count: interface.addresses.len(),
         state: keeper.text_if(interface.state.as_ref()),
         megabits_per_second: interface.megabits_per_second.unwrap_or(0),
@@ -146,6 +153,8 @@ fn rdma_port(keeper: &mut Keeper, port: &RdmaPort) -> fishplate_rdma_port {
         gids: keeper.list(&port.gids, gid),
         gid_count: port.gids.len(),
         usage: keeper.text_if(port.usage.as_ref()),
+        gid_index: port.gid_index.map_or(-1, i16::from),
+        mtu_bytes: port.mtu.unwrap_or(0),
     }
 }
 

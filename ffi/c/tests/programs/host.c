@@ -109,6 +109,20 @@ static void ask_for_facts(fishplate_domain *domain) {
     INVALID(fishplate_share_cores(cores, 2, 0, 3, NULL, 1, &count));
 }
 
+static void join_in_other_ways(void) {
+    fishplate_group *other;
+    fishplate_unique_id id;
+    if (rank == 0) OK(fishplate_unique_id_create_for_this_host(NULL, &id));
+    OK(fishplate_broadcast(g, &id, sizeof id, FISHPLATE_U8, 0, NULL));
+    OK(fishplate_join_on(NULL, &((fishplate_rendezvous){.id = &id, .rank = rank, .size = size}), &other));
+    check_usable(other);
+    OK(fishplate_leave(other));
+    INVALID(fishplate_join_renumbered(NULL, 1, 1, &other));
+    OK(fishplate_join_renumbered(NULL, 0, 1, &other));
+    CHECK(fishplate_size(other) == 1);
+    OK(fishplate_desert(other));
+}
+
 int main(void) {
     setenv("FISHPLATE_WHATEVER_ELSE", "1", 1);
     route_the_log();
@@ -120,6 +134,7 @@ int main(void) {
     read_a_survey();
     wait_for_a_while(domain);
     ask_for_facts(domain);
+    join_in_other_ways();
     leave_world();
     lend_blocks(domain);
     OK(fishplate_domain_destroy(domain));
