@@ -41,7 +41,7 @@ impl Rank {
             fork_with_parents_life(|| {
                 let (root, mut options) =
                     (std::env::var("FISHPLATE_ROOT").unwrap(), TrackerOptions::default());
-                options.restarts = restarts;
+                (options.restarts, options.linger) = (restarts, Duration::from_secs(3000));
                 let tracker =
                     Tracker::start(&root, &Settings::from_env().unwrap(), options).unwrap();
                 self.board.raise(TRACKERS_STARTED);

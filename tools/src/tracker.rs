@@ -24,7 +24,7 @@ pub struct Options {
     #[arg(long, value_name = "K")]
     restarts: Option<u32>,
 
-    /// After a failure, go on refusing ranks for this long, so that none begins the job afresh
+    /// Go on refusing ranks for this long after a failure, and for a tenth of it after success
     #[arg(long, value_name = "SECONDS", default_value_t = TrackerOptions::default().linger.as_secs())]
     linger: u64,
 }

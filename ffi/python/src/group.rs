@@ -107,7 +107,10 @@ impl Group {
     ) -> Result<Bound<'py, PyAny>> {
         let operation = listed(&Operation::ALL, operation)?;
         let (op, root) = (op.map(|op| listed(&Op::ALL, op)).transpose()?, self.member(root)?);
-        let is_input_kept = output.is_some() || only_sends(operation, root == self.rank);
+        // A restarted root gets back what it broadcast before.
+        let may_be_restored = operation == Operation::Broadcast && self.get()?.recovers();
+        let is_input_kept =
+            output.is_some() || (only_sends(operation, root == self.rank) && !may_be_restored);
         let input_access = if is_input_kept { Access::Read } else { Access::Write };
         let operands = [
             input.map(|input| Operand::new(input, input_access)).transpose()?,

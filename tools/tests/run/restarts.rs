@@ -78,7 +78,7 @@ fn kmeans_survives_a_kill_and_says_when_it_cannot() {
 #[test]
 fn a_tracker_serves_ranks_that_something_else_restarts() {
     let text = r#"export FISHPLATE_SIZE=2 FISHPLATE_RECOVER=1 FISHPLATE_TIMEOUT=60
-        [ $FISHPLATE_RANK = 2 ] && exec "$0" tracker 2>&1
+        [ $FISHPLATE_RANK = 2 ] && exec "$0" tracker --linger 5 2>&1
         [ $FISHPLATE_RANK = 0 ] && read -r once_it_listens
         "$1" 8 200 >/dev/null || "$1" 8 0 >/dev/null"#;
     let mut command = fishplate_run(&["-n", "3", "--", "sh", "-c", text, FISHPLATE]);

@@ -29,8 +29,8 @@ pub struct TrackerOptions {
     pub restarts: Option<u32>,
     /// Is given what the operator should know, such as that a log has reached its limit. Without it, that is logged.
     pub notes: Option<fn(&str)>,
-    /// How long it goes on refusing ranks after the job has failed, or has finished with a rank dead. The default is
-    /// 30 seconds.
+    /// How long it goes on refusing ranks after the job has failed. After it has finished, that is a tenth as long.
+    /// The default is 30 seconds.
     pub linger: Duration,
 }
 
@@ -128,7 +128,7 @@ impl Tracker {
         lock(&self.control.desk).outcome.clone()
     }
 
-    /// Blocks until the job has finished and its ranks have gone, or until it has ended and the time to linger is up.
+    /// Blocks until the job has ended, and the time to [linger](TrackerOptions::linger) is up.
     pub fn wait(mut self) -> Result<()> {
         self.thread.take().map(JoinHandle::join);
         self.outcome().unwrap_or_else(|| Err(lost("the tracker has stopped")))

@@ -68,10 +68,6 @@ impl Roll {
         Self { size: size.unwrap_or(0), restarts, is_hosted, ..Self::default() }
     }
 
-    pub fn size(&self) -> u32 {
-        self.size
-    }
-
     pub fn handle(&mut self, line: Line, petition: Petition, now: Instant) {
         match (petition, self.ranks.get(&line).copied()) {
             (Petition::Enrol { card, attempt, stake, layout }, _) => {

@@ -19,13 +19,11 @@ pub(super) struct Service<'a> {
     control: &'a Control,
     options: TrackerOptions,
     lines: HashMap<Line, SendComm>,
-    /// How many have hung up in good order since the job's end.
-    farewells: u32,
 }
 
 impl<'a> Service<'a> {
     pub fn new(roll: Roll, control: &'a Control, options: TrackerOptions) -> Self {
-        Self { roll, control, options, lines: HashMap::new(), farewells: 0 }
+        Self { roll, control, options, lines: HashMap::new() }
     }
 
     pub fn run(mut self, listener: &ListenComm) {
@@ -59,10 +57,10 @@ impl<'a> Service<'a> {
             }
             drop(desk);
             self.deliver();
-            // After a failure, ranks that are started again must hear of it, and not begin afresh.
-            let have_all_gone =
-                matches!(self.roll.outcome, Some(Ok(()))) && self.farewells >= self.roll.size();
-            if have_all_gone || ended_at.is_some_and(|time| now - time >= self.options.linger) {
+            // Ranks that are started again must hear of the end, and neither wait nor begin afresh.
+            let linger = self.options.linger
+                / if matches!(self.roll.outcome, Some(Ok(()))) { 10 } else { 1 };
+            if ended_at.is_some_and(|time| now - time >= linger) {
                 return;
             }
         }
@@ -83,14 +81,12 @@ impl<'a> Service<'a> {
 
     fn call_roll(&mut self) {
         self.lines.retain(|line, comm| {
-            let end =
-                comm.engine().drive(|driver| driver.channel_error(comm.channel()).map(Error::kind));
-            if end.is_some() {
-                self.farewells +=
-                    u32::from(self.roll.outcome.is_some() && end == Some(ErrorKind::Closed));
+            let is_open =
+                comm.engine().drive(|driver| driver.channel_error(comm.channel()).is_none());
+            if !is_open {
                 self.roll.handle_loss(*line);
             }
-            end.is_none()
+            is_open
         });
     }
 
