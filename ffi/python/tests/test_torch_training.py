@@ -16,6 +16,7 @@ from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch_ranks import TorchTest, initialised
@@ -81,6 +82,17 @@ class Training(TorchTest):
                 ddp(powerSGD_hook.powerSGD_hook, power),
                 gradients(sparse, lambda: torch.randperm(10)[None, :3]),
             ]
+
+        self.same_as_with_gloo(work)
+
+    @on_ranks(2)
+    def test_a_pipeline(self) -> None:
+        def work() -> torch.Tensor:
+            layer = nn.Linear(3, 3)
+            stage = PipelineStage(layer, self.rank, 2, torch.device("cpu"))
+            schedule, batch = Schedule1F1B(stage, 4, nn.MSELoss()), torch.randn(8, 3)
+            schedule.step(target=batch) if self.rank else schedule.step(batch)
+            return layer.weight.grad
 
         self.same_as_with_gloo(work)
 
