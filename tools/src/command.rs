@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::{completions, doctor, launch, matrix, pair, plot, status, sweep};
+use crate::{completions, doctor, launch, matrix, pair, plot, status, sweep, tracker};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,7 +19,13 @@ Examples:
 const RUN_EXAMPLES: &str = "\
 Examples:
   fishplate run -n 4 -- ./train --epochs 3
-  fishplate run -n 8 --bind none -- python3 train.py";
+  fishplate run -n 8 --bind none -- python3 train.py
+  fishplate run -n 4 --restarts 3 -- ./kmeans";
+
+const TRACKER_EXAMPLES: &str = "\
+Examples:
+  fishplate tracker node0:29400
+  FISHPLATE_RECOVER=1 FISHPLATE_ROOT=node0:29400 ./kmeans      each rank, with its number and the size";
 
 const STATUS_EXAMPLES: &str = "\
 Examples:
@@ -35,6 +41,7 @@ Examples:
 /// Launches and measures jobs that communicate through fishplate.
 #[derive(Parser)]
 #[command(name = "fishplate", bin_name = "fishplate", version, after_help = EXAMPLES)]
+#[allow(clippy::large_enum_variant, reason = "a process makes one")]
 pub enum Command {
     /// Start the ranks of a job on this host
     ///
@@ -46,8 +53,19 @@ pub enum Command {
     /// SIGKILL. The exit status is that of the first failure: 128 plus the number for a signal, 127
     /// if CMD was not found, 126 if it could not be started. Whatever the ranks started ends with
     /// the job.
+    ///
+    /// With --restarts, ranks also get FISHPLATE_RECOVER and FISHPLATE_ATTEMPT. One that fails is
+    /// started again, and goes on from the job's last checkpoint while the others wait.
     #[command(after_help = RUN_EXAMPLES)]
     Run(launch::Job),
+
+    /// Be the root of a job whose dead ranks Slurm, Kubernetes or a script starts again
+    ///
+    /// It needs the ranks' FISHPLATE_SECRET and FISHPLATE_JOB, and they need FISHPLATE_RECOVER=1. What
+    /// they print through it goes to standard output. It ends with the job: with status 0 if all
+    /// ranks have left, and with 1 and the reason if the job cannot recover.
+    #[command(after_help = TRACKER_EXAMPLES)]
+    Tracker(tracker::Options),
 
     /// Show what each rank of a running job is doing, and what it waits for
     ///
@@ -75,47 +93,8 @@ pub enum Command {
     #[command(after_help = matrix::EXAMPLES)]
     Matrix(matrix::Options),
 
-    /// Measure the latency of messages between two processes
-    ///
-    /// Without HOST this is the server, which serves one client and follows its parameters. The
-    /// columns are perftest's, and a latency is half a round trip.
-    #[command(alias = "ib_send_lat", after_help = pair::latency_examples("send-lat"))]
-    SendLat(pair::Options),
-
-    /// Measure the bandwidth of messages from one process to another
-    ///
-    /// Without HOST this is the server, which serves one client and follows its parameters. The
-    /// columns are perftest's, and a MiB is 2^20 bytes.
-    #[command(alias = "ib_send_bw", after_help = pair::bandwidth_examples("send-bw"))]
-    SendBw(pair::BandwidthOptions),
-
-    /// Measure the latency of one-sided writes between two processes
-    ///
-    /// Without HOST this is the server, which serves one client and follows its parameters. The
-    /// columns are perftest's, and a latency is half a round trip.
-    #[command(alias = "ib_write_lat", after_help = pair::latency_examples("write-lat"))]
-    WriteLat(pair::Options),
-
-    /// Measure the bandwidth of one-sided writes from one process to another
-    ///
-    /// Without HOST this is the server, which serves one client and follows its parameters. The
-    /// columns are perftest's, and a MiB is 2^20 bytes.
-    #[command(alias = "ib_write_bw", after_help = pair::bandwidth_examples("write-bw"))]
-    WriteBw(pair::BandwidthOptions),
-
-    /// Measure the latency of one-sided reads between two processes
-    ///
-    /// Without HOST this is the server, which serves one client and follows its parameters. The
-    /// columns are perftest's, and a latency is a whole round trip.
-    #[command(alias = "ib_read_lat", after_help = pair::latency_examples("read-lat"))]
-    ReadLat(pair::Options),
-
-    /// Measure the bandwidth of one process's one-sided reads from another
-    ///
-    /// Without HOST this is the server, which serves one client and follows its parameters. The
-    /// columns are perftest's, and a MiB is 2^20 bytes.
-    #[command(alias = "ib_read_bw", after_help = pair::bandwidth_examples("read-bw"))]
-    ReadBw(pair::BandwidthOptions),
+    #[command(flatten)]
+    Pair(pair::Command),
 
     #[command(flatten)]
     Sweep(sweep::Sweep),
@@ -135,19 +114,13 @@ pub enum Command {
 pub fn run(command: Command) -> ExitCode {
     match command {
         Command::Run(job) => launch::run(&job),
+        Command::Tracker(options) => tracker::run(&options),
         Command::Status(options) => status::run(&options),
         Command::Doctor(options) => doctor::run(&options),
         Command::Matrix(options) => matrix::run(&options),
         Command::Plot(options) => plot::run(&options),
         Command::Completions(options) => completions::run(&options),
-        Command::SendLat(options) => pair::run::<pair::SendLatency>(&options, 1),
-        Command::SendBw(options) => pair::run::<pair::SendBandwidth>(&options.pair, options.depth),
-        Command::WriteLat(options) => pair::run::<pair::WriteLatency>(&options, 1),
-        Command::WriteBw(options) => {
-            pair::run::<pair::WriteBandwidth>(&options.pair, options.depth)
-        }
-        Command::ReadLat(options) => pair::run::<pair::ReadLatency>(&options, 1),
-        Command::ReadBw(options) => pair::run::<pair::ReadBandwidth>(&options.pair, options.depth),
+        Command::Pair(command) => pair::run(&command),
         Command::Sweep(sweep) => sweep::run(&sweep),
         Command::Supervise(assignment) => launch::supervise(&assignment),
     }

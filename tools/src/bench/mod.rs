@@ -6,6 +6,7 @@ mod gpu;
 mod memory;
 
 use std::ffi::OsString;
+use std::net::IpAddr;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -23,7 +24,6 @@ pub use crate::report::Report;
 pub const LOCAL_RANK_FLAG: &str = "started-by-local";
 
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
 pub enum GpuChoice {
     Numbered(u32),
     ByLocalRank,
@@ -81,15 +81,6 @@ impl CommonOptions {
         self.use_cuda.map(open).transpose()
     }
 
-    /// Its number. Ask before making a domain, which then prefers the cards near it.
-    pub fn open_gpu(&self) -> Result<Option<u32>> {
-        #[cfg(feature = "cuda")]
-        if let Some(gpu) = self.gpu()? {
-            return Ok(Some(gpu.ordinal));
-        }
-        Ok(None)
-    }
-
     /// As [`run_locally`], and checks the settings too.
     pub fn run_locally(&self, ranks: RankCount, checked: Result<()>, report: Report) -> ExitCode {
         run_locally(ranks, checked.and_then(|()| self.settings().map(drop)), report)
@@ -103,7 +94,13 @@ pub fn run_locally(ranks: RankCount, checked: Result<()>, report: Report) -> Exi
         Ok(command) => {
             // The launcher needs the signals, and to be the only thread.
             drop(report);
-            launch::run(&Job { ranks, bind: Default::default(), keep_going: false, command })
+            launch::run(&Job {
+                ranks,
+                bind: Default::default(),
+                keep_going: false,
+                restarts: None,
+                command,
+            })
         }
         Err(error) => report.conclude(Err(error)),
     }
@@ -140,6 +137,15 @@ pub fn rendezvous() -> Result<Rendezvous> {
 /// Whether a launcher has started this process as a rank other than 0, which prints no report.
 pub fn is_follower() -> bool {
     Rendezvous::from_env().is_ok_and(|rendezvous| rendezvous.rank() > 0)
+}
+
+/// How many of their first bits two addresses share, if they are of one family.
+pub fn common_bits(one: IpAddr, other: IpAddr) -> Option<u32> {
+    match (one, other) {
+        (IpAddr::V4(a), IpAddr::V4(b)) => Some((a.to_bits() ^ b.to_bits()).leading_zeros()),
+        (IpAddr::V6(a), IpAddr::V6(b)) => Some((a.to_bits() ^ b.to_bits()).leading_zeros()),
+        _ => None,
+    }
 }
 
 pub fn host_name() -> String {

@@ -1,12 +1,12 @@
 //! Rank 0's part: who measures whom when.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fishplate::Group;
+use fishplate::{Group, RailChoice};
 use serde::de::DeserializeOwned;
 
 use super::Options;
 use super::end::{End, Introduction, Order, Reply, hear, tell};
-use super::options::Effort;
+use super::options::{Effort, Limits};
 use super::probe::Reading;
 use super::rails::{self, Rail};
 use super::results::{Figures, Host, Pair, RailResults, Row, Setup, Summary};
@@ -29,6 +29,7 @@ pub struct Conductor<'a> {
 /// What is known so far, and the report that it goes to.
 struct Record<'a> {
     options: &'a Options,
+    limits: Limits,
     report: &'a mut Report,
     hosts: Vec<Host>,
     rails: Vec<RailResults>,
@@ -50,20 +51,16 @@ impl<'a> Conductor<'a> {
     }
 
     fn conduct(&mut self, options: &Options, report: &mut Report) -> Result<()> {
-        let (hosts, rails, skipped) = self.survey()?;
-        ensure!(
-            !rails.is_empty(),
-            "no two hosts have a working rail in common among those asked for; `fishplate doctor` \
-             lists a host's"
-        );
-        report.begin(&Setup::new(options, &hosts, &rails, skipped));
+        let (hosts, rails, skipped) = self.survey(options)?;
+        let limits = options.limits(self.own.is_one_host);
+        report.begin(&Setup::new(options, self.own.is_one_host, &hosts, &rails, skipped));
         let pairs = |rail: &Rail| rail.ends().len() * (rail.ends().len() - 1) / 2;
         let pairs_planned = rails.iter().map(pairs).sum();
         let mut record =
-            Record { options, report, hosts, rails: vec![], pairs_done: 0, pairs_planned };
+            Record { options, limits, report, hosts, rails: vec![], pairs_done: 0, pairs_planned };
         let outcome = rails.iter().try_for_each(|rail| self.measure_rail(rail, &mut record));
         let is_whole = outcome.is_ok() && record.pairs_done == pairs_planned;
-        let summary = Summary::new(&record.hosts, &record.rails, options.limits, is_whole);
+        let summary = Summary::new(&record.hosts, &record.rails, limits, is_whole);
         record.report.summary(&summary);
         outcome?;
         match &summary.findings[..] {
@@ -74,7 +71,7 @@ impl<'a> Conductor<'a> {
     }
 
     /// Also returns the rails that are left out, with the reasons.
-    fn survey(&mut self) -> Result<(Vec<Host>, Vec<Rail>, Vec<String>)> {
+    fn survey(&mut self, options: &Options) -> Result<(Vec<Host>, Vec<Rail>, Vec<String>)> {
         let replies = self.order(self.ranks.iter().map(|_| Order::Introduce).collect())?;
         let (mut names, mut cards) = (Vec::new(), Vec::new());
         for (reply, rank) in replies.into_iter().zip(&self.ranks) {
@@ -88,6 +85,18 @@ impl<'a> Conductor<'a> {
             skipped.extend(cause.map(|cause| format!("{}: {cause}", rail.name)));
             cause.is_none()
         });
+        let is_served = |choice: &RailChoice| {
+            (*choice == RailChoice::Shm && !self.own.is_one_host)
+                || rails.iter().any(|rail| rail.serves(&cards, choice))
+        };
+        let unserved = options.rails.iter().flatten().find(|choice| !is_served(choice));
+        let which = unserved.map_or("among those asked for".into(), |choice| {
+            format!("on {}", rails::device_of(choice).unwrap_or(&choice.kind().to_string()))
+        });
+        ensure!(
+            !rails.is_empty() && unserved.is_none(),
+            "no two hosts have a working rail in common {which}; `fishplate doctor` lists a host's"
+        );
         skipped.sort();
         skipped.dedup();
         Ok((Host::all(&self.ranks, names, cards), rails, skipped))
@@ -105,7 +114,7 @@ impl<'a> Conductor<'a> {
             }
         }
         for _ in 0..REPEATS {
-            let suspects = record.rails.last().map(|it| it.suspects(record.options.limits));
+            let suspects = record.rails.last().map(|it| it.suspects(record.limits));
             for pair in suspects.into_iter().flatten().take(REPEATED_PAIRS_MAX) {
                 self.measure_into(rail, &[pair], true, record)?;
             }
@@ -120,7 +129,7 @@ impl<'a> Conductor<'a> {
         is_repeat: bool,
         record: &mut Record,
     ) -> Result<()> {
-        let Record { options, report, hosts, rails, pairs_done, pairs_planned } = record;
+        let Record { options, limits, report, hosts, rails, pairs_done, pairs_planned } = record;
         if report.is_closed() {
             return Ok(());
         }
@@ -137,7 +146,7 @@ impl<'a> Conductor<'a> {
             *pairs_done += usize::from(!is_repeat);
         }
         if hosts.len() <= ENDS_SUMMARISED_EACH_ROUND {
-            report.summary_so_far(&Summary::new(hosts, rails, options.limits, false));
+            report.summary_so_far(&Summary::new(hosts, rails, *limits, false));
         }
         Ok(())
     }
