@@ -108,6 +108,8 @@ def joined(rails: str = "shm", timeout: float = SECONDS_MAX) -> Any:
             secret=root,
             job=root,
         ) as group:
+            # Otherwise a failure that the test causes might end a slow rank's join.
+            test.meet("joined")
             yield group
 
     return within

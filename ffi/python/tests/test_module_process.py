@@ -34,6 +34,7 @@ class Waiting(RankTest):
     def test_ctrl_c_ends_any_wait(self, group: Group) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         other = group.split(0)
+        self.meet("split")
         if group.rank == 1:
             return self.await_signal("interrupted")
         nobody = self.folder / "nobody"
@@ -55,6 +56,7 @@ class Waiting(RankTest):
     @on_ranks(2, joined())
     def test_another_thread_can_abort_or_leave(self, group: Group) -> None:
         other = group.split(0)
+        self.meet("split")
         if group.rank == 1:
             return self.await_signal("ended")
         for request, end in (
@@ -71,7 +73,7 @@ class Failures(RankTest):
     @on_ranks(3, joined(), killed=1)
     def test_survivors_name_the_dead_and_shrink(self, group: Group) -> None:
         self.assertIsNone(group.failure())
-        self.meet("joined")
+        self.meet("healthy")
         if group.rank == 1:
             os.kill(os.getpid(), signal.SIGKILL)
         with self.assertRaisesRegex(fishplate.PeerFailed, "rank 1"):

@@ -112,6 +112,7 @@ class Failures(TorchTest):
     @on_ranks(3, initialised())
     def test_a_subgroups_error_gives_its_global_ranks(self) -> None:
         group = dist.new_group([1, 2])
+        self.meet("grouped")
         if self.rank > 0:
             with self.assertRaisesRegex(dist.DistBackendError, r"global ranks \[1, 2\]"):
                 dist.all_reduce(torch.ones(self.rank), group=group)
@@ -186,6 +187,7 @@ dist.destroy_process_group()
             self.assertEqual(tensor.item(), 4)
         dist.all_reduce(tensor := torch.tensor(7), group=alone)
         self.assertEqual(tensor.item(), 7)
+        dist.barrier()
 
     @on_ranks(2, initialised())
     def test_a_forked_worker_does_no_harm(self) -> None:

@@ -38,6 +38,7 @@ def initialised(rails: str = "", backend: str = "fishplate") -> Any:
         warnings.simplefilter("ignore")
         os.environ["FISHPLATE_RAILS"] = rails
         test.init(backend)
+        test.meet("initialised")
         yield test
         if dist.is_initialized():
             dist.destroy_process_group()
