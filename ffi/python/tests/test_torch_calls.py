@@ -120,7 +120,10 @@ class Collectives(TorchTest):
         self.check_all_kinds()
         dist.monitored_barrier()
         if self.rank == 0:
-            self.assertEqual(dist.recv(torch.empty(1)), 2)
+            # Earlier releases do not ask a backend in Python who has sent.
+            self.assertEqual(
+                dist.recv(torch.empty(1), None if torch.__version__ >= "2.16" else 2), 2
+            )
         if self.rank == 2:
             dist.send(torch.ones(1), 0)
         dist.barrier()
@@ -129,9 +132,10 @@ class Collectives(TorchTest):
     @on_ranks(3, initialised())
     def test_calls_of_newer_releases(self) -> None:
         dist.monitored_barrier()
-        part = dist.split_group(split_ranks=[[0, 2], [1]])
-        dist.all_reduce(got := values(self.rank), group=part)
-        self.same(got, values(1) if self.rank == 1 else values(0) + values(2))
+        if torch.__version__ >= "2.15":
+            part = dist.split_group(split_ranks=[[0, 2], [1]])
+            dist.all_reduce(got := values(self.rank), group=part)
+            self.same(got, values(1) if self.rank == 1 else values(0) + values(2))
         boxed = dist.group.WORLD.boxed(), ReduceOp(ReduceOp.MAX).boxed()
         torch.ops.c10d.allreduce_([got := torch.tensor(self.rank)], *boxed, None, False, -1)
         self.assertEqual(got.item(), 2)
