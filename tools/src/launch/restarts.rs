@@ -48,13 +48,13 @@ impl Restarts {
             return Verdict::Accept;
         }
         let failure = Failure::ended(&format!("rank {rank}"), status);
+        self.tracker.report_death(rank as u32);
         match self.tracker.outcome() {
             Some(Ok(())) if status.signal() == Some(libc::SIGKILL) => {
                 say(&format!("{failure} after all ranks had left, so the job has finished"));
                 Verdict::Accept
             }
-            Some(Ok(())) => Verdict::Fail(failure),
-            Some(Err(error)) => Verdict::Fail(failure.because(error)),
+            Some(_) => Verdict::Fail(failure),
             // Ctrl-C may reach a rank before it reaches us.
             None if self.are_called_off || status.signal() == Some(libc::SIGINT) => {
                 Verdict::Fail(failure)

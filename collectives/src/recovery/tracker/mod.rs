@@ -5,8 +5,9 @@ mod roll;
 mod service;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use fishplate_transport::{Domain, Error, ListenComm, RailChoice, Result, Settings};
 use roll::Roll;
@@ -19,7 +20,7 @@ use crate::RANKS_MAX;
 use crate::join::{Job, Patience, Root, spawn};
 
 /// For [`Tracker::start`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TrackerOptions {
     /// How many ranks the job has. Without it, the first to come says.
@@ -28,6 +29,15 @@ pub struct TrackerOptions {
     pub restarts: Option<u32>,
     /// Is given what the operator should know, such as that a log has reached its limit. Without it, that is logged.
     pub notes: Option<fn(&str)>,
+    /// How long it goes on refusing ranks after the job has failed, or has finished with a rank dead. The default is
+    /// 30 seconds.
+    pub linger: Duration,
+}
+
+impl Default for TrackerOptions {
+    fn default() -> Self {
+        Self { size: None, restarts: None, notes: None, linger: Duration::from_secs(30) }
+    }
 }
 
 /// Serves one job whose ranks [recover](crate::Rendezvous::with_recovery), on a thread of its own. What they
@@ -41,9 +51,16 @@ pub struct Tracker {
 #[derive(Default)]
 struct Control {
     patience: Patience,
-    doom: Mutex<Option<Error>>,
+    /// The thread holds it while it decides anything.
+    desk: Mutex<Desk>,
+}
+
+#[derive(Default)]
+struct Desk {
+    deaths: Vec<u32>,
+    doom: Option<Error>,
     /// Set before any rank hears of it.
-    outcome: OnceLock<Result<()>>,
+    outcome: Option<Result<()>>,
 }
 
 impl Tracker {
@@ -83,7 +100,7 @@ impl Tracker {
         let (roll, shared) =
             (Roll::new(options.size, options.restarts, is_hosted), control.clone());
         let thread = spawn("fishplate-track", move || {
-            Service::new(roll, &shared, options.notes).run(&listener);
+            Service::new(roll, &shared, options).run(&listener);
             drop(belongings);
         })?;
         Ok(Self { control, address, thread: Some(thread) })
@@ -94,18 +111,24 @@ impl Tracker {
         self.address
     }
 
+    /// For a launcher that has seen a rank die, before it starts another process. If the [`outcome`](Self::outcome) is
+    /// `None` after this, the job cannot finish without that process.
+    pub fn report_death(&self, rank: u32) {
+        lock(&self.control.desk).deaths.push(rank);
+    }
+
     /// Says that a dead rank will not come back. Ranks that wait for it, now or later, get an error with `reason`.
     pub fn give_up(&self, reason: &str) {
-        lock(&self.control.doom).get_or_insert_with(|| lost(reason));
+        lock(&self.control.desk).doom.get_or_insert_with(|| lost(reason));
     }
 
     /// How the job has ended, if it has: all ranks have left, or they have been told of an error. From then on no
     /// rank can come back.
     pub fn outcome(&self) -> Option<Result<()>> {
-        self.control.outcome.get().cloned()
+        lock(&self.control.desk).outcome.clone()
     }
 
-    /// Blocks until the job has ended and its ranks have gone, or have had 10 seconds for that.
+    /// Blocks until the job has finished and its ranks have gone, or until it has ended and the time to linger is up.
     pub fn wait(mut self) -> Result<()> {
         self.thread.take().map(JoinHandle::join);
         self.outcome().unwrap_or_else(|| Err(lost("the tracker has stopped")))
