@@ -107,7 +107,9 @@ impl Group {
     ) -> Result<Bound<'py, PyAny>> {
         let operation = listed(&Operation::ALL, operation)?;
         let (op, root) = (op.map(|op| listed(&Op::ALL, op)).transpose()?, self.member(root)?);
-        let is_input_kept = output.is_some() || only_sends(operation, root == self.rank);
+        // A replay writes the result even on the rank that it came from.
+        let is_input_kept = output.is_some()
+            || (only_sends(operation, root == self.rank) && !self.get()?.recovers());
         let input_access = if is_input_kept { Access::Read } else { Access::Write };
         let operands = [
             input.map(|input| Operand::new(input, input_access)).transpose()?,

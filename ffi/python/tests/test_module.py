@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import mmap
 import weakref
 
 import fishplate
@@ -72,6 +73,14 @@ class Collectives(RankTest):
         assert_array_equal(data, everyones[1])
         group.start.barrier().wait()
 
+        for count in (3, 3 << 18):
+            # Writing these pages would end the process.
+            sealed = np.frombuffer(mmap.mmap(-1, 4 * count, prot=mmap.PROT_READ), "f4")
+            group.broadcast(sealed if rank == 1 else np.ones(count, "f4"), 1)
+            group.scatter(sealed if rank == 1 else np.ones(count // 3, "f4"), 1)
+            group.reduce(np.ones(count, "f4") if rank == 1 else sealed, root=1)
+            group.gather(np.ones(3 * count, "f4") if rank == 1 else sealed, 1)
+
     @on_ranks(3, joined())
     def test_every_collective_in_shared_memory(self, group: Group) -> None:
         self.check_every_collective(group)
@@ -80,6 +89,7 @@ class Collectives(RankTest):
     def test_every_collective_over_tcp(self, group: Group) -> None:
         self.check_every_collective(group)
         self.assertIn("tcp", group.rail_to((group.rank + 1) % 3))
+        self.meet("asked")
 
     @on_ranks(2, joined())
     def test_any_buffer_will_do(self, group: Group) -> None:
