@@ -74,10 +74,17 @@ def in_units(bytes: int) -> str:
 
 def slowest_mean(trial: Trial, count: int) -> float:
     dist.barrier()
-    trial()
+    # The other backend's turn may have left two ranks on one core.
+    for _ in range(count // 2 + 1):
+        trial()
     mean = torch.tensor(statistics.fmean(trial() for _ in range(count)), dtype=torch.float64)
     dist.all_reduce(mean, dist.ReduceOp.MAX)
     return float(mean)
+
+
+def count_for(trial: Trial, seconds: float) -> int:
+    rough = math.ceil(seconds / slowest_mean(trial, 2))
+    return math.ceil(seconds / slowest_mean(trial, rough))
 
 
 def run_rank(rank: int, size: int, store: str, options: argparse.Namespace) -> None:
@@ -86,7 +93,7 @@ def run_rank(rank: int, size: int, store: str, options: argparse.Namespace) -> N
     groups = [dist.new_group(backend=backend) for backend in BACKENDS]
     for name, work, amount, target in cases():
         trials = [work(group, amount) for group in groups]
-        counts = [math.ceil(options.seconds / slowest_mean(trial, 3)) for trial in trials]
+        counts = [count_for(trial, options.seconds) for trial in trials]
         rounds = [list(map(slowest_mean, trials, counts)) for _ in range(options.rounds)]
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         verdict = f"{target:>5}x {'met' if theirs >= target * ours else 'MISSED'}" if target else ""
@@ -99,7 +106,7 @@ def run_rank(rank: int, size: int, store: str, options: argparse.Namespace) -> N
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, nargs="+", default=[2, 4])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.1, help="for each backend in a round")
     options = parser.parse_args()
 
