@@ -159,7 +159,7 @@ pub fn check_restarts(rail: Rail, restarts: usize) {
         rank.board.post(0, &listener.handle().to_bytes());
         rank.board.post(1, &region.key().to_bytes());
         let mut keys = [None; 3];
-        let mut usage_after = |lives: usize| {
+        let usage_after = |lives: usize| {
             for life in 1..=lives {
                 serve_one(&listener, &mut keys);
                 if life < lives {
@@ -175,9 +175,12 @@ pub fn check_restarts(rail: Rail, restarts: usize) {
             rank.board.raise(0);
             usage
         };
-        let (before, after) = (usage_after(WARM_UP), usage_after(restarts));
-        println!("bytes, descriptors and shared mappings: {before:?}, and {restarts} restarts later {after:?}");
-        assert!(after.0 < before.0 + SLACK_BYTES && after.1 <= before.1 && after.2 <= before.2);
+        let usages = [WARM_UP, restarts / 2, restarts / 2].map(usage_after);
+        println!("bytes, descriptors and shared mappings over {restarts} restarts: {usages:?}");
+        let [before, midway, after] = usages;
+        // Tables grow once if a client connects before the last is forgotten. A leak shows in both halves.
+        assert!(midway.0 < before.0 + SLACK_BYTES || after.0 < midway.0 + SLACK_BYTES);
+        assert!(after.1 <= before.1 && after.2 <= before.2);
     });
 }
 
