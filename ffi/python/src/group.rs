@@ -107,10 +107,9 @@ impl Group {
     ) -> Result<Bound<'py, PyAny>> {
         let operation = listed(&Operation::ALL, operation)?;
         let (op, root) = (op.map(|op| listed(&Op::ALL, op)).transpose()?, self.member(root)?);
-        // A restarted root gets back what it broadcast before.
-        let may_be_restored = operation == Operation::Broadcast && self.get()?.recovers();
-        let is_input_kept =
-            output.is_some() || (only_sends(operation, root == self.rank) && !may_be_restored);
+        // A replay writes the result even on the rank that it came from.
+        let is_input_kept = output.is_some()
+            || (only_sends(operation, root == self.rank) && !self.get()?.recovers());
         let input_access = if is_input_kept { Access::Read } else { Access::Write };
         let operands = [
             input.map(|input| Operand::new(input, input_access)).transpose()?,
