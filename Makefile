@@ -32,7 +32,7 @@ test:
 	@scripts/install-packages build test
 	@scripts/install-pytorch >/dev/null 2>&1 & # test-python waits for it, and reports a failure
 	$(CARGO) build --workspace --lib --bins --examples --tests
-	$(CARGO) test --workspace --no-fail-fast
+	$(CARGO) test --workspace --no-fail-fast -- --test-threads $$(($$(nproc) + 1)) # many only wait
 	scripts/test-python
 	scripts/kernels check
 	scripts/test-verbs

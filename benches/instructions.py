@@ -60,7 +60,7 @@ def main() -> None:
     source = Path(__file__).with_suffix(".c")
     subprocess.run(["cc", "-O2", source, "-o", PROGRAM, *library], check=True)
     passes = [is_within_budget(rail) for rail in RAILS[:-1]]
-    in_guest = [ROOT / "tests/soft-roce", sys.executable, __file__, "--rail", RAILS[-1]]
+    in_guest = [f"{ROOT}/tests/soft-roce", sys.executable, __file__, "--rail", RAILS[-1]]
     if subprocess.run(in_guest, check=False).returncode != 0 or not all(passes):
         sys.exit("instructions: a count is over its budget, or could not be taken")
 
