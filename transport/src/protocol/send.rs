@@ -264,7 +264,7 @@ impl Protocol {
         let start = advert.offset as usize;
         let end = start
             .checked_add(advert.bytes as usize)
-            .filter(|end| (start + 1..=slot.span.len).contains(end))?;
+            .filter(|end| start < *end && *end <= slot.span.len)?;
         slot.stage = Stage::Sending;
         slot.transfer = Transfer {
             holds: slot.transfer.holds + u32::from(awaits_receipt),
