@@ -62,3 +62,8 @@ pub mod raw {
     pub use crate::objects::ObjectSlots;
     pub use crate::reduce::Combiner;
 }
+
+/// A holder that panicked does not keep others out.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

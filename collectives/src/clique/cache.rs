@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use fishplate_transport::{Domain, Error, ErrorKind, Result, Settings};
 
+use super::Clique;
 use super::desk::Desks;
 use super::forming::{Seat, form};
 use super::reunion::{Acquaintance, Reunion};
-use super::{Clique, lock};
+use crate::lock;
 use crate::{RANKS_MAX, UniqueId};
 
 const GRACE: Duration = Duration::from_secs(5);

@@ -16,8 +16,9 @@ use fishplate_transport::{
     Domain, Error, ErrorKind, Handle, ListenComm, RailChoice, RecvComm, Result, Settings,
 };
 
-use super::{lock, thread};
+use super::thread;
 use crate::UniqueId;
+use crate::lock;
 
 /// The question is a ticket's number. The answer is its standing, or empty if there is no such ticket.
 const TAG: u64 = 0;

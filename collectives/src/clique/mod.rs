@@ -77,11 +77,6 @@ impl Drop for Clique {
     }
 }
 
-/// Nothing that can panic runs under this module's locks.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
 fn thread() -> std::thread::Builder {
     std::thread::Builder::new().name("fishplate-clique".to_owned())
 }

@@ -12,8 +12,8 @@ use bytemuck::{Pod, Zeroable};
 use fishplate_transport::{Error, ErrorKind, Result};
 
 use super::desk::{Contact, Position, Standing, Ticket};
-use super::lock;
 use crate::UniqueId;
+use crate::lock;
 
 /// Each costs a connection. In a larger clique a process asks those that follow it in the list, so a refusal
 /// reaches the rest from one asker to the next.

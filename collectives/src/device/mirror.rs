@@ -1,7 +1,5 @@
 //! A copy of a call's GPU buffers in pinned memory, for a host on which some other rank has host buffers.
 
-use std::sync::PoisonError;
-
 use fishplate_transport::Result;
 use fishplate_transport::cuda::Pinned;
 use fishplate_transport::raw::{Driver, LINE, Span};
@@ -30,7 +28,7 @@ impl Mirror {
             false => [0, input.len.next_multiple_of(LINE)],
         };
         let bytes = (input_offset + input.len).max(output_offset + output.len);
-        let spare = workplace.spare.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let spare = crate::lock(&workplace.spare).take();
         let memory = match spare.filter(|spare| spare.span().len >= bytes) {
             Some(spare) => spare,
             None if bytes > KEPT_BYTES_MAX => Pinned::new(workplace.context, bytes)?,
@@ -83,8 +81,7 @@ impl Mirror {
     /// Once it has settled.
     pub fn recycle(self, buffers: &Buffers) {
         if self.memory.span().len <= KEPT_BYTES_MAX {
-            *buffers.workplace.spare.lock().unwrap_or_else(PoisonError::into_inner) =
-                Some(self.memory);
+            *crate::lock(&buffers.workplace.spare) = Some(self.memory);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What a group keeps on each GPU that its collectives have used.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use fishplate_transport::Result;
 use fishplate_transport::cuda::{Context, DeviceBuffer, DeviceSpan, Event, Pinned, Queue};
@@ -24,7 +24,7 @@ pub(crate) struct Workplaces(Mutex<Vec<Arc<Workplace>>>);
 
 impl Workplaces {
     pub(super) fn on(&self, context: Context) -> Result<Arc<Workplace>> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = crate::lock(&self.0);
         if let Some(known) = all.iter().find(|workplace| workplace.context == context) {
             return Ok(known.clone());
         }

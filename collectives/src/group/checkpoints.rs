@@ -8,7 +8,8 @@ use fishplate_transport::{Error, Result};
 
 use super::Group;
 use crate::call::{Arguments, Call};
-use crate::recovery::{Collective, Model, Session, Work, lock, print};
+use crate::lock;
+use crate::recovery::{Collective, Model, Session, Work, print};
 use crate::{Checkpoint, Reduce};
 
 /// Checkpoints. With [recovery](crate::Rendezvous::with_recovery), a rank that is killed and started again goes on

@@ -1,6 +1,6 @@
 //! Aborting and leaving.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use fishplate_transport::Result;
 use fishplate_transport::raw::{ChannelId, Driver, Task};
@@ -20,7 +20,7 @@ struct State {
 
 impl Ending {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.0)
     }
 
     /// One that the next abort cancels.

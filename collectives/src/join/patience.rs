@@ -1,6 +1,6 @@
 //! Lets another thread end a join, whatever it is waiting for.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use fishplate_transport::raw::{ChannelId, STALL_WARNING_TIME, warn_of_stall};
@@ -19,7 +19,7 @@ struct State {
 
 impl Patience {
     fn update(&self, change: impl FnOnce(&mut State)) {
-        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = crate::lock(&self.0);
         change(&mut state);
         if let Some(awaited) = state.awaited.as_ref().filter(|_| state.is_cancelled) {
             awaited.cancel();
@@ -31,7 +31,7 @@ impl Patience {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_cancelled
+        crate::lock(&self.0).is_cancelled
     }
 
     /// Limits every later `wait`.
@@ -83,7 +83,7 @@ impl Patience {
 
     fn limit<'a, B, T: Outcome>(&self, request: Request<'a, B, T>) -> Request<'a, B, T> {
         self.allow(request.canceller());
-        let deadline = self.0.lock().unwrap_or_else(PoisonError::into_inner).deadline;
+        let deadline = crate::lock(&self.0).deadline;
         deadline.into_iter().fold(request, Request::with_deadline)
     }
 }

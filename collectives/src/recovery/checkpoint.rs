@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use fishplate_transport::{Error, ErrorKind, Result};
 
-use super::lock;
 use super::memory::Blob;
 use crate::algorithm::Overrides;
+use crate::lock;
 
 type Save = Box<dyn FnOnce() -> Result<Vec<u8>> + Send>;
 

@@ -9,10 +9,10 @@ use fishplate_transport::raw::Span;
 use fishplate_transport::{Domain, Error, ErrorKind, Request, Result, SendComm};
 
 use super::liaison::Event;
-use super::lock;
 use super::tracker::message::{Notice, Petition};
 use super::tracker::{Tracker, domain_for_tracking};
 use crate::join::{ANSWER_TAG, CARD_TAG, Job, Patience, Root, Vigil, spawn};
+use crate::lock;
 
 /// After a tracker has died on us, before we try for the next.
 const PAUSE: Duration = Duration::from_millis(20);

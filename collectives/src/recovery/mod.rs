@@ -23,8 +23,6 @@ mod steward;
 mod tests;
 mod tracker;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::Model;
 pub(crate) use collective::Collective;
@@ -33,7 +31,3 @@ pub use options::RecoveryOptions;
 pub(crate) use session::Session;
 pub(crate) use tracker::print;
 pub use tracker::{Tracker, TrackerOptions};
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

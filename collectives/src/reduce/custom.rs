@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 use fishplate_transport::raw::Span;
@@ -98,7 +98,7 @@ impl Combiner {
             }
             Ok(())
         };
-        let spares = || self.spare_workspaces.lock().unwrap_or_else(PoisonError::into_inner);
+        let spares = || crate::lock(&self.spare_workspaces);
         let mut workspace = spares().pop().unwrap_or_default();
         // Unwinding through the engine would hand buffers back that peers still use.
         let result = catch_unwind(AssertUnwindSafe(|| reduce_in(&mut workspace)));

@@ -14,10 +14,10 @@ use roll::Roll;
 use service::Service;
 pub(crate) use service::print;
 
-use super::lock;
 use super::plan::lost;
 use crate::RANKS_MAX;
 use crate::join::{Job, Patience, Root, spawn};
+use crate::lock;
 
 /// For [`Tracker::start`].
 #[derive(Clone, Debug)]

@@ -10,7 +10,7 @@ use super::message::{PETITION_BYTES_MAX, Petition};
 use super::roll::{Line, Output, Roll};
 use super::{Control, TrackerOptions};
 use crate::join::{ANSWER_TAG, CARD_TAG, refusal_of_card};
-use crate::recovery::lock;
+use crate::lock;
 
 const ROLL_CALL_PERIOD: Duration = Duration::from_millis(250);
 
