@@ -3,9 +3,15 @@
 #ifndef LINK_H
 #define LINK_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum { LINK_PENDING_MAX = 64 };
+
+enum link_type {
+    LINK_I8, LINK_U8, LINK_I16, LINK_U16, LINK_I32, LINK_U32, LINK_I64, LINK_U64,
+    LINK_F16, LINK_BF16, LINK_F32, LINK_F64,
+};
 
 void link_join(void);
 void link_leave(void);
@@ -23,19 +29,23 @@ void link_start_send(const void *in, size_t bytes, int to);
 void link_start_recv(void *out, size_t bytes, int from);
 void link_wait_all(void);
 
+/* Collectives block, and counts are of f32, until this says otherwise. One that only starts is
+ * completed by link_wait_all. In place, `in` is `out`, or in an allgather the rank's share of it. */
+void link_choose(enum link_type type, bool only_starts);
+
 void link_barrier(void);
-void link_allreduce(const float *in, float *out, size_t count);
-void link_allgather(const float *in, float *out, size_t share);
-void link_reduce_scatter(const float *in, float *out, size_t share);
-void link_alltoall(const float *in, float *out, size_t share);
+void link_allreduce(const void *in, void *out, size_t count);
+void link_allgather(const void *in, void *out, size_t share);
+void link_reduce_scatter(const void *in, void *out, size_t share);
+void link_alltoall(const void *in, void *out, size_t share);
 
 /* Sends to the next rank of a ring, and receives from the one before. */
-void link_permute(const float *in, float *out, size_t count);
+void link_permute(const void *in, void *out, size_t count);
 
 /* The root is rank 0. */
-void link_broadcast(float *data, size_t count);
-void link_reduce(const float *in, float *out, size_t count);
-void link_gather(const float *in, float *out, size_t share);
-void link_scatter(const float *in, float *out, size_t share);
+void link_broadcast(void *data, size_t count);
+void link_reduce(const void *in, void *out, size_t count);
+void link_gather(const void *in, void *out, size_t share);
+void link_scatter(const void *in, void *out, size_t share);
 
 #endif

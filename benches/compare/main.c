@@ -4,6 +4,7 @@
 #include "link.h"
 #include "measure.h"
 #include "stage.h"
+#include "variants.h"
 
 #include <getopt.h>
 #include <inttypes.h>
@@ -13,7 +14,8 @@
 
 static const char USAGE[] =
     "usage: compare [--batch-ms MS] [--batches N] [--timeout SECONDS] [--cpus A,B] "
-    "[--across-hosts] OPERATION:BYTES:malloc|alloc[:HOPELESS_NS]...";
+    "[--across-hosts] OPERATION:BYTES:malloc|alloc[+VARIANT]...[:HOPELESS_NS]...\n"
+    "variants: unaligned, inplace, fresh, nonblocking, inflight, and types from i8 to f64";
 
 enum { MESSAGE_BYTES_MAX = 1 << 30 };
 enum buffer_kind { FROM_MALLOC, FROM_ALLOC, BUFFER_KINDS };
@@ -28,8 +30,9 @@ struct timed_case {
     const char *name;
     const struct operation *operation;
     size_t bytes;
-    enum buffer_kind buffers;
-    double hopeless_ns; /* if no batch is faster, the operation's larger sizes are skipped */
+    char words[64]; /* the kind of buffer and the variants */
+    struct variant variant;
+    double hopeless_ns; /* if no batch is faster, larger sizes of the same work are skipped */
     bool is_skipped;
 };
 
@@ -59,20 +62,22 @@ static struct options parse_options(int argc, char **argv) {
 
 static struct timed_case parse_case(const char *text) {
     struct timed_case parsed = {.name = text, .hopeless_ns = INFINITY};
-    char operation[32], buffers[8];
-    int fields =
-        sscanf(text, "%31[^:]:%zu:%7[^:]:%lf", operation, &parsed.bytes, buffers, &parsed.hopeless_ns);
+    char operation[32];
+    int fields = sscanf(text, "%31[^:]:%zu:%63[^:]:%lf", operation, &parsed.bytes, parsed.words,
+                        &parsed.hopeless_ns);
     if (fields < 3) FAIL("%s", USAGE);
     if (!(parsed.operation = operation_named(operation))) FAIL("no operation named %s", operation);
-    if (parsed.bytes % sizeof(float) || parsed.bytes > MESSAGE_BYTES_MAX)
-        FAIL("%s: the size must be a multiple of 4, up to 1 GiB", text);
-    if (strcmp(buffers, "alloc") == 0) parsed.buffers = FROM_ALLOC;
-    else if (strcmp(buffers, "malloc") != 0) FAIL("%s", USAGE);
+    if (parsed.bytes > MESSAGE_BYTES_MAX) FAIL("%s: the size must be at most 1 GiB", text);
+    parsed.variant = variant_parse(parsed.words, parsed.operation, parsed.bytes);
     return parsed;
 }
 
-static float *obtain(enum buffer_kind kind, size_t bytes) {
-    float *buffer = kind == FROM_ALLOC ? link_alloc(bytes) : malloc(bytes);
+static enum buffer_kind kind_of(const struct timed_case *timed) {
+    return timed->variant.is_from_alloc ? FROM_ALLOC : FROM_MALLOC;
+}
+
+static char *obtain(enum buffer_kind kind, size_t bytes) {
+    char *buffer = kind == FROM_ALLOC ? link_alloc(bytes) : malloc(bytes);
     if (!buffer) FAIL("no memory for %zu bytes", bytes);
     return buffer;
 }
@@ -86,7 +91,8 @@ static bool is_hopeless(const struct timed_case *timed, const struct measurement
 
 static void skip_larger(const struct timed_case *hopeless, struct timed_case *cases, int count) {
     for (struct timed_case *other = cases; other < cases + count; other++)
-        if (other->operation == hopeless->operation && other->bytes > hopeless->bytes)
+        if (other->operation == hopeless->operation && other->bytes > hopeless->bytes &&
+            strcmp(other->words, hopeless->words) == 0)
             other->is_skipped = true;
 }
 
@@ -106,19 +112,18 @@ int main(int argc, char **argv) {
     struct options options = parse_options(argc, argv);
     int case_count = argc - optind;
     struct timed_case cases[case_count];
-    /* However small the size, a buffer may hold one element for each rank. */
-    size_t capacity[BUFFER_KINDS] = {RANKS_MAX * sizeof(float), RANKS_MAX * sizeof(float)};
+    size_t capacity[BUFFER_KINDS] = {1, 1};
     for (int i = 0; i < case_count; i++) {
         cases[i] = parse_case(argv[optind + i]);
-        size_t bytes = cases[i].bytes * (size_t)cases[i].operation->buffer_messages;
-        if (bytes > capacity[cases[i].buffers]) capacity[cases[i].buffers] = bytes;
+        size_t bytes = variant_buffer_bytes(&cases[i].variant, cases[i].operation, cases[i].bytes);
+        if (bytes > capacity[kind_of(&cases[i])]) capacity[kind_of(&cases[i])] = bytes;
     }
 
     /* A rank that hangs ends itself, even if its launcher is gone or on another host. */
     alarm((unsigned)options.timeout_seconds);
     link_join();
     stage_open(&options.stage);
-    float *in[BUFFER_KINDS], *out[BUFFER_KINDS];
+    char *in[BUFFER_KINDS], *out[BUFFER_KINDS];
     for (enum buffer_kind kind = 0; kind < BUFFER_KINDS; kind++) {
         in[kind] = obtain(kind, capacity[kind]);
         out[kind] = obtain(kind, capacity[kind]);
@@ -129,12 +134,15 @@ int main(int argc, char **argv) {
         if (timed->is_skipped) continue;
         if (timed->operation->pair_only && call.ranks != 2) FAIL("%s needs 2 ranks", timed->name);
         alarm((unsigned)options.timeout_seconds);
-        call.in = in[timed->buffers];
-        call.out = out[timed->buffers];
-        call.count = timed->bytes / sizeof(float);
+        call.in = in[kind_of(timed)];
+        call.out = out[kind_of(timed)];
+        call.element = timed->variant.element;
+        call.count = timed->bytes / call.element->bytes;
         call.share = call.count > (size_t)call.ranks ? call.count / (size_t)call.ranks : 1;
         struct measurement measurement;
-        measure(timed->operation, &call, &options.pace, &measurement);
+        const struct operation *varied = variant_begin(&timed->variant, timed->operation, &call);
+        measure(varied, &call, &options.pace, &measurement);
+        variant_end();
         if (call.rank == 0) print(timed, &measurement);
         if (is_hopeless(timed, &measurement)) skip_larger(timed, cases, case_count);
     }

@@ -4,8 +4,6 @@
 #include "stage.h"
 #include "tcp_meter.h"
 
-/* Up to here a call is too short to time alone, while rewriting and checking it are cheap. */
-enum { BACK_TO_BACK_BYTES_MAX = 1024 };
 enum { WARM_UP_CALLS = 24, WARM_UP_BATCHES_MAX = 8 };
 
 static inline void rewrite(const struct operation *operation, struct call *call) {
@@ -16,7 +14,7 @@ static inline void rewrite(const struct operation *operation, struct call *call)
 static inline void check(const struct operation *operation, const struct call *call) {
     if (operation->is_right && !operation->is_right(call))
         FAIL("wrong result on rank %d: %s of %zu bytes", call->rank, operation->name,
-             call->count * sizeof(float));
+             call->count * call->element->bytes);
 }
 
 static struct lap time_back_to_back(const struct operation *operation, struct call *call,
@@ -48,7 +46,7 @@ static double common_clock_ns(void) {
  * so they agree on every lap without being told. */
 static struct batch run_batch(const struct operation *operation, struct call *call, double batch_ns,
                               uint64_t *lap_calls) {
-    bool back_to_back = call->count * sizeof(float) <= BACK_TO_BACK_BYTES_MAX;
+    bool back_to_back = call->count * call->element->bytes <= BACK_TO_BACK_BYTES_MAX;
     double deadline_ns = common_clock_ns() + batch_ns, timed_ns = 0;
     uint64_t calls = 0;
     struct lap lap;

@@ -1,29 +1,24 @@
 #include "operations.h"
 
-#include "link.h"
-
 #include <string.h>
 
 enum { WINDOW = LINK_PENDING_MAX };
 
-/* Small whole numbers, so that a sum is exact in any order. The shift keeps a chunk that lands a
- * power of two away from its place from passing. Both loops below vectorise, which keeps them to
- * some nanoseconds at the sizes where they are timed. */
-static inline int32_t pattern(uint32_t index, uint32_t stamp) {
-    return (int32_t)((index + (index >> 12) + stamp) & 0xfff);
+static inline void fill(const struct call *call, char *in, size_t count, int32_t offset) {
+    struct values values = {call->stamp, 1, offset};
+    if (call->element->type == LINK_F32) fill_f32(in, count, values);
+    else call->element->fill(in, count, values);
 }
 
-static inline void fill(const struct call *call, float *in, size_t count, int32_t offset) {
-    uint32_t stamp = call->stamp;
-    for (uint32_t i = 0; i < (uint32_t)count; i++) in[i] = (float)(pattern(i, stamp) + offset);
-}
-
-static inline bool holds(const struct call *call, const float *out, size_t count, int32_t scale,
+static inline bool holds(const struct call *call, const char *out, size_t count, int32_t scale,
                          int32_t offset) {
-    int wrong = 0;
-    for (uint32_t i = 0; i < (uint32_t)count; i++)
-        wrong |= out[i] != (float)(pattern(i, call->stamp) * scale + offset);
-    return !wrong;
+    struct values values = {call->stamp, scale, offset};
+    return call->element->type == LINK_F32 ? holds_f32(out, count, values)
+                                           : call->element->holds(out, count, values);
+}
+
+static inline char *share_of(const struct call *call, char *buffer, int rank) {
+    return element_at(call, buffer, (size_t)rank * call->share);
 }
 
 static inline bool holds_message(const struct call *call, size_t count, int from) {
@@ -44,7 +39,7 @@ static inline int32_t mark(const struct call *call, int from, int to) {
 static inline bool holds_shares(const struct call *call, int to) {
     bool right = true;
     for (int from = 0; from < call->ranks; from++)
-        right &= holds(call, call->out + from * call->share, call->share, 1, mark(call, from, to));
+        right &= holds(call, share_of(call, call->out, from), call->share, 1, mark(call, from, to));
     return right;
 }
 
@@ -58,7 +53,7 @@ static void rewrite_own_share(const struct call *call) {
 
 static void rewrite_shares(const struct call *call) {
     for (int to = 0; to < call->ranks; to++)
-        fill(call, call->in + to * call->share, call->share, mark(call, call->rank, to));
+        fill(call, share_of(call, call->in, to), call->share, mark(call, call->rank, to));
 }
 
 static void rate_rewrite(const struct call *call) {
@@ -67,14 +62,14 @@ static void rate_rewrite(const struct call *call) {
 
 /* As osu_mbw_mr: a window of non-blocking messages, then an acknowledgement. */
 static void rate_run(const struct call *call) {
-    size_t count = call->count, bytes = count * sizeof(float);
+    size_t bytes = call->count * call->element->bytes;
     uint32_t acknowledgement = 0;
     if (call->rank == 0) {
-        for (size_t i = 0; i < WINDOW; i++) link_start_send(call->in + i * count, bytes, 1);
+        for (size_t i = 0; i < WINDOW; i++) link_start_send(call->in + i * bytes, bytes, 1);
         link_wait_all();
         link_recv(&acknowledgement, sizeof acknowledgement, 1);
     } else {
-        for (size_t i = 0; i < WINDOW; i++) link_start_recv(call->out + i * count, bytes, 0);
+        for (size_t i = 0; i < WINDOW; i++) link_start_recv(call->out + i * bytes, bytes, 0);
         link_wait_all();
         link_send(&acknowledgement, sizeof acknowledgement, 0);
     }
@@ -85,7 +80,7 @@ static bool rate_is_right(const struct call *call) {
 }
 
 static void pingpong_run(const struct call *call) {
-    size_t bytes = call->count * sizeof(float);
+    size_t bytes = call->count * call->element->bytes;
     if (call->rank == 0) link_send(call->in, bytes, 1);
     link_recv(call->out, bytes, !call->rank);
     if (call->rank == 1) link_send(call->in, bytes, 0);
@@ -133,7 +128,7 @@ static bool allgather_is_right(const struct call *call) { return holds_shares(ca
 /* With the usual marks, a sum over the most ranks would be too large to be exact. */
 static void reduce_scatter_rewrite(const struct call *call) {
     for (int to = 0; to < call->ranks; to++)
-        fill(call, call->in + to * call->share, call->share, call->rank + to);
+        fill(call, share_of(call, call->in, to), call->share, call->rank + to);
 }
 
 static void reduce_scatter_run(const struct call *call) {
@@ -173,19 +168,19 @@ static bool permute_is_right(const struct call *call) {
 }
 
 static const struct operation operations[] = {
-    {"rate", true, WINDOW, WINDOW, rate_rewrite, rate_run, rate_is_right},
-    {"pingpong", true, 1, 2, rewrite_message, pingpong_run, pingpong_is_right},
-    {"barrier", false, 0, 1, NULL, barrier_run, NULL},
-    {"allreduce", false, 1, 1, rewrite_message, allreduce_run, allreduce_is_right},
-    {"broadcast", false, 1, 1, broadcast_rewrite, broadcast_run, broadcast_is_right},
-    {"reduce", false, 1, 1, rewrite_message, reduce_run, reduce_is_right},
-    {"allgather", false, 1, 1, rewrite_own_share, allgather_run, allgather_is_right},
+    {"rate", true, WINDOW, WINDOW, rate_rewrite, rate_run, rate_is_right, NEVER_IN_PLACE},
+    {"pingpong", true, 1, 2, rewrite_message, pingpong_run, pingpong_is_right, NEVER_IN_PLACE},
+    {"barrier", false, 0, 1, NULL, barrier_run, NULL, NEVER_IN_PLACE},
+    {"allreduce", false, 1, 1, rewrite_message, allreduce_run, allreduce_is_right, IN_IS_OUT},
+    {"broadcast", false, 1, 1, broadcast_rewrite, broadcast_run, broadcast_is_right, NEVER_IN_PLACE},
+    {"reduce", false, 1, 1, rewrite_message, reduce_run, reduce_is_right, IN_IS_OUT},
+    {"allgather", false, 1, 1, rewrite_own_share, allgather_run, allgather_is_right, IN_IS_OWN_SHARE},
     {"reduce_scatter", false, 1, 1, reduce_scatter_rewrite, reduce_scatter_run,
-     reduce_scatter_is_right},
-    {"alltoall", false, 1, 1, rewrite_shares, alltoall_run, alltoall_is_right},
-    {"gather", false, 1, 1, rewrite_own_share, gather_run, gather_is_right},
-    {"scatter", false, 1, 1, scatter_rewrite, scatter_run, scatter_is_right},
-    {"permute", false, 1, 1, rewrite_message, permute_run, permute_is_right},
+     reduce_scatter_is_right, NEVER_IN_PLACE},
+    {"alltoall", false, 1, 1, rewrite_shares, alltoall_run, alltoall_is_right, IN_IS_OUT},
+    {"gather", false, 1, 1, rewrite_own_share, gather_run, gather_is_right, NEVER_IN_PLACE},
+    {"scatter", false, 1, 1, scatter_rewrite, scatter_run, scatter_is_right, NEVER_IN_PLACE},
+    {"permute", false, 1, 1, rewrite_message, permute_run, permute_is_right, NEVER_IN_PLACE},
 };
 
 const struct operation *operation_named(const char *name) {

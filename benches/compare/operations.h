@@ -2,17 +2,25 @@
 #ifndef OPERATIONS_H
 #define OPERATIONS_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "elements.h"
+
+/* Up to here a call is too short to time alone, while rewriting and checking it are cheap. */
+enum { BACK_TO_BACK_BYTES_MAX = 1024 };
 
 struct call {
-    float *in, *out;
+    char *in, *out;
+    const struct element *element;
     size_t count;   /* elements in one message, or in the larger buffer of a collective */
     size_t share;   /* elements for each rank, where a collective splits that buffer */
     uint32_t stamp; /* differs from call to call, so that a stale result fails the check */
     int rank, ranks;
 };
+
+static inline char *element_at(const struct call *call, char *buffer, size_t index) {
+    return buffer + index * call->element->bytes;
+}
+
+enum in_place { NEVER_IN_PLACE, IN_IS_OUT, IN_IS_OWN_SHARE };
 
 struct operation {
     const char *name;
@@ -22,6 +30,7 @@ struct operation {
     void (*rewrite)(const struct call *);
     void (*run)(const struct call *);
     bool (*is_right)(const struct call *);
+    enum in_place in_place;
 };
 
 /* Returns null for an unknown name. */

@@ -1,7 +1,7 @@
 """What is timed: contenders, configurations, operations and sizes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -21,7 +21,15 @@ SIZES = (
 )
 # For most collectives, which keeps a whole run to some minutes.
 FEWER_SIZES = tuple(size for size in SIZES if size not in (64, 4 * KIB, 16 * MIB))
-ELEMENT_BYTES = 4
+
+TYPE_BYTES = {
+    **{f"{sign}{bits}": bits // 8 for bits in (8, 16, 32, 64) for sign in "iu"},
+    **{"f16": 2, "bf16": 2, "f32": 4, "f64": 8},
+}
+# The words of variants.c. A case with none blocks, on the same two aligned buffers of f32.
+VARIANTS = ("unaligned", "inplace", "fresh", "nonblocking", "inflight", *TYPE_BYTES)
+# MPI has no 16-bit floats. Its integers move as many bytes, and are cheaper to add.
+PEER_TYPES = {"f16": "i16", "bf16": "i16"}
 
 
 @dataclass(frozen=True)
@@ -29,37 +37,40 @@ class Operation:
     """The driver's side of an entry in operations.c."""
 
     collective: bool
-    # Given ranks and size, the fewest bytes that all ranks together must receive in a timed unit.
-    least_wire_bytes: Callable[[int, int], float]
+    # The fewest bytes that all ranks together must receive in a timed unit.
+    least_wire_bytes: Callable[["Case"], float]
     sizes: tuple[int, ...] = FEWER_SIZES
+    has_in_place: bool = False
 
 
-def _all_but_one_buffer(ranks: int, size: int) -> int:
-    return (ranks - 1) * size
+def _all_but_one_buffer(case: "Case") -> int:
+    return (case.ranks - 1) * case.size
 
 
-def _all_but_one_share(ranks: int, size: int) -> int:
-    return (ranks - 1) * max(size // ELEMENT_BYTES // ranks, 1) * ELEMENT_BYTES
+def _all_but_one_share(case: "Case") -> int:
+    share = max(case.size // case.element_bytes // case.ranks, 1)
+    return (case.ranks - 1) * share * case.element_bytes
 
 
-def _a_share_for_each_pair(ranks: int, size: int) -> int:
-    return ranks * _all_but_one_share(ranks, size)
+def _a_share_for_each_pair(case: "Case") -> int:
+    return case.ranks * _all_but_one_share(case)
 
 
 OPERATIONS = {
-    "rate": Operation(False, lambda _, size: size, sizes=(8,)),
-    "pingpong": Operation(False, lambda _, size: size, SIZES),
-    "barrier": Operation(True, lambda ranks, _: 2 * (ranks - 1), sizes=(0,)),
-    "allreduce": Operation(True, lambda ranks, size: 2 * (ranks - 1) * size, SIZES),
+    "rate": Operation(False, lambda case: case.size, sizes=(8,)),
+    "pingpong": Operation(False, lambda case: case.size, SIZES),
+    "barrier": Operation(True, lambda case: 2 * (case.ranks - 1), sizes=(0,)),
+    "allreduce": Operation(True, lambda case: 2 * _all_but_one_buffer(case), SIZES, True),
     "broadcast": Operation(True, _all_but_one_buffer),
-    "reduce": Operation(True, _all_but_one_buffer),
-    "allgather": Operation(True, _a_share_for_each_pair),
+    "reduce": Operation(True, _all_but_one_buffer, has_in_place=True),
+    "allgather": Operation(True, _a_share_for_each_pair, has_in_place=True),
     "reduce_scatter": Operation(True, _a_share_for_each_pair),
-    "alltoall": Operation(True, _a_share_for_each_pair),
+    "alltoall": Operation(True, _a_share_for_each_pair, has_in_place=True),
     "gather": Operation(True, _all_but_one_share),
     "scatter": Operation(True, _all_but_one_share),
-    "permute": Operation(True, lambda ranks, size: ranks * size),
+    "permute": Operation(True, lambda case: case.ranks * case.size),
 }
+COLLECTIVES = tuple(name for name, operation in OPERATIONS.items() if operation.collective)
 
 
 @dataclass(frozen=True)
@@ -70,8 +81,10 @@ class SizeChoice:
     ranges: tuple[tuple[int, int], ...] = ((0, SIZES[-1]),)
 
     def among(self, standard: Sequence[int]) -> list[int]:
-        in_range = [size for size in standard for low, high in self.ranges if low <= size <= high]
-        return sorted({*self.named, *in_range})
+        return sorted({*self.named, *filter(self.has, standard)})
+
+    def has(self, size: int) -> bool:
+        return size in self.named or any(low <= size <= high for low, high in self.ranges)
 
 
 @dataclass(frozen=True)
@@ -80,9 +93,11 @@ class Configuration:
 
     wire: str
     ranks: int
+    # Whether another process spins on the same two cores.
+    busy: bool = False
 
     def __str__(self) -> str:
-        return f"{self.wire}, {self.ranks} ranks"
+        return f"{self.wire}, {self.ranks} ranks{', busy' if self.busy else ''}"
 
 
 @dataclass(frozen=True)
@@ -91,20 +106,45 @@ class Case:
     operation: str
     size: int
     buffers: str
+    variant: tuple[str, ...] = ()
+
+    @property
+    def ranks(self) -> int:
+        return self.configuration.ranks
+
+    @property
+    def element_bytes(self) -> int:
+        return next((TYPE_BYTES[word] for word in self.variant if word in TYPE_BYTES), 4)
+
+    @property
+    def manner(self) -> str:
+        return "+".join((self.buffers, *self.variant))
+
+    @property
+    def is_possible(self) -> bool:
+        """As variants.c judges it."""
+        operation = OPERATIONS[self.operation]
+        return (
+            (operation.collective or self.ranks == 2)
+            and (operation.collective or not {"nonblocking", "inflight"} & set(self.variant))
+            and (operation.has_in_place or "inplace" not in self.variant)
+            and (self.size > KIB or "fresh" not in self.variant)
+            and (self.element_bytes > 2 or self.ranks <= 8)
+            and self.size % self.element_bytes == 0
+        )
 
     def argument(self, hopeless_ns: float) -> str:
         """The case as the C program takes and reports it."""
-        return f"{self.operation}:{self.size}:{self.buffers}:{hopeless_ns:.0f}"
+        return f"{self.operation}:{self.size}:{self.manner}:{hopeless_ns:.0f}"
 
     def extends(self, other: "Case") -> bool:
         """Whether this is the same work as `other` at a larger size."""
-        same_work = (self.configuration, self.operation) == (other.configuration, other.operation)
-        return same_work and self.size > other.size
+        return self.size > other.size and replace(self, size=other.size) == other
 
     def __str__(self) -> str:
         if not self.size:
-            return self.operation
-        return f"{self.operation} {format_size(self.size)} {self.buffers}"
+            return " ".join((self.operation, *self.variant))
+        return f"{self.operation} {format_size(self.size)} {self.manner}"
 
 
 def format_size(size: int) -> str:
@@ -119,13 +159,12 @@ def select_cases(
     operations: Sequence[str],
     sizes: SizeChoice,
     buffers: Sequence[str],
+    variant: tuple[str, ...] = (),
 ) -> list[Case]:
     """The cases of one configuration. A barrier goes with the smallest sizes."""
     cases = []
     for name in operations:
         operation = OPERATIONS[name]
-        if configuration.ranks > 2 and not operation.collective:
-            continue
         if len(operation.sizes) > 1:
             chosen = sizes.among(operation.sizes)
         elif len(operations) == 1 or sizes.among(SIZES)[0] <= SIZES[0]:
@@ -133,11 +172,11 @@ def select_cases(
         else:
             continue
         cases += [
-            Case(configuration, name, size, kind)
+            Case(configuration, name, size, kind, variant)
             for size in chosen
             for kind in (buffers if size else BUFFERS[:1])
         ]
-    return cases
+    return [case for case in cases if case.is_possible]
 
 
 def _buffers_of(contender: str, case: Case) -> Sequence[str]:
@@ -145,7 +184,7 @@ def _buffers_of(contender: str, case: Case) -> Sequence[str]:
         return [case.buffers]
     if contender == FLOOR:
         # In shared memory the floor works in place, which only alloc buffers allow.
-        return ["alloc"] if case.configuration.ranks == 2 else []
+        return ["alloc"] if case.ranks == 2 and not case.variant else []
     # MPI_Alloc_mem can gain only where it registers memory, or takes it from a shared heap.
     wire = case.configuration.wire
     alloc_can_matter = wire == "verbs" or (contender, wire) == ("intel", "shm")
@@ -154,8 +193,9 @@ def _buffers_of(contender: str, case: Case) -> Sequence[str]:
 
 def cases_of(contender: str, ours: Sequence[Case]) -> list[Case]:
     """What a contender has to run in order to be compared with our cases."""
+    stand_ins = PEER_TYPES if contender in PEERS else {}
     wanted = [
-        Case(case.configuration, case.operation, case.size, kind)
+        replace(case, buffers=kind, variant=tuple(stand_ins.get(w, w) for w in case.variant))
         for case in ours
         for kind in _buffers_of(contender, case)
     ]

@@ -1,12 +1,15 @@
 """How each contender is launched on this host."""
 
+import contextlib
 import os
+import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from driver.build import PEERS_SCRIPT, RELEASE, program
+from driver.build import PEERS_SCRIPT, program
 from driver.cases import FLOOR, OURS, Configuration
-from driver.processes import Command
+from driver.processes import Command, in_background
 
 
 def two_cores() -> list[int]:
@@ -20,15 +23,30 @@ def two_cores() -> list[int]:
     return [first, *sorted(others, key=lambda cpu: siblings(cpu) == siblings(first))[:1]]
 
 
+def describe(cpus: Sequence[int]) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    system = os.uname()
+    numbers = " and ".join(map(str, cpus))
+    return f"{model[1] if model else system.machine}, CPUs {numbers}, Linux {system.release}"
+
+
+def competitor(configuration: Configuration) -> contextlib.AbstractContextManager[None]:
+    """The process that a busy configuration runs beside. It also ends if the driver is killed."""
+    if not configuration.busy:
+        return contextlib.nullcontext()
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(100_000))"
+    return in_background(Command([sys.executable, "-c", spin]))
+
+
 def commands(
-    contender: str, configuration: Configuration, arguments: Sequence[str]
+    contender: str, configuration: Configuration, arguments: Sequence[str], built: Path
 ) -> list[Command]:
     wire, ranks = configuration.wire, str(configuration.ranks)
     invocation = [str(program(contender, wire)), *arguments]
     if contender == FLOOR:
         return [Command(invocation)]
     if contender == OURS:
-        launcher = [str(RELEASE / "fishplate"), "run", "-n", ranks, "--"]
+        launcher = [str(built / "fishplate"), "run", "-n", ranks, "--"]
         # The default rails are what is judged on shared memory.
         rails = ["FISHPLATE_RAILS=tcp"] if wire == "tcp" else ["-u", "FISHPLATE_RAILS"]
         return [Command(["env", *rails, *launcher, *invocation])]

@@ -3,11 +3,12 @@
 import argparse
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from built import add_built_option
 from driver import cases, hosts, local
-from driver.cases import Case, Configuration
+from driver.filters import Filters
 
 SIZE_MAX = 1 << 30
 ROUNDS_DEFAULT = 3
@@ -15,18 +16,28 @@ ROUNDS_DEFAULT = 3
 
 @dataclass(frozen=True)
 class Options:
-    # One list for each configuration.
-    cases: list[list[Case]]
-    contenders: list[str]
+    filters: Filters
+    contenders: Sequence[str]
+    # Whether each configuration that is run gets all its cases and contenders, in one run.
+    is_whole: bool
+    built: Path
     # None leaves it to the time that the rounds take.
     rounds: int | None
     batches: int
-    batch_ms: int
+    batch_ms: float
     timeout_seconds: int
     cpus: list[int]
     hosts: hosts.Hosts | None
     json: Path | None
     peers_from: Path | None
+
+    @property
+    def machine(self) -> str:
+        return " and ".join(self.hosts.names) if self.hosts else local.describe(self.cpus)
+
+    def choosing(self, contenders: Sequence[str]) -> "Options":
+        """With those of a part's contenders that the command line allows."""
+        return replace(self, contenders=[name for name in contenders if name in self.contenders])
 
 
 def _size(text: str) -> int:
@@ -47,14 +58,14 @@ def _sizes(text: str) -> cases.SizeChoice:
     choice = cases.SizeChoice(tuple(named), tuple(ranges))
     if not choice.among(cases.SIZES):
         raise argparse.ArgumentTypeError(f"no standard size lies in {text}")
-    if any(size % cases.ELEMENT_BYTES or not 0 < size <= SIZE_MAX for size in named):
-        raise argparse.ArgumentTypeError("a size is a multiple of 4, from 4 to 1G")
+    if any(not 0 < size <= SIZE_MAX for size in named):
+        raise argparse.ArgumentTypeError("a size goes from 1 to 1G")
     return choice
 
 
-def _some_of(known: Sequence[str]) -> Callable[[str], list[str]]:
-    def parse(text: str) -> list[str]:
-        names = list(dict.fromkeys(text.split(",")))
+def _some_of(known: Sequence[str]) -> Callable[[str], tuple[str, ...]]:
+    def parse(text: str) -> tuple[str, ...]:
+        names = tuple(dict.fromkeys(text.split(",")))
         for name in names:
             if name not in known:
                 raise argparse.ArgumentTypeError(f"{name!r} is none of {', '.join(known)}")
@@ -83,21 +94,38 @@ def _host_pair(text: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(parts: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="benches/compare",
         description="Times one C program over fishplate, its peers and a bare loop. "
         "Lists are separated by commas. Fails only if fishplate does; a missed target is printed.",
     )
     add = parser.add_argument
+    add(
+        "parts",
+        nargs="?",
+        type=_some_of([*parts, "all"]),
+        default=parts[:1],
+        metavar="PARTS",
+        help=f"{','.join(parts)} or all (default {parts[0]}). A part's results are saved for "
+        "`make compare-report`, unless something other than --wire and --ranks filters them",
+    )
     for flag, known in (
         ("--wire", cases.WIRES),
         ("--operation", tuple(cases.OPERATIONS)),
         ("--buffers", cases.BUFFERS),
         ("--contenders", cases.CONTENDERS),
     ):
-        add(flag, type=_some_of(known), default=list(known), metavar="LIST", help=",".join(known))
-    add("--ranks", type=_rank_counts, default=list(cases.RANKS), metavar="LIST", help="2,8")
+        add(flag, type=_some_of(known), default=known, metavar="LIST", help=",".join(known))
+    add("--ranks", type=_rank_counts, default=(), metavar="LIST", help="such as 2,8")
+    add(
+        "--variant",
+        type=_some_of(cases.VARIANTS),
+        default=(),
+        metavar="LIST",
+        help=f"all of these at once, where an operation allows it: {','.join(cases.VARIANTS)}",
+    )
+    add("--busy", action="store_true", help="beside a process that spins on the same cores")
     add(
         "--sizes",
         type=_sizes,
@@ -118,6 +146,7 @@ def _parser() -> argparse.ArgumentParser:
     ):
         meaning += f" (default {default})"
         add(flag, type=_number(1, high), default=default, metavar="N", help=meaning)
+    add_built_option(parser)
     add("--json", type=Path, metavar="FILE", help="save every batch")
     add(
         "--peers-from",
@@ -136,28 +165,33 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def parse(arguments: Sequence[str]) -> Options:
-    parser = _parser()
+def parse(arguments: Sequence[str], parts: Sequence[str]) -> tuple[Sequence[str], Options]:
+    """Returns the parts that were asked for, and how to run them."""
+    parser = _parser(parts)
     given = parser.parse_args(arguments)
-    contenders, cpus = given.contenders, local.two_cores()
-    configurations = [Configuration(wire, ranks) for wire in given.wire for ranks in given.ranks]
-    if given.hosts:
-        configurations = [hosts.CONFIGURATION]
-        contenders = [name for name in contenders if name in hosts.CONTENDERS]
-    elif len(cpus) < 2:
+    chosen = parts if "all" in given.parts else given.parts
+    cpus = local.two_cores()
+    if len(cpus) < 2 and not given.hosts:
         parser.error("the comparison needs two CPUs")
-    selected = [
-        chosen
-        for configuration in configurations
-        if (
-            chosen := cases.select_cases(configuration, given.operation, given.sizes, given.buffers)
-        )
-    ]
-    if not selected or not contenders:
-        parser.error("these filters leave nothing to time")
-    return Options(
-        cases=selected,
-        contenders=[cases.OURS] if given.peers_from else contenders,
+    if given.hosts and (list(chosen) != [parts[0]] or given.busy):
+        parser.error(f"--hosts takes only the part {parts[0]}, without --busy")
+    if len(set(given.variant) & set(cases.TYPE_BYTES)) > 1:
+        parser.error("--variant takes one type at a time")
+    filters = Filters(
+        wires=given.wire,
+        ranks=given.ranks,
+        busy=given.busy,
+        operations=given.operation,
+        sizes=given.sizes,
+        buffers=given.buffers,
+        variant=given.variant,
+    )
+    has_all_contenders = given.contenders == cases.CONTENDERS and not given.peers_from
+    return chosen, Options(
+        filters=filters,
+        contenders=given.contenders,
+        is_whole=filters.keeps_configurations_whole and has_all_contenders and not given.hosts,
+        built=given.built,
         rounds=given.rounds,
         batches=given.batches,
         batch_ms=given.batch_ms,

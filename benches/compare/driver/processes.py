@@ -6,7 +6,7 @@ import queue
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -57,6 +57,15 @@ def _end(process: "subprocess.Popen[str]") -> None:
             os.killpg(process.pid, request)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(GRACE_SECONDS)
+
+
+@contextlib.contextmanager
+def in_background(command: Command) -> Iterator[None]:
+    process = _start(command, queue.Queue())
+    try:
+        yield
+    finally:
+        _end(process)
 
 
 def run_together(

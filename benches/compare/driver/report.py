@@ -37,7 +37,7 @@ def _case_row(comparison: Comparison) -> list[str]:
     probe = f"{comparison.probe_ns:.0f} ns" if comparison.probe_ns else "-"
     return [
         case.operation,
-        case.buffers if case.size else "",
+        case.manner if case.size else "+".join(case.variant),
         format_size(case.size) if case.size else "",
         _time(comparison.ours),
         _time(comparison.peer),
@@ -98,10 +98,12 @@ def _uncounted(results: Results) -> list[str]:
     ]
 
 
-def summary(title: str, comparisons: Sequence[Comparison], results: Results) -> str:
+def summary(
+    title: str, comparisons: Sequence[Comparison], results: Results, has_targets: bool = True
+) -> str:
     sections = []
     rows = [row for target in TARGETS for row in _target_rows(target, comparisons)]
-    if rows:
+    if rows and has_targets:
         head = ["where", "work", "cases", "ours/floor", "mean ratio", "target", ""]
         sections.append(f"{title}\n{_table([head, *rows], left_columns=2)}")
 

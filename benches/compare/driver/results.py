@@ -2,12 +2,13 @@
 
 import json
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from driver.cases import OPERATIONS, Case, Configuration
+from driver.cases import FLOOR, OPERATIONS, PEERS, Case, Configuration
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,8 @@ class Sample:
     @property
     def avoids_tcp(self) -> bool:
         """Whether a TCP case received too little over TCP to have been computed there."""
-        configuration = self.case.configuration
-        least = OPERATIONS[self.case.operation].least_wire_bytes
-        return configuration.wire == "tcp" and self.tcp_bytes < least(
-            configuration.ranks, self.case.size
-        )
+        least = OPERATIONS[self.case.operation].least_wire_bytes(self.case)
+        return self.case.configuration.wire == "tcp" and self.tcp_bytes < least
 
 
 @dataclass(frozen=True)
@@ -60,6 +58,21 @@ class Results:
     started: str
     samples: list[Sample] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+
+    @classmethod
+    def begin(cls, machine: str) -> "Results":
+        return cls(machine, time.strftime("%Y-%m-%d %H:%M"))
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether fishplate ran every case, and on the wire that was asked for."""
+        at_fault = {failure.contender for failure in self.failures}
+        at_fault |= {sample.contender for sample in self.samples if sample.avoids_tcp}
+        return at_fault <= {*PEERS, FLOOR}
+
+    def extend(self, other: "Results") -> None:
+        self.samples += other.samples
+        self.failures += other.failures
 
     def adopt(self, other: "Results", contender: str, cases: Sequence[Case]) -> None:
         """Takes over what `other` holds of that contender for those cases."""
@@ -77,7 +90,9 @@ class Results:
         saved = json.loads(path.read_text())
         for entry in saved["samples"] + saved["failures"]:
             case = entry["case"]
-            entry["case"] = Case(**case | {"configuration": Configuration(**case["configuration"])})
+            case["configuration"] = Configuration(**case["configuration"])
+            case["variant"] = tuple(case.get("variant", ()))
+            entry["case"] = Case(**case)
         for entry in saved["samples"]:
             entry["batches"] = tuple(map(Batch.from_json, entry["batches"]))
         samples = [Sample(**entry) for entry in saved["samples"]]

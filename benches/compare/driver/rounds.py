@@ -14,8 +14,8 @@ from driver.results import Batch, Failure, Results, Sample
 from driver.setbacks import Setbacks
 
 CATCH_UP_ROUNDS_MAX = 3
-# Unless --rounds is given, no round after the second starts later, which bounds a default run.
-OPTIONAL_ROUNDS_SECONDS = 90
+# Beside a busy process, a batch must span several of the scheduler's turns.
+BUSY_BATCH_FACTOR = 10
 
 
 class Rounds:
@@ -30,8 +30,9 @@ class Rounds:
         self._perftest_missing = False
         self._setbacks = {contender: Setbacks() for contender in options.contenders}
 
-    def run(self) -> None:
-        deadline = time.monotonic() + OPTIONAL_ROUNDS_SECONDS
+    def run(self, optional_seconds: float) -> None:
+        """Unless --rounds is given, no round after the second starts later than that."""
+        deadline = time.monotonic() + optional_seconds
         planned = self._options.rounds or ROUNDS_DEFAULT
         for finished in range(planned):
             if not self._options.rounds and finished >= 2 and time.monotonic() > deadline:
@@ -84,7 +85,8 @@ class Rounds:
     def _launch(self, contender: str, cases: Sequence[Case]) -> list[Case]:
         """Returns the cases that were not reached because the launch was cut short."""
         options = self._options
-        arguments = ["--batch-ms", str(options.batch_ms), "--batches", str(options.batches)]
+        batch_ms = options.batch_ms * (BUSY_BATCH_FACTOR if self._configuration.busy else 1)
+        arguments = ["--batch-ms", str(batch_ms), "--batches", str(options.batches)]
         # Later than our own limit, so that a hang is reported as one.
         arguments += ["--timeout", str(options.timeout_seconds + 5)]
         field = Field(self._results.samples)
@@ -94,7 +96,9 @@ class Rounds:
             commands = options.hosts.commands(contender, arguments)
         else:
             cpus = ["--cpus", ",".join(map(str, options.cpus))]
-            commands = local.commands(contender, self._configuration, cpus + arguments)
+            commands = local.commands(
+                contender, self._configuration, cpus + arguments, options.built
+            )
         setbacks = self._setbacks[contender]
         messages: list[str] = []
 
@@ -118,7 +122,8 @@ class Rounds:
                     Failure(contender, case, setbacks.note_hopeless(case))
                 )
 
-        outcome = run_together(commands, options.timeout_seconds, handle_line)
+        with local.competitor(self._configuration):
+            outcome = run_together(commands, options.timeout_seconds, handle_line)
         if not outcome.failure and not unreported:
             return []
         failed, *unreached = unreported.values() or cases[-1:]

@@ -20,6 +20,7 @@ class Target:
     def covers(self, case: Case) -> bool:
         return (
             case.configuration == self.configuration
+            and not case.variant
             and self.covers_operation(case.operation)
             and self.size_min <= case.size <= self.size_max
             and self.buffers in (None, case.buffers)

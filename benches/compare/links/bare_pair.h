@@ -26,17 +26,23 @@ int link_rank(void) { return rank; }
 int link_size(void) { return 2; }
 void link_progress(void) {}
 
+void link_choose(enum link_type type, bool only_starts) {
+    if (type != LINK_F32 || only_starts) FAIL("%s has only blocking calls on f32", "a bare loop");
+}
+
 /* Between two ranks, a permute is an exchange. */
 static inline void keep_and_exchange(const float *kept, const float *sent, float *out, size_t share) {
     memcpy(out + rank * share, kept, share * sizeof *out);
     link_permute(sent, out + !rank * share, share);
 }
 
-void link_allgather(const float *in, float *out, size_t share) {
+void link_allgather(const void *in, void *out, size_t share) {
     keep_and_exchange(in, in, out, share);
 }
 
-void link_alltoall(const float *in, float *out, size_t share) {
+void link_alltoall(const void *input, void *output, size_t share) {
+    const float *in = input;
+    float *out = output;
     keep_and_exchange(in + rank * share, in + !rank * share, out, share);
 }
 

@@ -147,7 +147,9 @@ static struct half own_half(size_t count) {
     return rank ? (struct half){middle, count - middle} : (struct half){0, middle};
 }
 
-void link_permute(const float *in, float *out, size_t count) {
+void link_permute(const void *input, void *output, size_t count) {
+    const float *in = input;
+    float *out = output;
     if (fits_inline(count)) {
         put(in, count * sizeof *in);
         take(out, count * sizeof *in);
@@ -157,7 +159,9 @@ void link_permute(const float *in, float *out, size_t count) {
     link_barrier();
 }
 
-void link_allreduce(const float *in, float *out, size_t count) {
+void link_allreduce(const void *input, void *output, size_t count) {
+    const float *in = input;
+    float *out = output;
     if (fits_inline(count)) {
         link_permute(in, out, count);
         add(out, out, in, count);
@@ -170,7 +174,9 @@ void link_allreduce(const float *in, float *out, size_t count) {
     link_barrier();
 }
 
-void link_reduce_scatter(const float *in, float *out, size_t share) {
+void link_reduce_scatter(const void *input, void *output, size_t share) {
+    const float *in = input;
+    float *out = output;
     if (fits_inline(share)) {
         link_permute(in + !rank * share, out, share);
         add(out, out, in + rank * share, share);
@@ -194,7 +200,8 @@ static inline void take_behind(float *out, size_t count) {
     take(out, count * sizeof *out);
 }
 
-void link_broadcast(float *data, size_t count) {
+void link_broadcast(void *buffer, size_t count) {
+    float *data = buffer;
     if (fits_inline(count)) {
         if (rank == 0) put_ahead(data, count);
         else take_behind(data, count);
@@ -206,7 +213,9 @@ void link_broadcast(float *data, size_t count) {
     link_barrier();
 }
 
-void link_reduce(const float *in, float *out, size_t count) {
+void link_reduce(const void *input, void *output, size_t count) {
+    const float *in = input;
+    float *out = output;
     if (!fits_inline(count)) {
         struct buffers theirs = trade(in, out);
         struct half half = own_half(count);
@@ -221,7 +230,9 @@ void link_reduce(const float *in, float *out, size_t count) {
     }
 }
 
-void link_gather(const float *in, float *out, size_t share) {
+void link_gather(const void *input, void *output, size_t share) {
+    const float *in = input;
+    float *out = output;
     if (!fits_inline(share)) {
         struct buffers theirs = trade(in, out);
         memcpy(rank ? theirs.out + share : out, in, share * sizeof *in);
@@ -234,7 +245,9 @@ void link_gather(const float *in, float *out, size_t share) {
     }
 }
 
-void link_scatter(const float *in, float *out, size_t share) {
+void link_scatter(const void *input, void *output, size_t share) {
+    const float *in = input;
+    float *out = output;
     if (!fits_inline(share)) {
         struct buffers theirs = trade(in, out);
         memcpy(out, rank ? theirs.in + share : in, share * sizeof *in);

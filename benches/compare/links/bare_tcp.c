@@ -97,7 +97,9 @@ void link_barrier(void) {
     exchange(&token[0], &token[1], 1);
 }
 
-void link_permute(const float *in, float *out, size_t count) {
+void link_permute(const void *input, void *output, size_t count) {
+    const float *in = input;
+    float *out = output;
     exchange(in, out, count * sizeof *in);
 }
 
@@ -115,25 +117,32 @@ static void receive_and_add(const float *kept, const float *sent, float *out, si
     }
 }
 
-void link_allreduce(const float *in, float *out, size_t count) {
+void link_allreduce(const void *in, void *out, size_t count) {
     receive_and_add(in, in, out, count);
 }
 
-void link_reduce_scatter(const float *in, float *out, size_t share) {
+void link_reduce_scatter(const void *input, void *output, size_t share) {
+    const float *in = input;
+    float *out = output;
     receive_and_add(in + rank * share, in + !rank * share, out, share);
 }
 
-void link_broadcast(float *data, size_t count) {
+void link_broadcast(void *buffer, size_t count) {
+    float *data = buffer;
     if (rank == 0) link_send(data, count * sizeof *data, 1);
     else link_recv(data, count * sizeof *data, 0);
 }
 
-void link_reduce(const float *in, float *out, size_t count) {
+void link_reduce(const void *input, void *output, size_t count) {
+    const float *in = input;
+    float *out = output;
     if (rank == 0) receive_and_add(in, NULL, out, count);
     else link_send(in, count * sizeof *in, 0);
 }
 
-void link_gather(const float *in, float *out, size_t share) {
+void link_gather(const void *input, void *output, size_t share) {
+    const float *in = input;
+    float *out = output;
     if (rank == 1) {
         link_send(in, share * sizeof *in, 0);
         return;
@@ -146,7 +155,9 @@ void link_gather(const float *in, float *out, size_t share) {
     }
 }
 
-void link_scatter(const float *in, float *out, size_t share) {
+void link_scatter(const void *input, void *output, size_t share) {
+    const float *in = input;
+    float *out = output;
     if (rank == 1) {
         link_recv(out, share * sizeof *out, 0);
         return;

@@ -10,6 +10,8 @@ static int rank, size;
 static int32_t *ring_targets;
 static fishplate_request pending[LINK_PENDING_MAX];
 static int pending_count;
+static fishplate_type type = FISHPLATE_F32;
+static bool only_starts;
 
 static void must(fishplate_status status) {
     if (status != FISHPLATE_OK) FAIL("%s", fishplate_last_error());
@@ -61,40 +63,48 @@ void link_wait_all(void) {
     pending_count = 0;
 }
 
-void link_barrier(void) { must(fishplate_barrier(group, NULL)); }
-
-void link_allreduce(const float *in, float *out, size_t count) {
-    must(fishplate_allreduce(group, in, out, count, FISHPLATE_F32, FISHPLATE_SUM, NULL));
+void link_choose(enum link_type chosen, bool starts) {
+    _Static_assert(LINK_F16 == FISHPLATE_F16 && LINK_F64 == FISHPLATE_F64, "types are in one order");
+    type = chosen;
+    only_starts = starts;
 }
 
-void link_allgather(const float *in, float *out, size_t share) {
-    must(fishplate_allgather(group, in, out, share, FISHPLATE_F32, NULL));
+static fishplate_request *request(void) { return only_starts ? &pending[pending_count++] : NULL; }
+
+void link_barrier(void) { must(fishplate_barrier(group, request())); }
+
+void link_allreduce(const void *in, void *out, size_t count) {
+    must(fishplate_allreduce(group, in, out, count, type, FISHPLATE_SUM, request()));
 }
 
-void link_reduce_scatter(const float *in, float *out, size_t share) {
-    must(fishplate_reduce_scatter(group, in, out, share, FISHPLATE_F32, FISHPLATE_SUM, NULL));
+void link_allgather(const void *in, void *out, size_t share) {
+    must(fishplate_allgather(group, in, out, share, type, request()));
 }
 
-void link_alltoall(const float *in, float *out, size_t share) {
-    must(fishplate_alltoall(group, in, out, share, FISHPLATE_F32, NULL));
+void link_reduce_scatter(const void *in, void *out, size_t share) {
+    must(fishplate_reduce_scatter(group, in, out, share, type, FISHPLATE_SUM, request()));
 }
 
-void link_permute(const float *in, float *out, size_t count) {
-    must(fishplate_permute(group, in, out, count, FISHPLATE_F32, ring_targets, NULL));
+void link_alltoall(const void *in, void *out, size_t share) {
+    must(fishplate_alltoall(group, in, out, share, type, request()));
 }
 
-void link_broadcast(float *data, size_t count) {
-    must(fishplate_broadcast(group, data, count, FISHPLATE_F32, 0, NULL));
+void link_permute(const void *in, void *out, size_t count) {
+    must(fishplate_permute(group, in, out, count, type, ring_targets, request()));
 }
 
-void link_reduce(const float *in, float *out, size_t count) {
-    must(fishplate_reduce(group, in, out, count, FISHPLATE_F32, FISHPLATE_SUM, 0, NULL));
+void link_broadcast(void *data, size_t count) {
+    must(fishplate_broadcast(group, data, count, type, 0, request()));
 }
 
-void link_gather(const float *in, float *out, size_t share) {
-    must(fishplate_gather(group, in, out, share, FISHPLATE_F32, 0, NULL));
+void link_reduce(const void *in, void *out, size_t count) {
+    must(fishplate_reduce(group, in, out, count, type, FISHPLATE_SUM, 0, request()));
 }
 
-void link_scatter(const float *in, float *out, size_t share) {
-    must(fishplate_scatter(group, in, out, share, FISHPLATE_F32, 0, NULL));
+void link_gather(const void *in, void *out, size_t share) {
+    must(fishplate_gather(group, in, out, share, type, 0, request()));
+}
+
+void link_scatter(const void *in, void *out, size_t share) {
+    must(fishplate_scatter(group, in, out, share, type, 0, request()));
 }

@@ -1,4 +1,5 @@
 /* link.h on MPI, whose default error handler already ends the job. */
+#include "../fail.h"
 #include "../link.h"
 
 #include <mpi.h>
@@ -6,6 +7,9 @@
 static int rank, size, next, previous;
 static MPI_Request pending[LINK_PENDING_MAX];
 static int pending_count;
+static MPI_Datatype type;
+static int type_bytes;
+static bool only_starts;
 
 void link_join(void) {
     MPI_Init(NULL, NULL);
@@ -13,6 +17,7 @@ void link_join(void) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     next = (rank + 1) % size;
     previous = (rank + size - 1) % size;
+    link_choose(LINK_F32, false);
 }
 
 void link_leave(void) { MPI_Finalize(); }
@@ -56,41 +61,73 @@ void link_wait_all(void) {
     pending_count = 0;
 }
 
-void link_barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
-
-void link_allreduce(const float *in, float *out, size_t count) {
-    MPI_Allreduce(in, out, (int)count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+void link_choose(enum link_type chosen, bool starts) {
+    const MPI_Datatype types[] = {
+        [LINK_I8] = MPI_INT8_T,     [LINK_U8] = MPI_UINT8_T,   [LINK_I16] = MPI_INT16_T,
+        [LINK_U16] = MPI_UINT16_T,  [LINK_I32] = MPI_INT32_T,  [LINK_U32] = MPI_UINT32_T,
+        [LINK_I64] = MPI_INT64_T,   [LINK_U64] = MPI_UINT64_T, [LINK_F32] = MPI_FLOAT,
+        [LINK_F64] = MPI_DOUBLE,
+    };
+    if (chosen == LINK_F16 || chosen == LINK_BF16) FAIL("%s has no 16-bit floats", "MPI");
+    type = types[chosen];
+    MPI_Type_size(type, &type_bytes);
+    only_starts = starts;
 }
 
-void link_allgather(const float *in, float *out, size_t share) {
-    MPI_Allgather(in, (int)share, MPI_FLOAT, out, (int)share, MPI_FLOAT, MPI_COMM_WORLD);
+#define COLLECTIVE(blocking, starting, ...)                                                        \
+    (only_starts ? starting(__VA_ARGS__, &pending[pending_count++]) : blocking(__VA_ARGS__))
+
+static const void *unless_at(const void *in, const void *own) { return in == own ? MPI_IN_PLACE : in; }
+
+void link_barrier(void) { COLLECTIVE(MPI_Barrier, MPI_Ibarrier, MPI_COMM_WORLD); }
+
+void link_allreduce(const void *in, void *out, size_t count) {
+    COLLECTIVE(MPI_Allreduce, MPI_Iallreduce, unless_at(in, out), out, (int)count, type, MPI_SUM,
+               MPI_COMM_WORLD);
 }
 
-void link_reduce_scatter(const float *in, float *out, size_t share) {
-    MPI_Reduce_scatter_block(in, out, (int)share, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+void link_allgather(const void *in, void *out, size_t share) {
+    const char *own = (char *)out + (size_t)rank * share * (size_t)type_bytes;
+    COLLECTIVE(MPI_Allgather, MPI_Iallgather, unless_at(in, own), (int)share, type, out, (int)share,
+               type, MPI_COMM_WORLD);
 }
 
-void link_alltoall(const float *in, float *out, size_t share) {
-    MPI_Alltoall(in, (int)share, MPI_FLOAT, out, (int)share, MPI_FLOAT, MPI_COMM_WORLD);
+void link_reduce_scatter(const void *in, void *out, size_t share) {
+    COLLECTIVE(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, in, out, (int)share, type,
+               MPI_SUM, MPI_COMM_WORLD);
 }
 
-void link_permute(const float *in, float *out, size_t count) {
-    MPI_Sendrecv(in, (int)count, MPI_FLOAT, next, 0, out, (int)count, MPI_FLOAT, previous, 0,
-                 MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+void link_alltoall(const void *in, void *out, size_t share) {
+    COLLECTIVE(MPI_Alltoall, MPI_Ialltoall, unless_at(in, out), (int)share, type, out, (int)share,
+               type, MPI_COMM_WORLD);
 }
 
-void link_broadcast(float *data, size_t count) {
-    MPI_Bcast(data, (int)count, MPI_FLOAT, 0, MPI_COMM_WORLD);
+void link_permute(const void *in, void *out, size_t count) {
+    if (only_starts) {
+        link_start_recv(out, count * (size_t)type_bytes, previous);
+        link_start_send(in, count * (size_t)type_bytes, next);
+        return;
+    }
+    MPI_Sendrecv(in, (int)count, type, next, 0, out, (int)count, type, previous, 0, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
 }
 
-void link_reduce(const float *in, float *out, size_t count) {
-    MPI_Reduce(in, out, (int)count, MPI_FLOAT, MPI_SUM, 0, MPI_COMM_WORLD);
+void link_broadcast(void *data, size_t count) {
+    COLLECTIVE(MPI_Bcast, MPI_Ibcast, data, (int)count, type, 0, MPI_COMM_WORLD);
 }
 
-void link_gather(const float *in, float *out, size_t share) {
-    MPI_Gather(in, (int)share, MPI_FLOAT, out, (int)share, MPI_FLOAT, 0, MPI_COMM_WORLD);
+void link_reduce(const void *in, void *out, size_t count) {
+    void *result = rank == 0 ? out : NULL;
+    COLLECTIVE(MPI_Reduce, MPI_Ireduce, unless_at(in, result), result, (int)count, type, MPI_SUM, 0,
+               MPI_COMM_WORLD);
 }
 
-void link_scatter(const float *in, float *out, size_t share) {
-    MPI_Scatter(in, (int)share, MPI_FLOAT, out, (int)share, MPI_FLOAT, 0, MPI_COMM_WORLD);
+void link_gather(const void *in, void *out, size_t share) {
+    COLLECTIVE(MPI_Gather, MPI_Igather, in, (int)share, type, out, (int)share, type, 0,
+               MPI_COMM_WORLD);
+}
+
+void link_scatter(const void *in, void *out, size_t share) {
+    COLLECTIVE(MPI_Scatter, MPI_Iscatter, in, (int)share, type, out, (int)share, type, 0,
+               MPI_COMM_WORLD);
 }
