@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::control::Doorway;
+use crate::control::ListenSocket;
 use crate::engine::Driver;
 use crate::protocol::{ChannelId, ContextId, Label, RequestId, Source};
 use crate::{Address, Buffer, Credential, Domain, Engine, Error, Received, Request, Result, Span};
@@ -96,24 +96,27 @@ macro_rules! receive_methods {
 pub struct ListenComm {
     engine: Engine,
     handle: Handle,
-    doorway: Doorway,
+    listen_socket: ListenSocket,
 }
 
 impl ListenComm {
-    pub(crate) fn new(domain: &Domain, open: impl FnOnce(u32) -> Result<Doorway>) -> Result<Self> {
+    pub(crate) fn new(
+        domain: &Domain,
+        open: impl FnOnce(u32) -> Result<ListenSocket>,
+    ) -> Result<Self> {
         let (engine, credential) = (domain.engine().clone(), domain.handle_credential());
         engine.check_process()?;
         let context = engine.drive(|driver| driver.protocol.open_context(false));
         domain.admit_for_good(credential);
-        let doorway = open(context.0)
+        let listen_socket = open(context.0)
             .inspect_err(|_| engine.drive(|driver| driver.close_context(context, 0)))?;
         let handle = Handle {
             magic: HANDLE_MAGIC,
             listener: context.0,
-            address: doorway.address(),
+            address: listen_socket.address(),
             credential,
         };
-        Ok(Self { engine, handle, doorway })
+        Ok(Self { engine, handle, listen_socket })
     }
 
     /// What a peer passes to [`Domain::connect`].
@@ -123,7 +126,7 @@ impl ListenComm {
 
     /// The TCP socket that it listens on, if it has one.
     pub fn local_address(&self) -> Option<SocketAddr> {
-        self.doorway.socket_address()
+        self.listen_socket.socket_address()
     }
 
     /// The next peer that has connected, if there is one. It does not block.
@@ -146,7 +149,7 @@ impl ListenComm {
     /// Stops listening, turns away peers that were not accepted, and cancels the listener's own receives.
     /// Dropping it does the same.
     pub fn close(&self) {
-        self.doorway.close();
+        self.listen_socket.close();
         self.engine.drive(|driver| driver.close_context(self.handle.listener(), 0));
     }
 

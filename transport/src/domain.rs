@@ -8,10 +8,11 @@ use bytemuck::Pod;
 
 use crate::address::resolve;
 use crate::cards::Cards;
-use crate::control::{self, Admission, Command, Doorway, Mailbox};
+use crate::control::{self, Admission, Command, ListenSocket, Mailbox};
 use crate::engine::Driver;
 use crate::links::Rails;
-use crate::poller::Poller;
+use crate::os::fence;
+use crate::os::poller::Poller;
 use crate::protocol::Protocol;
 use crate::rail::Network;
 use crate::rail::shm::{Heap, JointMemory, Shm};
@@ -20,7 +21,7 @@ use crate::rail::tcp::Tcp;
 use crate::rail::verbs::Verbs;
 use crate::{
     Address, Buffer, Connecting, Counters, Credential, Engine, Error, Handle, ListenComm, RailKind,
-    Registered, Result, Settings, SharedBuffer, Span, fence,
+    Registered, Result, Settings, SharedBuffer, Span,
 };
 
 /// A process's rails, connections and registered memory, and the [`Engine`] that drives them.
@@ -57,7 +58,7 @@ impl Domain {
         // This is quick only before the control thread exists.
         fence::is_available();
         // Reading this allocates, which the data path must not.
-        std::sync::LazyLock::force(&crate::cache_lines::LAST_LEVEL_BYTES);
+        std::sync::LazyLock::force(&crate::memory::cache_lines::LAST_LEVEL_BYTES);
         let cards = Arc::new(Cards::open(&settings)?);
         #[cfg(feature = "verbs")]
         if cards.near_devices > 0 {
@@ -108,7 +109,7 @@ impl Domain {
 
     /// Listens for peers that are given the listener's [`Handle`], on every interface that the rails allow.
     pub fn listen(&self) -> Result<ListenComm> {
-        ListenComm::new(self, |listener| self.open_doorway(None, listener))
+        ListenComm::new(self, |listener| self.open_listen_socket(None, listener))
     }
 
     /// Listens at `host:port`, for peers that know this domain's secret and job, or are given the handle.
@@ -211,15 +212,16 @@ impl Domain {
         self.parts.handle_credential
     }
 
-    fn open_doorway(&self, ip: Option<IpAddr>, listener: u32) -> Result<Doorway> {
+    fn open_listen_socket(&self, ip: Option<IpAddr>, listener: u32) -> Result<ListenSocket> {
         self.engine.check_process()?;
         let Parts { control, address, cards, .. } = &*self.parts;
         if !address.has(RailKind::Tcp) && !address.has(RailKind::Verbs) {
-            return Ok(Doorway::local_only(*address));
+            return Ok(ListenSocket::local_only(*address));
         }
         let ips = cards.own_ips(ip)?;
-        let open =
-            |ip: IpAddr| Doorway::open(control, *address, SocketAddr::new(ip, 0), &ips, listener);
+        let open = |ip: IpAddr| {
+            ListenSocket::open(control, *address, SocketAddr::new(ip, 0), &ips, listener)
+        };
         match ips[..] {
             [only] if ip.is_some() || cards.are_interfaces_named() => open(only),
             _ => open(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| open(Ipv4Addr::UNSPECIFIED.into())),
@@ -252,14 +254,14 @@ impl Domain {
     /// As [`listen`](Self::listen), on loopback unless the rails name interfaces.
     pub fn listen_on_this_host(&self) -> Result<ListenComm> {
         let loopback = Some(Ipv4Addr::LOCALHOST.into());
-        ListenComm::new(self, |listener| self.open_doorway(loopback, listener))
+        ListenComm::new(self, |listener| self.open_listen_socket(loopback, listener))
     }
 
     /// As [`listen_at`](Self::listen_at), for the holders of `credential`.
     pub fn listen_for(&self, at: SocketAddr, credential: Credential) -> Result<ListenComm> {
         self.admit_for_good(credential);
         ListenComm::new(self, |listener| {
-            Doorway::open(&self.parts.control, self.parts.address, at, &[], listener)
+            ListenSocket::open(&self.parts.control, self.parts.address, at, &[], listener)
         })
     }
 
@@ -290,8 +292,8 @@ impl Domain {
 
     /// Takes connections over the network for as long as the result lives: on the interfaces that the rails
     /// name, or else on loopback if `ip` is there, or else everywhere with `ip` as the first choice.
-    pub fn open_to_network(&self, ip: Option<IpAddr>) -> Result<Doorway> {
-        self.open_doorway(ip, 0)
+    pub fn open_to_network(&self, ip: Option<IpAddr>) -> Result<ListenSocket> {
+        self.open_listen_socket(ip, 0)
     }
 
     /// Lets the RDMA device's cache keep any part of `span` that gets registered. Unlike a registered span, it

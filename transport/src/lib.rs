@@ -24,9 +24,6 @@
 
 mod address;
 mod bond;
-mod buffer;
-mod cache_lines;
-mod card_sets;
 mod cards;
 mod comm;
 mod control;
@@ -36,31 +33,29 @@ pub mod cuda;
 mod domain;
 mod engine;
 mod error;
-mod fence;
-mod fork;
 mod links;
 mod log;
-mod poller;
+mod memory;
+mod os;
 mod protocol;
 mod rail;
 mod region;
 mod settings;
 #[cfg(feature = "simulation")]
 pub mod simulation;
-mod span;
 mod survey;
 mod topology;
 mod trust;
-mod warning;
 mod wire;
 
 use address::Address;
-pub use buffer::{Buffer, Registered, SharedBuffer};
 pub use comm::{Connecting, Handle, ListenComm, RecvComm, SendComm};
 pub use counters::Counters;
 pub use domain::Domain;
 pub use engine::{Canceller, Engine, Outcome, Request};
 pub use error::{Error, ErrorKind, Result};
+use memory::Span;
+pub use memory::{Buffer, Registered, SharedBuffer};
 pub use protocol::Received;
 pub use rail::RailKind;
 #[cfg(feature = "verbs")]
@@ -70,7 +65,6 @@ pub use region::{
     RegionKey, RemoteRegion,
 };
 pub use settings::{RailChoice, Settings, UnknownSetting, VerbsChoice};
-use span::Span;
 pub use survey::{FastPath, Gid, Gpu, Hindrance, NetworkInterface, RdmaPort, Survey};
 pub use topology::{PciAddress, share_cores};
 use trust::Credential;
@@ -78,13 +72,14 @@ use trust::Credential;
 /// What groups and language bindings are built from. Programs do not need it, and it changes freely.
 pub mod raw {
     pub use crate::address::{Address, resolve};
-    pub use crate::cache_lines::{LINE, PREFETCH_BYTES_MAX};
-    pub use crate::card_sets::CardSet;
-    pub use crate::control::{Admission, Doorway, without_signals};
-    pub use crate::control::{Desk, Enquiry};
+    pub use crate::cards::CardSet;
+    pub use crate::control::{Admission, ListenSocket, StatusQuery, StatusSocket};
     pub use crate::engine::{CANCELLED_BY_PANIC, Question};
     pub use crate::engine::{Driver, Task, TaskHandle};
-    pub use crate::log::{LogLevel, LogSink, route_log};
+    pub use crate::log::{LogLevel, LogSink, STALL_WARNING_TIME, route_log, warn_of_stall};
+    pub use crate::memory::Span;
+    pub use crate::memory::cache_lines::{LINE, PREFETCH_BYTES_MAX};
+    pub use crate::os::{lock, spawn, without_signals};
     pub use crate::protocol::{
         Absence, Batch, ChannelId, Completion, ContextId, Direction, Label, RequestId, Route,
         Source,
@@ -93,7 +88,5 @@ pub mod raw {
     pub use crate::rail::shm::{HeapView, JointMemory, whole_pages};
     pub use crate::region::Grant;
     pub use crate::settings::{check_names, variable};
-    pub use crate::span::Span;
     pub use crate::trust::{Credential, config_folder};
-    pub use crate::warning::{STALL_WARNING_TIME, warn_of_stall};
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::Span;
 use crate::bond::{Bonds, Client};
 use crate::counters::Tally;
-use crate::poller::{Poller, rail_of_key};
+use crate::os::poller::{Poller, rail_of_key};
 use crate::rail::shm::{self, Shm};
 use crate::rail::{Backlog, Exposure, Limits, LinkId, Network, Rail, RailKind, Taken, Token};
 use crate::wire::Header;

@@ -9,7 +9,7 @@ use fishplate_transport::{Domain, Error, ErrorKind, Result};
 use super::desk::{Contact, Desks, Ticket};
 use super::reunion::{Acquaintance, PAUSE_MAX, Witness};
 use super::{Clique, thread};
-use crate::join::{Patience, join};
+use crate::join::{Waiter, join};
 use crate::{Group, Rendezvous, UniqueId};
 
 /// A local device's place in a clique.
@@ -28,15 +28,16 @@ pub(super) fn form(
     look: impl FnMut() -> Result<()>,
 ) -> Result<Clique> {
     let ticket = OnceLock::<Result<Ticket>>::new();
-    let take_seat = |seat: &Seat<'_>, patience: &Patience| {
+    let take_seat = |seat: &Seat<'_>, waiter: &Waiter| {
         let rendezvous = Rendezvous::by_id(unique_id, seat.rank, ids.len() as u32);
-        let group = join(seat.domain, &rendezvous, patience)?;
+        let group = join(seat.domain, &rendezvous, waiter)?;
         if seats.len() == ids.len() {
             return Ok((group, Vec::new()));
         }
-        let ticket = ticket.get_or_init(|| desks.issue_ticket(group.membership.doorway.is_some()));
+        let ticket =
+            ticket.get_or_init(|| desks.issue_ticket(group.membership.listen_socket.is_some()));
         let contact = ticket.as_ref().map_err(Error::clone)?.contact();
-        let introductions = introduce(&group, ids, contact, patience)?;
+        let introductions = introduce(&group, ids, contact, waiter)?;
         Ok((group, introductions))
     };
     let (groups, introductions): (Vec<_>, Vec<_>) =
@@ -53,11 +54,11 @@ fn introduce(
     group: &Group,
     ids: &[u64],
     contact: Contact,
-    patience: &Patience,
+    waiter: &Waiter,
 ) -> Result<Vec<Witness>> {
     let own = Witness { device: ids[group.rank() as usize], contact };
     let words = bytemuck::cast_slice::<_, u64>(&[own]).repeat(ids.len());
-    let ((), words) = patience.wait(group.start_allgather(words))?;
+    let ((), words) = waiter.wait(group.start_allgather(words))?;
     let introductions: &[Witness] = bytemuck::cast_slice(&words);
     match (0..).zip(introductions).zip(ids).find(|((_, theirs), id)| theirs.device != **id) {
         None => Ok(introductions.to_vec()),
@@ -74,16 +75,16 @@ fn introduce(
 /// The results in the order of `seats`, or the first error, which cancels the rest.
 fn on_a_thread_each<T: Send>(
     seats: &[Seat<'_>],
-    work: impl Fn(&Seat<'_>, &Patience) -> Result<T> + Sync,
+    work: impl Fn(&Seat<'_>, &Waiter) -> Result<T> + Sync,
     mut look: impl FnMut() -> Result<()>,
 ) -> Result<Vec<T>> {
-    let patiences: Vec<Patience> = seats.iter().map(|_| Patience::default()).collect();
+    let waiters: Vec<Waiter> = seats.iter().map(|_| Waiter::default()).collect();
     let (sender, results) = mpsc::channel();
     std::thread::scope(|scope| {
         let start_and_collect = || {
-            for (seat, patience) in seats.iter().zip(&patiences) {
+            for (seat, waiter) in seats.iter().zip(&waiters) {
                 let (sender, work) = (sender.clone(), &work);
-                let run = move || drop(sender.send((seat.rank, work(seat, patience))));
+                let run = move || drop(sender.send((seat.rank, work(seat, waiter))));
                 without_signals(|| thread().spawn_scoped(scope, run))
                     .map_err(|cause| Error::system("start a thread for joining", cause))?;
             }
@@ -99,6 +100,6 @@ fn on_a_thread_each<T: Send>(
                 }
             }
         };
-        start_and_collect().inspect_err(|_| patiences.iter().for_each(Patience::cancel))
+        start_and_collect().inspect_err(|_| waiters.iter().for_each(Waiter::cancel))
     })
 }

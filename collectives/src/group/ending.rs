@@ -6,7 +6,7 @@ use fishplate_transport::Result;
 use fishplate_transport::raw::{ChannelId, Driver, Task};
 
 use super::Group;
-use crate::join::{Patience, shrink_context};
+use crate::join::{Waiter, shrink_context};
 
 #[derive(Default)]
 pub(crate) struct Ending(Mutex<State>);
@@ -14,7 +14,7 @@ pub(crate) struct Ending(Mutex<State>);
 #[derive(Default)]
 struct State {
     /// Of the calls that are making another group. Closing this one's contexts does not reach them.
-    patiences: Vec<Weak<Patience>>,
+    waiters: Vec<Weak<Waiter>>,
     has_shrunk: bool,
 }
 
@@ -24,11 +24,11 @@ impl Ending {
     }
 
     /// One that the next abort cancels.
-    pub fn patience(&self) -> Arc<Patience> {
-        let (patience, mut state) = (Arc::default(), self.state());
-        state.patiences.retain(|other| other.strong_count() > 0);
-        state.patiences.push(Arc::downgrade(&patience));
-        patience
+    pub fn waiter(&self) -> Arc<Waiter> {
+        let (waiter, mut state) = (Arc::default(), self.state());
+        state.waiters.retain(|other| other.strong_count() > 0);
+        state.waiters.push(Arc::downgrade(&waiter));
+        waiter
     }
 
     /// Returns false if an earlier call has used the group's one shrink.
@@ -51,8 +51,8 @@ impl Group {
             return session.abort("the group was aborted");
         }
         self.give_up("the group was aborted");
-        let patiences = std::mem::take(&mut self.ending.state().patiences);
-        patiences.iter().filter_map(Weak::upgrade).for_each(|patience| patience.cancel());
+        let waiters = std::mem::take(&mut self.ending.state().waiters);
+        waiters.iter().filter_map(Weak::upgrade).for_each(|waiter| waiter.cancel());
     }
 
     /// Leaves in good order, as dropping does, within a second. It does not wait for the other ranks to leave, and

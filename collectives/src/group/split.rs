@@ -68,7 +68,7 @@ impl Group {
         choose: impl FnOnce(&[Wish]) -> Result<Vec<u32>>,
     ) -> Result<Option<Self>> {
         self.refuse_under_recovery("subgroups")?;
-        let (contexts, patience) = (Contexts::open(&self.domain), self.ending.patience());
+        let (contexts, waiter) = (Contexts::open(&self.domain), self.ending.waiter());
         let mut wishes =
             vec![Wish { group, key, contexts: contexts.numbers() }; self.size() as usize];
         self.allgather::<u64>(bytemuck::cast_slice_mut(&mut wishes))?;
@@ -81,9 +81,7 @@ impl Group {
         // A rank whose allgather has failed knows nobody's contexts. It could never tell them not to wait for it.
         self.barrier()
             .inspect_err(|_| built.iter().flatten().for_each(|part| self.forsake(part)))?;
-        built
-            .map(|part| part.and_then(|part| add_board(&part, &patience).map(|()| part)))
-            .transpose()
+        built.map(|part| part.and_then(|part| add_board(&part, &waiter).map(|()| part))).transpose()
     }
 
     /// Ends a part that other ranks may have got, and has it name the rank whose death is the reason.
@@ -96,7 +94,7 @@ impl Group {
                     part.channels[place],
                     Error::new(ErrorKind::PeerFailed, message),
                 );
-                driver.strike(part.context);
+                driver.blame_casualty(part.context);
             }
         });
         part.abort();

@@ -5,7 +5,7 @@ use fishplate_transport::{Domain, Engine, Error, ErrorKind, Result};
 
 use super::OnHost;
 use super::board::{BOARD_BYTES, Member};
-use crate::join::{Patience, start_recv, start_send};
+use crate::join::{Waiter, start_recv, start_send};
 
 /// Collectives count their tags up from 1.
 const SET_UP_TAG: u64 = 0;
@@ -17,17 +17,12 @@ pub(crate) fn set_up_board(
     channels: &[ChannelId],
     position: usize,
     is_crowded: bool,
-    patience: &Patience,
+    waiter: &Waiter,
 ) -> Result<OnHost> {
     let engine = domain.engine();
     let mut own = Some(domain.alloc_joint(BOARD_BYTES, channels.len() as u32)?);
-    let offsets = tell_all(
-        engine,
-        position,
-        channels,
-        own.as_ref().map_or(0, JointMemory::offset),
-        patience,
-    )?;
+    let offsets =
+        tell_all(engine, position, channels, own.as_ref().map_or(0, JointMemory::offset), waiter)?;
     let member = |(index, &channel): (usize, &ChannelId)| {
         let rank = ranks[index];
         if let Some(memory) = own.take_if(|_| index == position) {
@@ -50,7 +45,7 @@ pub(crate) fn set_up_board(
     };
     let members = channels.iter().enumerate().map(member).collect::<Result<_>>()?;
     // Nobody may leave before all have mapped its board.
-    tell_all(engine, position, channels, 0, patience)?;
+    tell_all(engine, position, channels, 0, waiter)?;
     Ok(OnHost::new(position, members, is_crowded))
 }
 
@@ -60,7 +55,7 @@ fn tell_all(
     position: usize,
     channels: &[ChannelId],
     value: u64,
-    patience: &Patience,
+    waiter: &Waiter,
 ) -> Result<Vec<u64>> {
     let others = || channels.iter().enumerate().filter(|(index, _)| *index != position);
     let send = |(_, &channel): (usize, &ChannelId)| {
@@ -70,10 +65,10 @@ fn tell_all(
     let mut values = vec![value; channels.len()];
     for (index, &channel) in others() {
         let request = start_recv(engine, channel, SET_UP_TAG, 1);
-        values[index] = patience.wait_on(engine, channel, request)?.1[0];
+        values[index] = waiter.wait_on(engine, channel, request)?.1[0];
     }
     for (channel, send) in sends {
-        patience.wait_on(engine, channel, send)?;
+        waiter.wait_on(engine, channel, send)?;
     }
     Ok(values)
 }

@@ -6,7 +6,7 @@ use fishplate_transport::raw::{ChannelId, ContextId, Driver, Route, TaskHandle};
 use fishplate_transport::{Domain, Engine, ErrorKind, Result};
 
 use super::membership::Membership;
-use super::patience::Patience;
+use super::waiter::Waiter;
 use crate::Group;
 use crate::algorithm::{Chooser, Overrides};
 use crate::executor::Executor;
@@ -58,10 +58,10 @@ pub(crate) fn assemble(
     membership: Membership,
     contexts: Contexts,
     overrides: Overrides,
-    patience: &Patience,
+    waiter: &Waiter,
 ) -> Result<Group> {
     let group = build(domain, rank, membership, contexts, overrides);
-    add_board(&group, patience)?;
+    add_board(&group, waiter)?;
     Ok(group)
 }
 
@@ -95,10 +95,10 @@ pub(crate) fn build(
     });
     contexts.engine = None;
     if membership.needs_no_network() {
-        membership.doorway = None;
+        membership.listen_socket = None;
     }
     let topology = membership.topology();
-    let executor = Executor::new(size, membership.doorway.as_ref().map(|_| domain));
+    let executor = Executor::new(size, membership.listen_socket.as_ref().map(|_| domain));
     let mut chooser = Chooser::new(topology.clone(), overrides);
     chooser.lacks_board = membership.have_lost_board(topology.ranks_on(topology.host_of(rank)));
     let runner = Runner::new(rank, chooser, roster, executor);
@@ -118,7 +118,7 @@ pub(crate) fn idle_runner(rank: u32, topology: &Arc<Topology>, overrides: Overri
 }
 
 /// Links the rank to its neighbours, and gives the group its host's board, if that has one. An error has also failed the group.
-pub(crate) fn add_board(group: &Group, patience: &Patience) -> Result<()> {
+pub(crate) fn add_board(group: &Group, waiter: &Waiter) -> Result<()> {
     let Group { runner, domain, rank, topology, membership, .. } = group;
     let ranks = topology.ranks_on(topology.host_of(*rank));
     let ranks = if membership.have_board(ranks) { ranks } else { &[] };
@@ -126,8 +126,8 @@ pub(crate) fn add_board(group: &Group, patience: &Patience) -> Result<()> {
         ranks.iter().map(|rank| runner.roster.channel(driver, *rank)).collect()
     });
     let (position, is_crowded) = (topology.position_of(*rank) as usize, membership.cores.is_some());
-    let board = greet_neighbours(group, ranks, patience).and_then(|()| {
-        let set_up = || set_up_board(domain, ranks, &channels, position, is_crowded, patience);
+    let board = greet_neighbours(group, ranks, waiter).and_then(|()| {
+        let set_up = || set_up_board(domain, ranks, &channels, position, is_crowded, waiter);
         (!ranks.is_empty()).then(set_up).transpose()
     });
     runner.with(|runner, driver| {

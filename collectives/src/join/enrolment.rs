@@ -12,9 +12,9 @@ use super::answer::{
 };
 use super::card::Card;
 use super::membership::Seat;
-use super::patience::Patience;
 use super::transfer::{start_recv, start_send};
 use super::vigil::Vigil;
+use super::waiter::Waiter;
 
 /// How long the registry may take to say who is missing.
 const QUESTION_TIME: Duration = Duration::from_secs(2);
@@ -48,7 +48,7 @@ pub(super) struct Enrolment<'a> {
     pub credential: Credential,
     pub relay: Relay<'a>,
     pub vigil: Vigil,
-    pub patience: &'a Patience,
+    pub waiter: &'a Waiter,
 }
 
 impl Enrolment<'_> {
@@ -56,7 +56,7 @@ impl Enrolment<'_> {
     pub fn run(mut self, registry: &SendComm, keeper: &str) -> Result<(Load, Arc<[Seat]>)> {
         let Card { rank, size, .. } = self.card;
         // If this fails, so does the receive, unless a refusal has come that says more.
-        let _ = self.patience.wait(registry.start_send(vec![self.card], CARD_TAG));
+        let _ = self.waiter.wait(registry.start_send(vec![self.card], CARD_TAG));
         let Briefing { load, relatives } = self.await_briefing(registry, keeper)?;
         let expected = parent_of(rank).into_iter().chain(children_of(rank, size));
         if !relatives.iter().map(|relative| relative.rank).eq(expected) {
@@ -89,7 +89,7 @@ impl Enrolment<'_> {
         loop {
             let mut answer =
                 start_recv(registry.engine(), registry.channel(), ANSWER_TAG, ANSWER_BYTES_MAX);
-            self.patience.allow(answer.canceller());
+            self.waiter.will_wait_for(answer.canceller());
             while !answer.test_until(match is_asking {
                 true => Instant::now() + QUESTION_TIME,
                 false => self.vigil.next_look(),
@@ -102,7 +102,7 @@ impl Enrolment<'_> {
                 is_asking = !is_asking;
             }
             let (received, bytes) =
-                self.patience.wait(answer).map_err(|error| lost(keeper, error))?;
+                self.waiter.wait(answer).map_err(|error| lost(keeper, error))?;
             match decode(&bytes[..received.bytes])? {
                 Answer::Formed(briefing) => return Ok(briefing),
                 Answer::Waiting(facts) => self.vigil.look(|| facts)?,
@@ -114,7 +114,7 @@ impl Enrolment<'_> {
     fn table_from_parent(&self, parent: ChannelId) -> Result<Arc<[Seat]>> {
         let engine = self.relay.domain.engine();
         let answer = start_recv(engine, parent, ANSWER_TAG, ANSWER_BYTES_MAX);
-        let (received, bytes) = self.patience.wait_on(engine, parent, answer)?;
+        let (received, bytes) = self.waiter.wait_on(engine, parent, answer)?;
         decode(&bytes[..received.bytes]).and_then(|_| self.table_from(parent))
     }
 
@@ -122,7 +122,7 @@ impl Enrolment<'_> {
         let (Card { rank, size, seat, .. }, domain) = (self.card, self.relay.domain);
         let request = start_recv::<Seat>(domain.engine(), sender, TABLE_TAG, size as usize);
         let request = request.with_deadline(domain.settings().deadline());
-        let (received, table) = self.patience.wait_on(domain.engine(), sender, request)?;
+        let (received, table) = self.waiter.wait_on(domain.engine(), sender, request)?;
         let is_ours = bytemuck::bytes_of(&table[rank as usize]) == bytemuck::bytes_of(&seat);
         if received.bytes == size_of_val(&table[..]) && is_ours {
             Ok(table.into())
@@ -145,8 +145,8 @@ impl Enrolment<'_> {
         };
         // If a child has died, the others find out when they need it.
         for (child, answer, table) in Vec::from_iter(children.iter().map(start)) {
-            let _ = self.patience.wait_on(engine, child, answer);
-            let _ = table.map(|table| self.patience.wait_on(engine, child, table));
+            let _ = self.waiter.wait_on(engine, child, answer);
+            let _ = table.map(|table| self.waiter.wait_on(engine, child, table));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use fishplate_transport::RailKind;
 use fishplate_transport::raw::{
-    Address, Admission, ChannelId, ContextId, Credential, Doorway, Driver, Route,
+    Address, Admission, ChannelId, ContextId, Credential, Driver, ListenSocket, Route,
 };
 
 use super::layout::Layout;
@@ -37,7 +37,7 @@ pub(crate) struct Membership {
     pub credential: Credential,
     pub(super) _admission: Admission,
     /// Kept while some rank may yet connect over the network.
-    pub doorway: Option<Arc<Doorway>>,
+    pub listen_socket: Option<Arc<ListenSocket>>,
     /// As in `Fabric`. A subgroup shares its cores with the rest of the job.
     pub(super) cores: Option<u32>,
     /// The `id` of the group that was joined, unless this is that one.

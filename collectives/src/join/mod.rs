@@ -11,13 +11,13 @@ mod launcher;
 mod layout;
 mod membership;
 mod notice;
-mod patience;
 mod process;
 mod registry;
 mod residence;
 mod root;
 mod transfer;
 mod vigil;
+mod waiter;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -32,7 +32,6 @@ use fishplate_transport::{Domain, Engine, Error, Handle, ListenComm, Result, Set
 use launcher::Launch;
 pub(crate) use membership::Membership;
 pub(crate) use membership::Seat;
-pub(crate) use patience::Patience;
 use process::Process;
 use registry::Registry;
 pub(crate) use registry::{check_overrides, names_of};
@@ -40,6 +39,7 @@ pub(crate) use residence::Residence;
 pub(crate) use root::{Job, Root};
 pub(crate) use transfer::{start_recv, start_send};
 pub(crate) use vigil::Vigil;
+pub(crate) use waiter::Waiter;
 
 use crate::Group;
 use crate::algorithm::Overrides;
@@ -79,11 +79,7 @@ impl UniqueId {
         let listener = listen(&domain)?;
         let id = Self(listener.handle());
         spawn("fishplate-join", move || {
-            Registry::new(&domain, &Patience::default(), String::new()).serve(
-                &listener,
-                None,
-                || (),
-            )
+            Registry::new(&domain, &Waiter::default(), String::new()).serve(&listener, None, || ())
         })?;
         Ok(id)
     }
@@ -202,16 +198,16 @@ impl Group {
 
     /// Joins a group on `domain`, which other groups and comms may share. Returns once all ranks have come.
     pub fn join_on(domain: &Domain, rendezvous: Rendezvous) -> Result<Self> {
-        join(domain, &rendezvous, &Patience::default())
+        join(domain, &rendezvous, &Waiter::default())
     }
 
     /// Starts a [`join_on`](Self::join_on), which goes on by itself.
     pub fn start_join(domain: &Domain, rendezvous: Rendezvous) -> Result<Joining> {
-        let patience = Arc::<Patience>::default();
-        let (domain, engine, shared) = (domain.clone(), domain.engine().clone(), patience.clone());
+        let waiter = Arc::<Waiter>::default();
+        let (domain, engine, shared) = (domain.clone(), domain.engine().clone(), waiter.clone());
         Ok(Joining {
             thread: Some(spawn("fishplate-join", move || join(&domain, &rendezvous, &shared))?),
-            patience,
+            waiter,
             engine,
         })
     }
@@ -221,7 +217,7 @@ impl Group {
 #[must_use = "dropping it gives up"]
 pub struct Joining {
     thread: Option<JoinHandle<Result<Group>>>,
-    patience: Arc<Patience>,
+    waiter: Arc<Waiter>,
     engine: Engine,
 }
 
@@ -233,7 +229,7 @@ impl Joining {
 
     /// Makes the join end as [`Cancelled`](fishplate_transport::ErrorKind::Cancelled), unless it is done first.
     pub fn cancel(&self) {
-        self.patience.cancel();
+        self.waiter.cancel();
     }
 
     /// Blocks until the join has ended.
@@ -263,7 +259,7 @@ pub(crate) fn spawn<T: Send + 'static>(
         .map_err(|cause| Error::system("start a thread for joining", cause))
 }
 
-pub(crate) fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience) -> Result<Group> {
+pub(crate) fn join(domain: &Domain, rendezvous: &Rendezvous, waiter: &Waiter) -> Result<Group> {
     domain.engine().check_process()?;
     rendezvous.check()?;
     let Rendezvous { rank, size, ref place, ref recovery } = *rendezvous;
@@ -278,7 +274,7 @@ pub(crate) fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience
                 (root.clone(), job),
                 [rank, size],
                 options.clone(),
-                patience,
+                waiter,
             );
         }
         (Some(_), Place::Id(_)) => {
@@ -288,7 +284,7 @@ pub(crate) fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience
         _ => {}
     }
     let overrides = Overrides::from_env()?;
-    let applicant = Applicant { domain, rank, size, overrides, patience };
+    let applicant = Applicant { domain, rank, size, overrides, waiter };
     let mut vigil = Vigil::new(Some(rank), domain.settings());
     match place {
         Place::Root(..) if size == 1 => {
@@ -306,13 +302,13 @@ pub(crate) fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience
                 let registry_domain = Domain::new(domain.settings().clone())?;
                 let (listener, notice) = root.listen(&registry_domain, &job, "rank 0")?;
                 return applicant.join(job.credential, root.own_ip(&job), move |card, _| {
-                    let registry = Registry::new(&registry_domain, patience, root.advice());
+                    let registry = Registry::new(&registry_domain, waiter, root.advice());
                     registry.serve(&listener, Some(card), || drop(notice))
                 });
             }
-            let comm = root.reach(domain, &job, &mut vigil, patience, "rank 0")?;
+            let comm = root.reach(domain, &job, &mut vigil, waiter, "rank 0")?;
             applicant.join(job.credential, root.own_ip(&job), move |card, relay| {
-                Enrolment { card, credential: job.credential, relay, vigil, patience }
+                Enrolment { card, credential: job.credential, relay, vigil, waiter }
                     .run(&comm, "rank 0")
             })
         }
@@ -321,15 +317,14 @@ pub(crate) fn join(domain: &Domain, rendezvous: &Rendezvous, patience: &Patience
             let silence = || {
                 format!("{MAKER} does not answer at {:?}", Vec::from_iter(id.0.address().sockets()))
             };
-            let comm =
-                vigil.connect(domain.connect(&id.0), patience, silence)?.map_err(|error| {
-                    let message = format!("cannot reach {MAKER}, which serves one group: {error}");
-                    Error::new(error.kind(), message)
-                })?;
+            let comm = vigil.connect(domain.connect(&id.0), waiter, silence)?.map_err(|error| {
+                let message = format!("cannot reach {MAKER}, which serves one group: {error}");
+                Error::new(error.kind(), message)
+            })?;
             let credential = id.0.credential();
             let first_ip = id.0.address().sockets().next().map(|socket| socket.ip());
             applicant.join(credential, first_ip.filter(IpAddr::is_loopback), move |card, relay| {
-                Enrolment { card, credential, relay, vigil, patience }.run(&comm, MAKER)
+                Enrolment { card, credential, relay, vigil, waiter }.run(&comm, MAKER)
             })
         }
     }
@@ -340,7 +335,7 @@ struct Applicant<'a> {
     rank: u32,
     size: u32,
     overrides: Overrides,
-    patience: &'a Patience,
+    waiter: &'a Waiter,
 }
 
 impl<'a> Applicant<'a> {
@@ -351,11 +346,11 @@ impl<'a> Applicant<'a> {
         ip: Option<IpAddr>,
         meet: impl FnOnce(Card, Relay<'a>) -> Result<(Load, Arc<[Seat]>)>,
     ) -> Result<Group> {
-        let Self { domain, rank, size, overrides, patience } = self;
+        let Self { domain, rank, size, overrides, waiter } = self;
         let _admission = domain.admit(credential);
-        let (doorway, contexts) = (domain.open_to_network(ip)?, Contexts::open(domain));
+        let (listen_socket, contexts) = (domain.open_to_network(ip)?, Contexts::open(domain));
         let seat = Seat {
-            address: doorway.address(),
+            address: listen_socket.address(),
             contexts: contexts.numbers(),
             process: Process::this(),
         };
@@ -365,11 +360,11 @@ impl<'a> Applicant<'a> {
             seats,
             credential,
             _admission,
-            doorway: Some(Arc::new(doorway)),
+            listen_socket: Some(Arc::new(listen_socket)),
             cores: load.apply(domain, size),
             origin: None,
             layout: None,
         };
-        assemble(domain, rank, membership, contexts, overrides, patience)
+        assemble(domain, rank, membership, contexts, overrides, waiter)
     }
 }

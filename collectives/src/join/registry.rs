@@ -15,8 +15,8 @@ use super::answer::{
 };
 use super::card::{Card, loads_of};
 use super::membership::Seat;
-use super::patience::Patience;
 use super::vigil::Vigil;
+use super::waiter::Waiter;
 use crate::algorithm::Overrides;
 
 /// How often the ranks that have come are checked for deaths.
@@ -25,7 +25,7 @@ const NAMES_MAX: usize = 16;
 
 pub(super) struct Registry<'a> {
     domain: &'a Domain,
-    patience: &'a Patience,
+    waiter: &'a Waiter,
     /// Follows the list of missing ranks.
     advice: String,
     /// 0 until the first card has come.
@@ -39,9 +39,9 @@ pub(super) struct Registry<'a> {
 }
 
 impl<'a> Registry<'a> {
-    pub fn new(domain: &'a Domain, patience: &'a Patience, advice: String) -> Self {
+    pub fn new(domain: &'a Domain, waiter: &'a Waiter, advice: String) -> Self {
         let (members, connections, absent, withdrawn) = Default::default();
-        Self { domain, patience, advice, size: 0, members, connections, absent, withdrawn }
+        Self { domain, waiter, advice, size: 0, members, connections, absent, withdrawn }
     }
 
     /// Runs until the group has formed. `own` is the card of rank 0, if that does so itself. `close` stops
@@ -78,7 +78,7 @@ impl<'a> Registry<'a> {
                 return Ok(());
             }
             vigil.look(|| self.facts())?;
-            self.patience.allow(request.canceller());
+            self.waiter.will_wait_for(request.canceller());
             let next_look = vigil.next_look();
             let until = if self.size == 0 { next_look } else { next_look.min(next_roll_call) };
             if !request.test_until(until) {
@@ -225,7 +225,7 @@ impl<'a> Registry<'a> {
                 }
             }
             // If a rank has died meanwhile, the others find out when they need it.
-            tables.into_iter().for_each(|table| drop(self.patience.wait(table)));
+            tables.into_iter().for_each(|table| drop(self.waiter.wait(table)));
         }
         (load_of(&cards[0]), seats)
     }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use fishplate_transport::raw::{Admission, Credential, Doorway};
+use fishplate_transport::raw::{Admission, Credential, ListenSocket};
 use fishplate_transport::{Domain, Error, ErrorKind, Result};
 
 use super::layout::Layout;
@@ -17,7 +17,7 @@ pub(crate) struct Residence {
     pub overrides: Overrides,
     credential: Credential,
     admission: Admission,
-    doorway: Arc<Doorway>,
+    listen_socket: Arc<ListenSocket>,
     /// From the first table on.
     layout: Option<Arc<Layout>>,
 }
@@ -37,13 +37,13 @@ impl Residence {
             overrides: Overrides::from_env()?,
             credential,
             admission: domain.admit(credential),
-            doorway: Arc::new(domain.open_to_network(ip)?),
+            listen_socket: Arc::new(domain.open_to_network(ip)?),
             layout: None,
         })
     }
 
     pub fn card(&self, contexts: &Contexts) -> Card {
-        let address = self.doorway.address();
+        let address = self.listen_socket.address();
         let seat = Seat { address, contexts: contexts.numbers(), process: Process::this() };
         Card::new(self.rank, self.size, self.overrides, 0, seat)
     }
@@ -71,7 +71,7 @@ impl Residence {
             seats,
             credential: self.credential,
             _admission: self.admission.clone(),
-            doorway: Some(self.doorway.clone()),
+            listen_socket: Some(self.listen_socket.clone()),
             cores: load.apply(&self.domain, self.size),
             origin: None,
             layout: None,

@@ -9,8 +9,8 @@ use fishplate_transport::raw::{Credential, config_folder, resolve};
 use fishplate_transport::{Domain, Error, ErrorKind, ListenComm, Result, SendComm};
 
 use super::notice::{self, Notice};
-use super::patience::Patience;
 use super::vigil::Vigil;
+use super::waiter::Waiter;
 use crate::call::mix;
 
 /// Below the ports that the kernel hands out, and those of Kubernetes' services.
@@ -251,7 +251,7 @@ impl Root {
         domain: &Domain,
         job: &Job,
         vigil: &mut Vigil,
-        patience: &Patience,
+        waiter: &Waiter,
         keeper: &str,
     ) -> Result<SendComm> {
         let (start, is_guess) = (Instant::now(), !matches!(self, Self::At { port: Some(_), .. }));
@@ -265,7 +265,7 @@ impl Root {
                 Ok(sockets) => {
                     let connecting = domain.look_for(sockets.clone(), job.credential, is_guess);
                     let silence = || facts(&format_args!("no answer from {sockets:?}"));
-                    match vigil.connect(connecting, patience, silence)? {
+                    match vigil.connect(connecting, waiter, silence)? {
                         Ok(comm) => return Ok(comm),
                         Err(cause)
                             if matches!(
@@ -289,7 +289,7 @@ impl Root {
                 return Err(Error::invalid(facts(&cause)));
             }
             let pause = (start.elapsed() / PAUSE_SHARE).clamp(PAUSE_MIN, PAUSE_MAX);
-            patience.sleep_until(vigil.next_look().min(Instant::now() + pause))?;
+            waiter.sleep_until(vigil.next_look().min(Instant::now() + pause))?;
             vigil.look(|| facts(&cause))?;
         }
     }

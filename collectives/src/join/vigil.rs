@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fishplate_transport::raw::{STALL_WARNING_TIME, warn_of_stall};
 use fishplate_transport::{Connecting, Error, ErrorKind, Result, SendComm, Settings};
 
-use super::patience::Patience;
+use super::waiter::Waiter;
 
 pub(crate) struct Vigil {
     /// Who is to be warned of, and when.
@@ -47,10 +47,10 @@ impl Vigil {
     pub fn connect(
         &mut self,
         mut connecting: Connecting,
-        patience: &Patience,
+        waiter: &Waiter,
         facts: impl Fn() -> String,
     ) -> Result<Result<SendComm>> {
-        patience.allow(connecting.canceller());
+        waiter.will_wait_for(connecting.canceller());
         // A try that starts at the last moment still learns why it fails.
         let least = Instant::now() + Duration::from_millis(100);
         while !connecting.test_until(self.next_look().max(least)) {

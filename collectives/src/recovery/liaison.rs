@@ -17,7 +17,7 @@ use super::tracker::message::{Notice, Petition, Table};
 use crate::Group;
 use crate::call::mix;
 use crate::join::{
-    Card, Contexts, Membership, Patience, Residence, Vigil, assemble, idle_runner, spawn,
+    Card, Contexts, Membership, Residence, Vigil, Waiter, assemble, idle_runner, spawn,
 };
 
 /// How long the tracker may take to say who is missing.
@@ -288,8 +288,8 @@ impl Liaison {
     ) -> Result<Result<Box<Group>>> {
         let Residence { rank, overrides, .. } = self.residence;
         let (domain, events) = (self.residence.domain.clone(), self.to_self.clone());
-        let patience = Arc::<Patience>::default();
-        let shared = patience.clone();
+        let waiter = Arc::<Waiter>::default();
+        let shared = waiter.clone();
         let thread = spawn("fishplate-join", move || {
             let group = assemble(&domain, rank, membership, contexts, overrides, &shared);
             let _ = events.send(Event::Assembled(group.map(Box::new)));
@@ -305,7 +305,7 @@ impl Liaison {
                 Err(error) => drop(failure.get_or_insert(error)),
             }
             if failure.is_some() || self.recall.is_some() {
-                patience.cancel();
+                waiter.cancel();
             }
         }
     }

@@ -11,7 +11,7 @@ use fishplate_transport::{Domain, Error, ErrorKind, Request, Result, SendComm};
 use super::liaison::Event;
 use super::tracker::message::{Notice, Petition};
 use super::tracker::{Tracker, domain_for_tracking};
-use crate::join::{ANSWER_TAG, CARD_TAG, Job, Patience, Root, Vigil, spawn};
+use crate::join::{ANSWER_TAG, CARD_TAG, Job, Root, Vigil, Waiter, spawn};
 use crate::lock;
 
 /// After a tracker has died on us, before we try for the next.
@@ -23,7 +23,7 @@ pub(super) struct Line {
     domain: Domain,
     rank: u32,
     size: u32,
-    patience: Patience,
+    waiter: Waiter,
     comm: Mutex<Option<Arc<SendComm>>>,
     /// Rank 0 is the tracker, unless another listens at the root.
     hosted: Mutex<Option<Tracker>>,
@@ -32,8 +32,8 @@ pub(super) struct Line {
 impl Line {
     pub fn new(root: Root, job: Job, domain: &Domain, [rank, size]: [u32; 2]) -> Result<Arc<Self>> {
         let domain = domain_for_tracking(domain.settings())?;
-        let (patience, comm, hosted) = Default::default();
-        Ok(Arc::new(Self { root, job, domain, rank, size, patience, comm, hosted }))
+        let (waiter, comm, hosted) = Default::default();
+        Ok(Arc::new(Self { root, job, domain, rank, size, waiter, comm, hosted }))
     }
 
     /// The thread ends with `Event::Unreachable` or, after `Event::Connected`, with `Event::Disconnected`.
@@ -63,7 +63,7 @@ impl Line {
 
     /// Ends the thread.
     pub fn hang_up(&self) {
-        self.patience.cancel();
+        self.waiter.cancel();
     }
 
     /// This rank's own tracker, if it has one.
@@ -85,9 +85,9 @@ impl Line {
         let mut vigil = Vigil::new(Some(self.rank), settings);
         loop {
             let keeper = "the tracker or rank 0";
-            match self.root.reach(&self.domain, &self.job, &mut vigil, &self.patience, keeper) {
+            match self.root.reach(&self.domain, &self.job, &mut vigil, &self.waiter, keeper) {
                 Err(cause) if cause.kind() == ErrorKind::PeerFailed => {
-                    self.patience.sleep_until(Instant::now() + PAUSE)?;
+                    self.waiter.sleep_until(Instant::now() + PAUSE)?;
                     vigil.look(|| cause.to_string())?;
                 }
                 outcome => return outcome,
@@ -106,8 +106,7 @@ impl Line {
                 id
             });
             let received: fishplate_transport::Received;
-            (received, buffer) =
-                self.patience.wait(Request::from_raw(comm.engine(), id, buffer))?;
+            (received, buffer) = self.waiter.wait(Request::from_raw(comm.engine(), id, buffer))?;
             let notice = Notice::decode(&buffer[..received.bytes]).unwrap_or_else(|| {
                 let message = "FISHPLATE_RECOVER is on here, but not on rank 0";
                 Notice::Failed(Error::new(ErrorKind::Mismatch, message))

@@ -15,7 +15,7 @@ use super::member::{Member, Work};
 use super::steward::Steward;
 use super::tracker::message::{Petition, TEXT_BYTES_MAX};
 use super::{Checkpoint, RecoveryOptions};
-use crate::join::{Job, Membership, Patience, Residence, Root, spawn};
+use crate::join::{Job, Membership, Residence, Root, Waiter, spawn};
 use crate::{Group, Strategy};
 
 pub(crate) struct Session {
@@ -33,7 +33,7 @@ impl Session {
         (root, job): (Root, Job),
         place @ [rank, _]: [u32; 2],
         options: RecoveryOptions,
-        patience: &Patience,
+        waiter: &Waiter,
     ) -> Result<Group> {
         let residence = Residence::open(domain, place, job.credential, root.own_ip(&job))?;
         let (overrides, attempt) = (residence.overrides, options.attempt);
@@ -47,7 +47,7 @@ impl Session {
         let session = Self { steward, line, liaison, thread, has_told_of_locals: false.into() };
         // SAFETY: it has no buffers.
         let id = unsafe { session.start(Work::Join) };
-        patience.wait(Request::<(), ()>::from_raw(domain.engine(), id, ()))?;
+        waiter.wait(Request::<(), ()>::from_raw(domain.engine(), id, ()))?;
         let membership = first_membership.try_recv().expect("the join has had an epoch");
         Ok(Group::recovering(domain, rank, membership, overrides, session))
     }

@@ -90,7 +90,8 @@ impl Runner {
             fault = first.unwrap_or(fault);
         }
         let farewell = self.farewell(&fault);
-        let error = self.with_watch(|watch, at| watch.open_case(driver, at, &fault, farewell));
+        let error =
+            self.with_watch(|watch, at| watch.start_explaining(driver, at, &fault, farewell));
         self.set_failure(error.unwrap_or_else(|| fault.error.clone()));
         if let Some(on_host) = &mut self.on_host {
             on_host.abandon(driver);
@@ -147,7 +148,7 @@ impl Runner {
     /// The death that some call on the group has already failed for.
     pub fn known_fault(&self, driver: &Driver) -> Option<Fault> {
         let casualty = driver.casualty(self.watch.as_ref()?.context())?;
-        casualty.has_struck.then(|| Fault { error: casualty.error.clone(), culprit: casualty.rank })
+        casualty.is_blamed.then(|| Fault { error: casualty.error.clone(), culprit: casualty.rank })
     }
 
     /// Why a collective that starts now could not be relied on to succeed.
@@ -166,7 +167,9 @@ impl Runner {
         if let Some(fault) = self.with_watch(|watch, at| watch.attend(driver, at, now)).flatten() {
             self.fail(driver, fault);
         }
-        if let Some(error) = self.watch.as_mut().and_then(|watch| watch.poll_case(driver, now)) {
+        if let Some(error) =
+            self.watch.as_mut().and_then(|watch| watch.poll_explanation(driver, now))
+        {
             self.set_failure(error);
         }
     }

@@ -64,7 +64,7 @@ impl Watch {
     ) -> Option<Fault> {
         if let Some(casualty) = driver.casualty(self.context()) {
             let fault = Fault { error: casualty.error.clone(), culprit: casualty.rank };
-            driver.strike(self.context());
+            driver.blame_casualty(self.context());
             return Some(fault);
         }
         let has_left = self.ring.as_ref().is_some_and(|ring| ring.has_left(culprit));
@@ -75,7 +75,7 @@ impl Watch {
     }
 
     /// The group fails with `fault`, and says `farewell`. Returns the error to report unless a better one is found.
-    pub fn open_case(
+    pub fn start_explaining(
         &mut self,
         driver: &mut Driver,
         at: &Position<'_>,
@@ -130,7 +130,7 @@ impl Watch {
     }
 
     /// Closes the case if it can. Returns the better error, if there is one.
-    pub fn poll_case(&mut self, driver: &mut Driver, now: Instant) -> Option<Error> {
+    pub fn poll_explanation(&mut self, driver: &mut Driver, now: Instant) -> Option<Error> {
         let &Case { kind, culprit, is_witness, until: Some(until), .. } = self.case.as_ref()?
         else {
             return None;
@@ -179,7 +179,7 @@ impl Watch {
             && let Some(error) = driver.channel_error(channel).cloned()
         {
             driver.declare_casualty(channel, error);
-            driver.strike(self.context());
+            driver.blame_casualty(self.context());
         }
     }
 }

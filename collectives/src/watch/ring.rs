@@ -11,7 +11,7 @@ use fishplate_transport::{ErrorKind, Result};
 
 use super::memo::Note;
 use crate::Group;
-use crate::join::{Patience, start_recv, start_send};
+use crate::join::{Waiter, start_recv, start_send};
 
 /// Ranks mostly leave together, and then closing their gaps is work for nothing.
 const HEALING_DELAY: Duration = Duration::from_millis(100);
@@ -125,7 +125,7 @@ fn tell(driver: &mut Driver, channel: ChannelId, ranks: &[u32]) {
 
 /// Links a new group's rank to its neighbours, unless they are among `on_board`. No rank can leave before it has
 /// heard from both, so one that is not there is dead. That is left for the group's calls to report.
-pub(crate) fn greet_neighbours(group: &Group, on_board: &[u32], patience: &Patience) -> Result<()> {
+pub(crate) fn greet_neighbours(group: &Group, on_board: &[u32], waiter: &Waiter) -> Result<()> {
     if on_board.len().max(1) == group.size() as usize {
         return Ok(());
     }
@@ -143,8 +143,8 @@ pub(crate) fn greet_neighbours(group: &Group, on_board: &[u32], patience: &Patie
     let sends = Vec::from_iter(channels.iter().map(greet));
     for ((rank, channel), send) in ranks.into_iter().zip(channels).zip(sends) {
         let heard =
-            patience.wait_on(engine, channel, start_recv::<u8>(engine, channel, GREETING_TAG, 1));
-        let Err(error) = heard.and_then(|_| patience.wait_on(engine, channel, send)) else {
+            waiter.wait_on(engine, channel, start_recv::<u8>(engine, channel, GREETING_TAG, 1));
+        let Err(error) = heard.and_then(|_| waiter.wait_on(engine, channel, send)) else {
             continue;
         };
         match error.kind() {

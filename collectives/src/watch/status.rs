@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use fishplate_transport::Result;
-use fishplate_transport::raw::{ContextId, Desk, Silence};
+use fishplate_transport::raw::{ContextId, Silence, StatusSocket};
 
 use super::codec::{Wire, wire_struct};
 use super::findings::Absentees;
@@ -14,7 +14,7 @@ use super::testimony::{Reply, Testimony};
 use crate::join::Membership;
 
 /// How many questions are open at once, each with a descriptor.
-const ENQUIRIES_MAX: usize = 256;
+const QUERIES_MAX: usize = 256;
 /// For a rank to hear from all others, of which many may not answer.
 const SURVEY_TIME: Duration = Duration::from_secs(30);
 
@@ -104,7 +104,7 @@ pub struct RailStatus {
     pub failovers: u64,
 }
 
-/// What a desk lists a rank of a group as.
+/// What a status socket lists a rank of a group as.
 struct Label {
     origin: u64,
     id: u64,
@@ -129,15 +129,15 @@ impl Status {
     /// Asks the ranks, whose own threads need not run for it. It takes milliseconds, or a few seconds if some rank
     /// does not answer. A host is a network namespace here.
     pub fn of_this_host() -> Result<Self> {
-        let (desks, mut status) = (Desk::all()?, Self::default());
+        let (sockets, mut status) = (StatusSocket::all()?, Self::default());
         // By origin, then the origin itself first.
         let mut contacts = BTreeMap::<_, Vec<_>>::new();
-        let indexes = ask_all(desks.iter().map(|desk| (desk, None)), &[], ANSWER_TIME)?;
-        for (desk, (process, answer)) in desks.iter().zip(indexes) {
+        let indexes = ask_all(sockets.iter().map(|socket| (socket, None)), &[], ANSWER_TIME)?;
+        for (socket, (process, answer)) in sockets.iter().zip(indexes) {
             status.silent_processes.extend(process.filter(|_| answer.is_none()));
             let mut labels = answer.as_deref().unwrap_or_default();
             while let Some(Label { origin, id, context }) = Label::take(&mut labels) {
-                let contact = (desk, Some(ContextId(context)));
+                let contact = (socket, Some(ContextId(context)));
                 contacts.entry((origin, id != origin, id)).or_default().push(contact);
             }
         }
@@ -164,22 +164,23 @@ impl Status {
     }
 }
 
-/// The process behind a desk if it is ours, and its answer if that came in time.
+/// The process behind a status socket if it is ours, and its answer if that came in time.
 type Outcome = (Option<u32>, Option<Vec<u8>>);
 
 fn ask_all<'a>(
-    contacts: impl Iterator<Item = (&'a Desk, Option<ContextId>)>,
+    contacts: impl Iterator<Item = (&'a StatusSocket, Option<ContextId>)>,
     question: &[u8],
     patience: Duration,
 ) -> Result<Vec<Outcome>> {
     let mut outcomes = Vec::new();
-    for batch in Vec::from_iter(contacts).chunks(ENQUIRIES_MAX) {
-        let enquiries = batch.iter().map(|(desk, context)| desk.ask(*context, question));
-        let (enquiries, deadline) =
-            (enquiries.collect::<Result<Vec<_>>>()?, Instant::now() + patience);
-        outcomes.extend(enquiries.into_iter().map(|enquiry| {
-            enquiry.map_or((None, None), |mut it| (it.process(), it.answer(deadline)))
-        }));
+    for batch in Vec::from_iter(contacts).chunks(QUERIES_MAX) {
+        let queries = batch.iter().map(|(socket, context)| socket.ask(*context, question));
+        let (queries, deadline) = (queries.collect::<Result<Vec<_>>>()?, Instant::now() + patience);
+        outcomes.extend(
+            queries.into_iter().map(|query| {
+                query.map_or((None, None), |mut it| (it.process(), it.answer(deadline)))
+            }),
+        );
     }
     Ok(outcomes)
 }

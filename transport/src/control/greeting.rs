@@ -41,7 +41,7 @@ pub(super) struct Greeting {
     pub bond: u64,
     pub path: u32,
     /// Where the sender can be reached for more paths, on each of its `interfaces`.
-    pub home_port: u16,
+    pub path_port: u16,
     /// The sender's RDMA device: its number, how many the dialler prefers to its own, and its address.
     pub card: u8,
     pub ordinal: u8,

@@ -20,19 +20,20 @@ use std::os::fd::OwnedFd;
 
 use bytemuck::Zeroable;
 
-use super::doorway::{self, dial_error};
 use super::greeting::{Arriving, Greeting, broken, gone};
 use super::keyring::Keyring;
 use super::negotiation::{Half, Pair};
-use super::upkeep::Upkeep;
+use super::routes::BondRoutes;
+use super::sockets::{self, dial_error};
 use crate::bond::Sizes;
 use crate::cards::{Attachment, Cards, mapped};
 use crate::engine::Driver;
 use crate::engine::shared::Shared;
-use crate::fork::Descriptor;
+use crate::os::fence;
+use crate::os::fork::Descriptor;
 use crate::rail::{PeerId, RailKind};
 use crate::trust::random;
-use crate::{Address, Credential, Error, ErrorKind, Result, fence};
+use crate::{Address, Credential, Error, ErrorKind, Result};
 
 const HELLO: u8 = 1;
 const CHALLENGE: u8 = 2;
@@ -42,7 +43,7 @@ const READY: u8 = 5;
 const GO: u8 = 6;
 
 /// Stands in place of a path's number, with no bond.
-const CALL: u32 = u32::MAX;
+const QUESTION: u32 = u32::MAX;
 
 /// Verdicts.
 const REFUSED: u8 = 1;
@@ -57,7 +58,7 @@ pub(super) struct Local {
     pub keyring: Keyring,
     pub cards: std::sync::Arc<Cards>,
     /// By the number that both sides know them by.
-    pub bonds: BTreeMap<u64, Upkeep>,
+    pub bonds: BTreeMap<u64, BondRoutes>,
 }
 
 impl Local {
@@ -92,7 +93,7 @@ pub(super) enum Role {
         id: u64,
     },
     /// Dials a route of a bond.
-    Mender {
+    PathDialler {
         peer: PeerId,
         id: u64,
         route: usize,
@@ -129,7 +130,7 @@ pub(super) struct Handshake {
     pub peer: Option<PeerId>,
     pub purpose: Purpose,
     /// Where the peer can reach us again, if this is the first connection over the network.
-    pub home: Option<(u16, Vec<Attachment>)>,
+    pub path_listener: Option<(u16, Vec<Attachment>)>,
     pub is_local: bool,
     arriving: Arriving,
     expected: u8,
@@ -147,7 +148,7 @@ impl Handshake {
         credential: Option<Credential>,
     ) -> Result<Self> {
         if !is_local {
-            let _ = doorway::keep_alive(&socket);
+            let _ = sockets::keep_alive(&socket);
         }
         let (theirs, arriving, nonces) = (Greeting::zeroed(), Arriving::new(), [random()?; 2]);
         Ok(Self {
@@ -156,10 +157,10 @@ impl Handshake {
             theirs,
             peer: None,
             purpose: Purpose {
-                path: if matches!(role, Role::Caller { .. }) { CALL } else { 0 },
+                path: if matches!(role, Role::Caller { .. }) { QUESTION } else { 0 },
                 ..Purpose::default()
             },
-            home: None,
+            path_listener: None,
             is_local,
             arriving,
             expected: HELLO,
@@ -187,14 +188,14 @@ impl Handshake {
     /// The peer that it is with, or is meant to be with.
     pub fn counterpart(&self) -> Option<PeerId> {
         match self.role {
-            Role::Dialler { peer, .. } | Role::Mender { peer, .. } => Some(peer),
+            Role::Dialler { peer, .. } | Role::PathDialler { peer, .. } => Some(peer),
             _ => self.peer,
         }
     }
 
     /// Where it has dialled from, and what it calls itself.
     pub fn describe_caller(&self) -> String {
-        let place = doorway::remote_address(&self.socket)
+        let place = sockets::remote_address(&self.socket)
             .map_or("this host".to_owned(), |at| at.to_string());
         match self.theirs.text() {
             name if name.is_empty() => format!("a connection from {place}"),
@@ -245,12 +246,14 @@ impl Handshake {
         (greeting.bond, greeting.path, greeting.card, greeting.ordinal) =
             (bond, path, card, ordinal);
         if greeting.step >= PROOF && !self.is_local {
-            greeting.ports = doorway::ports(&self.socket).unwrap_or_default();
-            greeting.ip = doorway::local_ip(&self.socket).map_or([0; 16], |ip| mapped(ip).octets());
+            greeting.ports = sockets::ports(&self.socket).unwrap_or_default();
+            greeting.ip = sockets::local_ip(&self.socket).map_or([0; 16], |ip| mapped(ip).octets());
             greeting.card_ip = local.cards.device_ip(card).octets();
         }
-        if let Some((port, interfaces)) = self.home.as_ref().filter(|_| greeting.step > PROOF) {
-            greeting.home_port = *port;
+        if let Some((port, interfaces)) =
+            self.path_listener.as_ref().filter(|_| greeting.step > PROOF)
+        {
+            greeting.path_port = *port;
             greeting.interfaces.iter_mut().zip(interfaces).for_each(|(place, own)| *place = *own);
         }
         match self.role {
@@ -301,17 +304,17 @@ impl Handshake {
             }
             (
                 CHALLENGE,
-                Role::Dialler { id, .. } | Role::Mender { id, .. } | Role::Caller { id },
+                Role::Dialler { id, .. } | Role::PathDialler { id, .. } | Role::Caller { id },
             ) if *id == greeting.address.id => {
                 self.nonces[1] = greeting.nonce;
                 self.send(local, Greeting::new(PROOF, &local.name), &[]).map(|()| Next::Wait)
             }
-            (CHALLENGE, Role::Dialler { .. } | Role::Mender { .. } | Role::Caller { .. }) => {
+            (CHALLENGE, Role::Dialler { .. } | Role::PathDialler { .. } | Role::Caller { .. }) => {
                 Err(gone("another process listens there"))
             }
             (CHALLENGE, _) | (OFFER, Role::Caller { .. }) => Ok(Next::Answered),
             (PROOF, _) => self.check_proof(local).map(|()| Next::Proven),
-            (OFFER, &(Role::Dialler { peer, .. } | Role::Mender { peer, .. })) => {
+            (OFFER, &(Role::Dialler { peer, .. } | Role::PathDialler { peer, .. })) => {
                 self.peer = Some(peer);
                 self.send_half(local, READY, self.named_rail(local)?, Some(files))
                     .map(|()| Next::Wait)
@@ -333,13 +336,13 @@ impl Handshake {
     fn check_proof(&mut self, local: &Local) -> Result<()> {
         let Greeting { bond, path, ordinal, card_ip, .. } = self.theirs;
         if bond != 0 {
-            let upkeep = local
+            let routes = local
                 .bonds
                 .get(&bond)
                 .filter(|it| it.their_id == self.theirs.address.id)
                 .filter(|it| self.theirs.is_signed_by(&it.credential, &self.nonces));
             self.credential =
-                Some(upkeep.ok_or_else(|| gone("it has given the connection up"))?.credential);
+                Some(routes.ok_or_else(|| gone("it has given the connection up"))?.credential);
             self.purpose.rail = self.named_rail(local).ok();
         } else {
             self.find_credential(local)?;
@@ -364,8 +367,8 @@ impl Handshake {
     }
 
     /// Whether the dialler, which has proved itself, only has a question.
-    pub fn is_call(&self) -> bool {
-        (self.theirs.bond, self.theirs.path) == (0, CALL)
+    pub fn is_question(&self) -> bool {
+        (self.theirs.bond, self.theirs.path) == (0, QUESTION)
     }
 
     /// Proves to it in turn that we know the secret.
@@ -484,7 +487,8 @@ impl Handshake {
             let Self { socket, theirs, purpose, role, .. } = self;
             let pair = Pair { own: &local.address, theirs: &theirs.address, purpose };
             if let Some(bond) = driver.bond_of(peer) {
-                let route = if let Role::Mender { route, .. } = role { route } else { usize::MAX };
+                let route =
+                    if let Role::PathDialler { route, .. } = role { route } else { usize::MAX };
                 let attached =
                     half.into_path(&mut driver.rails, (bond, route), socket, pair, &theirs);
                 driver.rails.bonds.expect(bond, purpose.path, false);
@@ -495,7 +499,7 @@ impl Handshake {
             let link = if half.rail() == RailKind::Shm {
                 half.into_shm_link(&mut driver.rails, peer, socket, pair, &theirs)
             } else {
-                if let Some(address) = doorway::remote_address(&socket) {
+                if let Some(address) = sockets::remote_address(&socket) {
                     driver.protocol.locate(peer, address);
                 }
                 let link = driver.add_bond(peer, &name, Sizes::DEFAULT);

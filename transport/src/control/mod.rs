@@ -1,37 +1,38 @@
 //! The control thread. It sleeps unless there is a connection to make, or the application has stayed away.
 
+mod background_driver;
 mod connector;
-mod desk;
-mod doorway;
 #[cfg(feature = "simulation")]
 pub(crate) mod fuzzing;
 mod greeting;
 mod handshake;
 mod keyring;
-mod line;
+mod listen_socket;
 mod negotiation;
-mod stand_in;
-mod upkeep;
+mod question_socket;
+mod routes;
+mod sockets;
+mod status_socket;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-pub(crate) use connector::Call;
+use background_driver::BackgroundDriver;
 use connector::Connector;
-pub use desk::{Desk, Enquiry};
-pub use doorway::Doorway;
+pub(crate) use connector::OutgoingQuestion;
 pub use keyring::Admission;
+pub use listen_socket::ListenSocket;
 use rustc_hash::FxHashSet;
-use stand_in::StandIn;
+pub use status_socket::{StatusQuery, StatusSocket};
 
 use crate::bond::Loss;
 use crate::cards::Cards;
 use crate::engine::shared::Shared;
-use crate::error::During;
-use crate::fork::Descriptor;
-use crate::poller::{Alarm, Bell, Poller};
+use crate::os::fork::Descriptor;
+use crate::os::poller::{Alarm, Bell, Poller};
+use crate::os::spawn;
 use crate::protocol::RequestId;
 use crate::rail::PeerId;
 use crate::{Address, Credential, Result};
@@ -63,14 +64,14 @@ pub(crate) enum Command {
         is_guess: bool,
     },
     /// A bond has lost a path.
-    Mend(Loss),
+    RestorePath(Loss),
     /// The bond to this peer has ended.
     Forget(PeerId),
     /// The engine names these peers no more. Once we do not either, their places serve others.
     Release(FxHashSet<PeerId>),
     /// Let this user's processes on this host ask about our groups, from now on.
-    OpenDesk,
-    Call(Box<Call>),
+    OpenStatusSocket,
+    Ask(Box<OutgoingQuestion>),
     /// To the caller with this key.
     Answer(u64, Vec<u8>),
     Stop,
@@ -134,12 +135,12 @@ pub(crate) fn start(
     let alarm = mailbox.alarm.clone();
     poller.add(&*bell, MAILBOX_KEY)?;
     poller.add(&*alarm, ALARM_KEY)?;
-    let mut stand_in = StandIn::new(shared.clone(), poller.clone())?;
+    let mut background = BackgroundDriver::new(shared.clone(), poller.clone())?;
     let mut connector = Connector::new(shared, poller.clone(), own, cards, timeout)?;
     let run = move || {
         loop {
             let deadline =
-                stand_in.next_deadline().into_iter().chain(connector.next_deadline()).min();
+                background.next_deadline().into_iter().chain(connector.next_deadline()).min();
             let ready = poller
                 .ready(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())));
             for key in ready {
@@ -152,36 +153,16 @@ pub(crate) fn start(
                     }
                     ALARM_KEY => {
                         alarm.silence();
-                        stand_in.flush();
+                        background.flush();
                     }
-                    BELL_KEY => stand_in.step_back(),
-                    ENGINE_KEY => stand_in.handle_events(),
+                    BELL_KEY => background.step_back(),
+                    ENGINE_KEY => background.handle_events(),
                     _ => connector.handle_ready(key),
                 }
             }
             connector.handle_time(Instant::now());
-            stand_in.handle_time(Instant::now());
+            background.handle_time(Instant::now());
         }
     };
-    let thread =
-        without_signals(|| std::thread::Builder::new().name("fishplate".to_owned()).spawn(run));
-    Ok(ControlThread {
-        mailbox: mailbox.clone(),
-        thread: Some(thread.during("start the control thread")?),
-    })
-}
-
-/// A thread that is started within `action` takes none of the application's signals.
-pub fn without_signals<T>(action: impl FnOnce() -> T) -> T {
-    let mut sets = [std::mem::MaybeUninit::<libc::sigset_t>::uninit(); 2];
-    let [all, before] = sets.each_mut().map(std::mem::MaybeUninit::as_mut_ptr);
-    // SAFETY: `sigfillset` fills the first set, and `pthread_sigmask` the second.
-    unsafe {
-        libc::sigfillset(all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, all, before);
-    }
-    let result = action();
-    // SAFETY: the set was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before, std::ptr::null_mut()) };
-    result
+    Ok(ControlThread { mailbox: mailbox.clone(), thread: Some(spawn("fishplate", run)?) })
 }

@@ -2,13 +2,13 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use super::doorway;
 use super::greeting::{Greeting, broken};
 use super::handshake::Purpose;
+use super::sockets;
 use crate::bond::PathSpec;
 use crate::engine::Driver;
-use crate::fork::Descriptor;
 use crate::links::{Link, Rails};
+use crate::os::fork::Descriptor;
 use crate::rail::{LinkId, NetworkLink, PeerId, RailKind, shm, tcp};
 use crate::{Address, Error, ErrorKind, Result};
 
@@ -181,11 +181,11 @@ impl Half {
                 )
             }
             _ => {
-                let is_end_to_end = doorway::ports(&socket)
+                let is_end_to_end = sockets::ports(&socket)
                     .is_some_and(|[ours, theirs]| greeting.ports == [theirs, ours]);
-                let local = doorway::local_ip(&socket)?;
+                let local = sockets::local_ip(&socket)?;
                 let interface =
-                    doorway::hold_to_interface(&socket, local, doorway::remote_ip(&socket))
+                    sockets::hold_to_interface(&socket, local, sockets::remote_ip(&socket))
                         .unwrap_or(local.to_string());
                 let id = rails.network.tcp.attach(
                     path,

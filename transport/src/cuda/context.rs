@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use cudarc::driver::sys::{CUcontext, CUdevice};
 
 use super::library::{self, Failure};
-use crate::fork::Maker;
+use crate::os::fork::Maker;
 use crate::{Error, PciAddress, Result};
 
 driver_calls! {

@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use super::lane::{Lane, Position};
 use super::{Context, DeviceSpan, MemoryKind};
 use crate::Result;
-use crate::control::without_signals;
+use crate::os::without_signals;
 
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::shared::Shared;
 use crate::bond::OUTAGE_TIME;
-use crate::control::without_signals;
+use crate::os::without_signals;
 use crate::rail::Backlog;
 
 /// How long the caller waits in all, and an exiting process for a peer that takes nothing.

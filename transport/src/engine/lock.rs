@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, compiler_fence};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::fence;
+use crate::os::fence;
 
 /// Ending a favour costs about as much as this many trips through the mutex.
 const STREAK_FOR_FAVOUR: u32 = 64;

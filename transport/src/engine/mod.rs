@@ -25,8 +25,8 @@ pub use task::{Task, TaskHandle};
 pub use watching::Question;
 
 use crate::control::ControlThread;
-use crate::fork::{self, Maker};
-use crate::poller::{Bell, Poller};
+use crate::os::fork::{self, Maker};
+use crate::os::poller::{Bell, Poller};
 use crate::protocol::{ChannelId, Completion, Label, RequestId, Source};
 use crate::{Error, ErrorKind, Received, Result, Span};
 

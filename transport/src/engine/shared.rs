@@ -11,8 +11,8 @@ use smallbox::space::S16;
 use super::Driver;
 use super::lock::{BiasedLock, Guard};
 use super::task::Tasks;
-use crate::fork::Heirloom;
-use crate::poller::{Bell, Poller};
+use crate::os::fork::ForkAware;
+use crate::os::poller::{Bell, Poller};
 use crate::protocol::{Completion, ContextId, News};
 
 /// Called once. A closure of up to 128 bytes is kept without allocating.
@@ -52,8 +52,8 @@ impl Core {
     /// Leaves a forked child an engine that reaches no peer, and on which every request fails. Another thread may
     /// have been changing the parent's, so that is neither used nor dropped.
     fn disown(&mut self) {
-        let heir = self.driver.heir();
-        std::mem::forget(std::mem::replace(&mut self.driver, heir));
+        let replacement = self.driver.for_forked_child();
+        std::mem::forget(std::mem::replace(&mut self.driver, replacement));
         std::mem::forget((
             std::mem::take(&mut self.callbacks),
             std::mem::take(&mut self.spare_bells),
@@ -62,7 +62,7 @@ impl Core {
     }
 }
 
-impl Heirloom for Shared {
+impl ForkAware for Shared {
     unsafe fn handle_fork(&self) {
         self.is_inherited.store(true, Relaxed);
         self.attention.store(0, Relaxed);

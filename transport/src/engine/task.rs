@@ -45,8 +45,8 @@ impl Tasks {
 
     /// Has all attend, if that is due. Returns whether it was.
     pub fn attend(&mut self, driver: &mut Driver, now: Instant) -> bool {
-        let summons = &driver.protocol.summons;
-        let is_due = summons.is_due || summons.at.is_some_and(|at| at <= now);
+        let task_wakeup = &driver.protocol.task_wakeup;
+        let is_due = task_wakeup.is_due || task_wakeup.at.is_some_and(|at| at <= now);
         if is_due {
             self.attend_to_all(driver, now);
         }
@@ -56,10 +56,10 @@ impl Tasks {
     #[cold]
     fn attend_to_all(&mut self, driver: &mut Driver, now: Instant) {
         loop {
-            driver.protocol.summons = Default::default();
+            driver.protocol.task_wakeup = Default::default();
             self.all.iter_mut().for_each(|(_, entry)| entry.task.attend(driver, now));
             driver.flush();
-            if !driver.protocol.summons.is_due {
+            if !driver.protocol.task_wakeup.is_due {
                 return;
             }
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::shared::Core;
 use super::{Driver, Engine};
-use crate::poller::{Bell, any_readable};
+use crate::os::poller::{Bell, any_readable};
 use crate::protocol::RequestId;
 
 /// Polls between two looks at the clock, and two chances for other threads to take the lock.

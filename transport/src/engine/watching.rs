@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Driver;
-use crate::control::{Call, Command};
+use crate::control::{Command, OutgoingQuestion};
 use crate::protocol::{
     Caller, Casualty, ChannelId, ContextId, Memo, News, RequestId, Silence, Wait,
 };
@@ -33,7 +33,7 @@ impl Driver {
     /// This user's processes on this host find it under `label`.
     pub fn watch_context(&mut self, context: ContextId, label: Vec<u8>, memos: usize) {
         self.protocol.watch_context(context, label, memos);
-        self.control.send(Command::OpenDesk);
+        self.control.send(Command::OpenStatusSocket);
     }
 
     /// The oldest news of a watched context.
@@ -43,7 +43,7 @@ impl Driver {
 
     /// Has all tasks attend no later than `time`. Each round of that forgets earlier wishes.
     pub fn attend_by(&mut self, time: Instant) {
-        let at = &mut self.protocol.summons.at;
+        let at = &mut self.protocol.task_wakeup.at;
         *at = Some(at.map_or(time, |at| at.min(time)));
     }
 
@@ -56,7 +56,7 @@ impl Driver {
     pub fn ask(&mut self, question: &Question<'_>) {
         let Question { from, token, address, to, bytes, .. } = *question;
         if address.id != self.own_id {
-            return self.control.send(Command::Call(Box::new(Call::new(question))));
+            return self.control.send(Command::Ask(Box::new(OutgoingQuestion::new(question))));
         }
         if !self.protocol.post_news(to, News::Question(Caller::Here(from, token), bytes.to_vec())) {
             self.protocol.post_news(from, News::Answer(token, Err(Silence::Left)));
@@ -66,7 +66,7 @@ impl Driver {
     /// Answers a [`News::Question`], with at least one byte.
     pub fn answer(&mut self, caller: Caller, bytes: Vec<u8>) {
         match caller {
-            Caller::Line(key) => self.control.send(Command::Answer(key, bytes)),
+            Caller::Connection(key) => self.control.send(Command::Answer(key, bytes)),
             Caller::Here(context, token) => {
                 self.protocol.post_news(context, News::Answer(token, Ok(bytes)));
             }
@@ -84,8 +84,8 @@ impl Driver {
     }
 
     /// Tells the other ranks that the casualty is why this one may now go.
-    pub fn strike(&mut self, context: ContextId) {
-        self.protocol.strike(context);
+    pub fn blame_casualty(&mut self, context: ContextId) {
+        self.protocol.blame_casualty(context);
         self.flush();
     }
 

@@ -36,7 +36,7 @@ use access::Accesses;
 pub use access::{Batch, Direction};
 use arrivals::Arrivals;
 pub use channels::{Caller, Casualty, ChannelId, ContextId, Memo, News, Route, Silence, Wait};
-use channels::{Channels, Summons};
+use channels::{Channels, TaskWakeup};
 use departed::Departed;
 use peer::{ANNOUNCEMENTS, CREDIT, Peer, Urgent};
 use queues::Queues;
@@ -82,7 +82,7 @@ pub(crate) struct Protocol {
     pub to_fail: Vec<(PeerId, Error)>,
     /// What is stuck, for the engine to warn of.
     pub to_warn: Vec<String>,
-    pub summons: Summons,
+    pub task_wakeup: TaskWakeup,
 }
 
 impl Protocol {
@@ -111,7 +111,7 @@ impl Protocol {
             to_dial: Vec::new(),
             to_fail: Vec::new(),
             to_warn: Vec::new(),
-            summons: Summons::default(),
+            task_wakeup: TaskWakeup::default(),
         }
     }
 
@@ -122,12 +122,12 @@ impl Protocol {
     }
 
     /// What a forked child gets in its place: all the same channels, each of which has failed.
-    pub fn heir(&self) -> Self {
-        let mut heir = Self::new(Duration::MAX);
-        let peer = heir.add_peer(String::new());
-        heir.peer(peer).failure = Some(crate::fork::inherited());
-        heir.inherit_channels(&self.channels, peer);
-        heir
+    pub fn for_forked_child(&self) -> Self {
+        let mut replacement = Self::new(Duration::MAX);
+        let peer = replacement.add_peer(String::new());
+        replacement.peer(peer).failure = Some(crate::os::fork::inherited());
+        replacement.inherit_channels(&self.channels, peer);
+        replacement
     }
 
     #[inline(always)]
@@ -299,7 +299,7 @@ impl Protocol {
     #[cold]
     fn fail(&mut self, index: u32, error: Error) {
         if error.kind() == crate::ErrorKind::PeerFailed {
-            self.strike(self.party_of(index).0);
+            self.blame_casualty(self.party_of(index).0);
         }
         let slot = &mut self.requests[index];
         slot.error.get_or_insert(error);
@@ -355,7 +355,7 @@ impl Protocol {
     #[cold]
     fn unknown_request(&self, id: RequestId) -> Error {
         if self.channels.are_inherited {
-            return crate::fork::inherited();
+            return crate::os::fork::inherited();
         }
         Error::invalid(format_args!(
             "request {:#x} is unknown, has been consumed, or has a callback",

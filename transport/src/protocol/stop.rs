@@ -11,8 +11,8 @@ use super::queues::Key;
 use super::requests::{NO_PEER, REQUESTS_RESERVED, Stage};
 use super::{ContextId, News, Protocol, RequestId};
 use crate::links::Rails;
+use crate::log::STALL_WARNING_TIME;
 use crate::rail::{PeerId, Sink};
-use crate::warning::STALL_WARNING_TIME;
 use crate::{Error, ErrorKind};
 
 /// An operation that has made no progress for this long has stalled. Requests are looked over at least as often.
@@ -127,7 +127,7 @@ impl Protocol {
         deadline
             .into_iter()
             .chain(self.timers.next_sweep.filter(|_| self.requests.any_pending()))
-            .chain(self.summons.at)
+            .chain(self.task_wakeup.at)
             .min()
     }
 
@@ -206,7 +206,7 @@ impl Protocol {
         }
         // A task knows better what its operation waits for.
         if slot.stage == Stage::Operation {
-            self.summons.is_due |= now - since >= STALL_TIME;
+            self.task_wakeup.is_due |= now - since >= STALL_TIME;
             return false;
         }
         if now - since >= STALL_WARNING_TIME && !slot.flags.was_warned_of {

@@ -10,7 +10,7 @@ use super::tcp::Tcp;
 use super::verbs::Verbs;
 use super::{Backlog, Errand, Exposure, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
 use crate::Span;
-use crate::poller::{Poller, rail_of_key};
+use crate::os::poller::{Poller, rail_of_key};
 use crate::wire::{Header, RemoteKey};
 
 /// A connection on one of them.

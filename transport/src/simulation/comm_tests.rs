@@ -1,8 +1,8 @@
 //! Comms without a group, in virtual time: what a close costs, and what is said of a stall.
 
 use super::*;
+use crate::log::STALL_WARNING_TIME;
 use crate::raw::{ChannelId, ContextId, Label, RequestId, Source};
-use crate::warning::STALL_WARNING_TIME;
 use crate::{Credential, ErrorKind, Span};
 
 const MILLISECOND: Duration = Duration::from_millis(1);

@@ -8,8 +8,8 @@ mod agenda;
 mod comm_tests;
 pub mod fuzzing;
 mod links;
-mod mending;
 mod network;
+mod paths;
 #[cfg(test)]
 mod rail_tests;
 mod rails;
@@ -30,7 +30,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::control::{self, Command};
 use crate::engine::Driver;
 use crate::links::Rails;
-use crate::poller::Poller;
+use crate::os::poller::Poller;
 use crate::protocol::Protocol;
 use crate::rail::shm::{Heap, Shm};
 use crate::rail::simulated::Simulated;
@@ -246,8 +246,10 @@ impl Simulation {
                     let delay = nanoseconds(self.network.connect_time);
                     self.dial(rank, peer, addresses[0].0.id as u32, delay);
                 }
-                Command::Mend(loss) if !self.rails.is_empty() => self.handle_loss(rank, loss),
-                Command::Mend(loss) => {
+                Command::RestorePath(loss) if !self.rails.is_empty() => {
+                    self.handle_loss(rank, loss)
+                }
+                Command::RestorePath(loss) => {
                     self.rank(rank).driver.handle_peer_gone(loss.peer);
                     self.wake(rank);
                 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
 use crate::cards::{Cards, all_interfaces};
-use crate::topology::{CardKind, Seat};
+use crate::topology::{CardKind, Placement};
 use crate::{PciAddress, Result, Settings};
 
 /// A network interface.
@@ -161,11 +161,12 @@ pub(super) fn gpus(interfaces: &[NetworkInterface], ports: &[RdmaPort]) -> Vec<G
         let is_gpu = attribute(&folder, "vendor")? == NVIDIA
             && attribute(&folder, "class")?.starts_with(DISPLAY_CLASS);
         let address = name.parse().ok().filter(|_| is_gpu)?;
-        let seat =
-            Seat::of_this_thread(&Settings { gpu: Some(address), ..Settings::default() }).ok()?;
+        let placement =
+            Placement::of_this_thread(&Settings { gpu: Some(address), ..Settings::default() })
+                .ok()?;
         Some(Gpu {
             address,
-            cards: seat.choose(kind, &names).iter().map(ToString::to_string).collect(),
+            cards: placement.choose(kind, &names).iter().map(ToString::to_string).collect(),
         })
     };
     entries(Path::new("/sys/bus/pci/devices")).into_iter().filter_map(describe).collect()

@@ -18,7 +18,7 @@ pub(super) fn fast_paths(settings: &Settings, cards: &Cards, ports: &[RdmaPort])
     let topology = (!cfg!(feature = "hwloc")).then(|| lacks_feature("hwloc"));
     vec![
         path("shared memory", "ranks of one host use the network", left_out(RailKind::Shm)),
-        path("membarrier", "each call pays for a fence", crate::fence::hindrance().cloned()),
+        path("membarrier", "each call pays for a fence", crate::os::fence::hindrance().cloned()),
         path("io_uring", "TCP makes a system call for each peer", io_uring),
         path("RDMA", "hosts are joined by TCP", rdma),
         #[cfg(feature = "verbs")]

@@ -32,13 +32,13 @@ pub(crate) struct Card<'a> {
 }
 
 /// Where a rank sits on its host.
-pub(crate) struct Seat {
+pub(crate) struct Placement {
     pub(super) cores: Vec<usize>,
     pub(super) gpu: Option<PciAddress>,
     pub(super) local_rank: Option<u32>,
 }
 
-impl Seat {
+impl Placement {
     pub fn of_this_thread(settings: &Settings) -> Result<Self> {
         if let Some(gpu) = settings.gpu
             && description_file().is_none()
@@ -138,7 +138,7 @@ fn turn(rank: usize, cards: usize, places: usize) -> usize {
 }
 
 /// Such as "cores 0-3,32-35 and local rank 2".
-impl fmt::Display for Seat {
+impl fmt::Display for Placement {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let runs = self.cores.chunk_by(|core, next| core + 1 == *next).map(|run| match run {
             [first, .., last] => format!("{first}-{last}"),

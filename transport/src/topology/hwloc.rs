@@ -13,7 +13,7 @@ use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
 
 use super::machine::{Core, Device};
 use super::{Machine, PciAddress, description_file};
-use crate::control::without_signals;
+use crate::os::without_signals;
 
 type Loaded<T> = Result<T, Box<dyn Error + Send + Sync>>;
 

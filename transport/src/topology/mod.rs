@@ -21,7 +21,7 @@ mod tests;
 use std::path::PathBuf;
 
 use choice::Card;
-pub(crate) use choice::{CardKind, Seat};
+pub(crate) use choice::{CardKind, Placement};
 #[cfg(feature = "hwloc")]
 use hwloc::this_machine;
 pub(crate) use local_rank::local_rank_from_env;

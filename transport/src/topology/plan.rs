@@ -1,6 +1,6 @@
 //! How many of its cards a rank dials from.
 
-use super::{Card, CardKind, Seat};
+use super::{Card, CardKind, Placement};
 
 /// Far cards make up this number, so that there is one to fail over to.
 const CARDS_MIN: usize = 2;
@@ -12,7 +12,7 @@ pub(crate) struct Plan<'a> {
     pub used: usize,
 }
 
-impl Seat {
+impl Placement {
     pub fn plan_interfaces<'a>(&self, names: &[&'a str]) -> Plan<'a> {
         self.settle("interfaces", self.choose(CardKind::Interface, names), CARDS_MIN)
     }

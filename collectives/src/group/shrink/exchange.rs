@@ -10,7 +10,7 @@ use fishplate_transport::raw::{
 use super::agreement::{ANSWER_TIME, Agreement, News};
 use super::message::{Ballot, Message};
 use crate::Group;
-use crate::join::{Patience, shrink_context};
+use crate::join::{Waiter, shrink_context};
 
 const TAG: u64 = 0;
 /// How often all channels are looked at: soon at first, and seldom in a long wait.
@@ -45,10 +45,10 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// Returns once the agreement has an outcome, or `patience` has been cancelled.
-    pub fn run(&mut self, patience: &Patience) {
+    /// Returns once the agreement has an outcome, or `waiter` has been cancelled.
+    pub fn run(&mut self, waiter: &Waiter) {
         let (engine, start) = (self.group.engine(), Instant::now());
-        while self.agreement.outcome.is_none() && !patience.is_cancelled() {
+        while self.agreement.outcome.is_none() && !waiter.is_cancelled() {
             let alarm = engine.drive(|driver| {
                 self.look_at_channels(driver);
                 let alarm = *self.alarm.insert(driver.begin_operation());

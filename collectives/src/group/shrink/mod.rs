@@ -69,8 +69,8 @@ impl Group {
         if !self.ending.claim_shrink() {
             return Err(Error::invalid("shrink has been called on this group before"));
         }
-        let (patience, wait) = (
-            self.ending.patience(),
+        let (waiter, wait) = (
+            self.ending.waiter(),
             options.wait.unwrap_or(self.domain.settings().timeout).min(WAIT_MAX),
         );
         let deadline = Instant::now() + wait;
@@ -89,7 +89,7 @@ impl Group {
             deadline,
         };
         let mut exchange = Exchange::new(self, Agreement::new(terms, Instant::now()));
-        exchange.run(&patience);
+        exchange.run(&waiter);
         let (outcome, accepted) =
             (exchange.agreement.outcome.take(), exchange.agreement.accepted.take());
         drop(exchange);
@@ -101,11 +101,9 @@ impl Group {
         };
         let group =
             self.build_from(&roll, contexts).expect("an agreement yields only a roll that has us");
-        patience.end_at(Instant::now() + wait.max(SET_UP_TIME_MIN));
-        match add_board(&group, &patience) {
-            Err(error) if patience.is_cancelled() || error.kind() == ErrorKind::System => {
-                Err(error)
-            }
+        waiter.end_at(Instant::now() + wait.max(SET_UP_TIME_MIN));
+        match add_board(&group, &waiter) {
+            Err(error) if waiter.is_cancelled() || error.kind() == ErrorKind::System => Err(error),
             // If another member is at fault, the rest have the group too, and need us to shrink it.
             _ => Ok(group),
         }
@@ -122,7 +120,7 @@ impl Group {
         let members = roll.members.iter().map(|member| (member.rank, member.contexts));
         let mut group = self.build_part(members, contexts, roll.overrides)?;
         // A rank that was left out would take a closed port for our death, and go on by itself.
-        group.membership.doorway = self.membership.doorway.clone();
+        group.membership.listen_socket = self.membership.listen_socket.clone();
         Some(group)
     }
 

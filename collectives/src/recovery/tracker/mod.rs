@@ -16,7 +16,7 @@ pub(crate) use service::print;
 
 use super::plan::lost;
 use crate::RANKS_MAX;
-use crate::join::{Job, Patience, Root, spawn};
+use crate::join::{Job, Root, Waiter, spawn};
 use crate::lock;
 
 /// For [`Tracker::start`].
@@ -50,7 +50,7 @@ pub struct Tracker {
 
 #[derive(Default)]
 struct Control {
-    patience: Patience,
+    waiter: Waiter,
     /// The thread holds it while it decides anything.
     desk: Mutex<Desk>,
 }
@@ -137,7 +137,7 @@ impl Tracker {
 
 impl Drop for Tracker {
     fn drop(&mut self) {
-        self.control.patience.cancel();
+        self.control.waiter.cancel();
         self.thread.take().map(JoinHandle::join);
     }
 }

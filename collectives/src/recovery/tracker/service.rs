@@ -29,8 +29,8 @@ impl<'a> Service<'a> {
     pub fn run(mut self, listener: &ListenComm) {
         let mut request = listener.start_recv(vec![0u8; PETITION_BYTES_MAX], CARD_TAG);
         let (mut next_roll_call, mut ended_at) = (Instant::now(), None);
-        while !self.control.patience.is_cancelled() {
-            self.control.patience.allow(request.canceller());
+        while !self.control.waiter.is_cancelled() {
+            self.control.waiter.will_wait_for(request.canceller());
             let has_message = request.test_until(next_roll_call);
             while let Ok(Some(comm)) = listener.try_accept() {
                 self.lines.insert(comm.id(), comm.replies());

@@ -10,9 +10,9 @@ use rustix::io::Errno;
 use super::{Connector, RETRY_TIME};
 use crate::address::Endpoint;
 use crate::bond::OUTAGE_TIME;
-use crate::control::doorway;
 use crate::control::greeting::gone;
 use crate::control::handshake::{Handshake, Role};
+use crate::control::sockets;
 use crate::protocol::{ContextId, RequestId};
 use crate::rail::PeerId;
 use crate::settings::deadline_after;
@@ -173,21 +173,21 @@ impl Connector {
         credential: Credential,
         card: u8,
     ) -> Result<()> {
-        let socket = match doorway::dial(endpoint) {
+        let socket = match sockets::dial(endpoint) {
             Ok(socket) => socket,
             Err(Errno::AGAIN) => {
                 self.put_off(key);
                 return Ok(());
             }
-            Err(cause) => return Err(doorway::dial_error(cause)),
+            Err(cause) => return Err(sockets::dial_error(cause)),
         };
         let mut handshake =
             Handshake::new(socket, matches!(endpoint, Endpoint::Local(_)), role, Some(credential))?;
         (handshake.purpose.card, handshake.purpose.ordinal) = (card, card);
         let is_enquiry = matches!(role, Role::Enquirer);
         if let (Endpoint::Tcp(remote), false) = (endpoint, is_enquiry) {
-            handshake.home =
-                Some(self.home(doorway::local_ip(&handshake.socket)?, Some(remote.ip()))?);
+            handshake.path_listener =
+                Some(self.path_listener(sockets::local_ip(&handshake.socket)?, Some(remote.ip()))?);
         }
         self.poller.add(&handshake.socket, key)?;
         self.poller.watch_output(&handshake.socket, key, true);

@@ -1,8 +1,8 @@
 //! Accepts and dials, and sees to it that two domains end up with exactly one first connection.
 
-mod calls;
 mod dialling;
-mod mending;
+mod paths;
+mod questions;
 mod strangers;
 
 use std::collections::BTreeMap;
@@ -13,25 +13,25 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 
 use super::Command;
-use super::doorway;
 use super::greeting::broken;
 use super::handshake::{Handshake, Local, Next, Role};
+use super::sockets;
 use crate::address::Endpoint;
 use crate::cards::Cards;
 use crate::engine::shared::Shared;
 use crate::error::During;
-use crate::fork::Descriptor;
-use crate::poller::Poller;
+use crate::os::fork::Descriptor;
+use crate::os::poller::Poller;
 use crate::rail::PeerId;
 use crate::settings::deadline_after;
 use crate::{Address, Error, ErrorKind, RailKind, Result};
-pub(crate) use calls::Call;
-use calls::Calls;
 use dialling::{Dial, Goal};
-use mending::{Home, MENDING_TIME};
+use paths::{PATH_SET_UP_TIME, PathListener};
+pub(crate) use questions::OutgoingQuestion;
+use questions::Questions;
 
-/// Stands for the listener behind a `Home`.
-const HOME: u32 = u32::MAX;
+/// Stands for the listener behind a `PathListener`.
+const PATH_LISTENER: u32 = u32::MAX;
 /// The pause after two connections have crossed, or the process has run out of descriptors.
 const RETRY_TIME: Duration = Duration::from_millis(100);
 const PROBE_TIME: Duration = Duration::from_millis(1);
@@ -51,8 +51,8 @@ pub(super) struct Connector {
     listeners: BTreeMap<u64, Listener>,
     dials: BTreeMap<u64, Dial>,
     handshakes: BTreeMap<u64, (Handshake, Instant)>,
-    calls: Calls,
-    homes: Vec<Home>,
+    questions: Questions,
+    path_listeners: Vec<PathListener>,
     last_key: u64,
     /// How many connections have been turned away, or could not be accepted.
     complaints: u64,
@@ -87,14 +87,14 @@ impl Connector {
             listeners,
             dials,
             handshakes,
-            calls: Calls::default(),
-            homes: Vec::new(),
+            questions: Questions::default(),
+            path_listeners: Vec::new(),
             last_key: 0,
             complaints: 0,
         };
         if address.has(RailKind::Shm) {
             let socket =
-                doorway::listen_locally(address.id).during("listen for peers on this host")?;
+                sockets::listen_locally(address.id).during("listen for peers on this host")?;
             connector.listen(Arc::new(socket), 0, true)?;
         }
         Ok(connector)
@@ -109,11 +109,11 @@ impl Connector {
     pub fn handle_command(&mut self, command: Command) -> bool {
         match command {
             Command::Stop => return false,
-            Command::OpenDesk => self.open_desk(),
-            Command::Call(call) => self.start_call(*call),
+            Command::OpenStatusSocket => self.open_status_socket(),
+            Command::Ask(question) => self.ask_question(*question),
             Command::Answer(key, bytes) => self.answer(key, &bytes),
-            Command::Mend(loss) => self.handle_loss(loss),
-            Command::Forget(peer) => self.local.bonds.retain(|_, upkeep| upkeep.peer != peer),
+            Command::RestorePath(loss) => self.handle_loss(loss),
+            Command::Forget(peer) => self.local.bonds.retain(|_, routes| routes.peer != peer),
             Command::Release(peers) => self.release(&peers),
             Command::Admit(credential, admission) => self.local.keyring.add(credential, admission),
             Command::Listen { socket, listener } => {
@@ -148,8 +148,8 @@ impl Connector {
         let dials = self.dials.values().filter_map(|dial| dial.start_at);
         handshakes
             .chain(dials)
-            .chain(self.calls.next_deadline())
-            .chain(self.local.bonds.values().filter_map(|upkeep| upkeep.next_deadline()))
+            .chain(self.questions.next_deadline())
+            .chain(self.local.bonds.values().filter_map(|routes| routes.next_deadline()))
             .chain(self.listeners.values().filter_map(|listener| listener.paused_until))
             .min()
     }
@@ -159,12 +159,12 @@ impl Connector {
             self.handshakes.iter().find(|(_, (_, deadline))| *deadline <= now)
         {
             // On a crowded host, it may be this thread that is late.
-            if handshake.is_connecting() && doorway::remote_ip(&handshake.socket).is_some() {
+            if handshake.is_connecting() && sockets::remote_ip(&handshake.socket).is_some() {
                 self.handle_ready(key);
                 continue;
             }
             self.advance(key, |handshake, local| {
-                if matches!(handshake.role, Role::Mender { .. }) && handshake.is_unanswered() {
+                if matches!(handshake.role, Role::PathDialler { .. }) && handshake.is_unanswered() {
                     return Err(Error::new(ErrorKind::TimedOut, "it is too busy to answer"));
                 }
                 // It may be a real peer that was only stopped, so it is told to dial again.
@@ -178,10 +178,10 @@ impl Connector {
                 local.drive(|driver| handshake.probe(local, driver, false))
             });
         }
-        self.expire_calls(now);
+        self.expire_questions(now);
         self.start_dials(now);
-        self.start_mending(now);
-        self.close_unused_homes();
+        self.dial_due_paths(now);
+        self.close_unused_path_listeners();
         for (key, listener) in &mut self.listeners {
             if listener.paused_until.take_if(|until| *until <= now).is_some() {
                 let _ = self.poller.add(&listener.socket, *key);
@@ -193,11 +193,11 @@ impl Connector {
         if self.listeners.contains_key(&key) {
             return self.accept(key);
         }
-        if self.calls.has(key) {
-            return self.handle_call_ready(key);
+        if self.questions.has(key) {
+            return self.handle_question_ready(key);
         }
         if self.handshakes.get(&key).is_some_and(|(handshake, _)| handshake.is_connecting()) {
-            let patience = self.handle_connected(key).unwrap_or(MENDING_TIME);
+            let patience = self.handle_connected(key).unwrap_or(PATH_SET_UP_TIME);
             let (handshake, deadline) = self.handshakes.get_mut(&key).expect("it was found above");
             self.poller.watch_output(&handshake.socket, key, false);
             *deadline = deadline_after(patience);
@@ -209,7 +209,7 @@ impl Connector {
 
     /// Ends all that names these peers, and frees their places.
     fn release(&mut self, peers: &FxHashSet<PeerId>) {
-        self.local.bonds.retain(|_, upkeep| !peers.contains(&upkeep.peer));
+        self.local.bonds.retain(|_, routes| !peers.contains(&routes.peer));
         peers.iter().for_each(|peer| self.stop_dialling(*peer));
         let theirs = self.handshakes.iter().filter(|(_, (handshake, _))| {
             handshake.counterpart().is_some_and(|peer| peers.contains(&peer))
@@ -249,7 +249,7 @@ impl Connector {
             Ok(Next::Wait) if handshake.has_answer() => return self.handle_answer(key),
             Ok(Next::Wait) => return,
             Ok(Next::Probing) => return *deadline = Instant::now() + PROBE_TIME,
-            Ok(Next::Proven) if handshake.is_call() => return self.take_call(key),
+            Ok(Next::Proven) if handshake.is_question() => return self.take_question(key),
             Ok(Next::Proven) => self.judge(key),
             other => other,
         };
@@ -274,7 +274,7 @@ impl Connector {
             self.handle_failed_entry(peer);
         }
         match (handshake.role, cause) {
-            (Role::Mender { route, .. }, cause) => {
+            (Role::PathDialler { route, .. }, cause) => {
                 self.handle_miss(handshake.purpose, route, cause)
             }
             (_, None) => self.put_off(key),
@@ -294,14 +294,15 @@ impl Connector {
     fn judge(&mut self, key: u64) -> Result<Next> {
         let Handshake { theirs, role, is_local, .. } = self.handshakes[&key].0;
         if theirs.bond != 0 {
-            return self.judge_mender(key);
+            return self.judge_further_path(key);
         }
-        if matches!(role, Role::Acceptor { listener: HOME }) {
+        if matches!(role, Role::Acceptor { listener: PATH_LISTENER }) {
             return Err(Error::new(ErrorKind::Refused, "this port takes no new peer"));
         }
         let socket = &self.handshakes[&key].0.socket;
-        let ips = (!is_local).then(|| (doorway::local_ip(socket), doorway::remote_ip(socket)));
-        let home = ips.map(|(local, remote)| self.home(local?, remote)).transpose()?;
+        let ips = (!is_local).then(|| (sockets::local_ip(socket), sockets::remote_ip(socket)));
+        let path_listener =
+            ips.map(|(local, remote)| self.path_listener(local?, remote)).transpose()?;
         let (peer, is_linked) = self.local.drive(|driver| {
             let peer = driver.peer_named(theirs.address.id, || theirs.text());
             (peer, driver.protocol.is_settled(peer))
@@ -321,7 +322,7 @@ impl Connector {
             handshake.turn_away(&self.local, None);
             return Ok(Next::Crossed);
         }
-        (*deadline, handshake.home) = (deadline_after(self.timeout), home);
+        (*deadline, handshake.path_listener) = (deadline_after(self.timeout), path_listener);
         handshake.admit(&self.local, peer).map(|()| Next::Wait)
     }
 }

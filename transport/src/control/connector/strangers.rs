@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use super::calls::DESK;
+use super::questions::STATUS_SOCKET;
 use super::{Connector, RETRY_TIME};
 use crate::Error;
-use crate::control::doorway;
 use crate::control::handshake::{Handshake, Role};
+use crate::control::sockets;
 
 /// How long a stranger may take to prove itself, and how many may be trying.
 const PROOF_TIME: Duration = Duration::from_secs(10);
@@ -27,7 +27,7 @@ impl Connector {
     pub(super) fn accept(&mut self, key: u64) {
         let Some(listener) = self.listeners.get_mut(&key) else { return };
         let (role, is_local) = (Role::Acceptor { listener: listener.listener }, listener.is_local);
-        let socket = match doorway::accept(&listener.socket) {
+        let socket = match sockets::accept(&listener.socket) {
             Ok(socket) => socket,
             Err(Errno::AGAIN | Errno::CONNABORTED) => return,
             Err(Errno::INVAL) => {
@@ -41,8 +41,8 @@ impl Connector {
                 return self.drop_strangers_beyond(strangers_max() / 8);
             }
         };
-        if matches!(role, Role::Acceptor { listener: DESK }) {
-            return self.take_at_desk(socket);
+        if matches!(role, Role::Acceptor { listener: STATUS_SOCKET }) {
+            return self.take_status_query(socket);
         }
         self.drop_strangers_beyond(strangers_max() - 1);
         let key = self.fresh_key();

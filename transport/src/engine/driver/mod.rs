@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::control::Mailbox;
 use crate::links::{Link, Rails};
-use crate::poller::Bell;
+use crate::os::poller::Bell;
 use crate::protocol::{
     Absence, Batch, ChannelId, Completion, ContextId, Label, Protocol, RequestId, Route, Source,
 };
@@ -56,11 +56,11 @@ impl Driver {
     }
 
     /// What a forked child gets in its place. It reads only what no thread can have left half changed.
-    pub(super) fn heir(&self) -> Self {
+    pub(super) fn for_forked_child(&self) -> Self {
         let poller = &self.rails.poller;
         let shm = Shm::new(self.rails.shm.heap().clone(), poller.clone());
         let rails = Rails::new(shm, Network::without_devices(poller.clone()), poller.clone());
-        Self::new(self.protocol.heir(), rails, self.control.clone(), self.own_id)
+        Self::new(self.protocol.for_forked_child(), rails, self.control.clone(), self.own_id)
     }
 
     /// Starts a send. If it cannot be made, the request ends with the reason.
@@ -422,7 +422,7 @@ impl Driver {
     pub(crate) fn handle_time(&mut self, now: Instant) -> bool {
         self.rails.bonds.handle_time(&self.rails.network, now, &mut self.protocol);
         let has_stopped = self.protocol.handle_time(now);
-        self.protocol.to_warn.drain(..).for_each(crate::warning::warn_of_stall);
+        self.protocol.to_warn.drain(..).for_each(crate::log::warn_of_stall);
         has_stopped
     }
 

@@ -56,7 +56,11 @@ impl Driver {
                 None => {}
             }
         }
-        self.rails.bonds.losses.drain(..).for_each(|loss| self.control.send(Command::Mend(loss)));
+        self.rails
+            .bonds
+            .losses
+            .drain(..)
+            .for_each(|loss| self.control.send(Command::RestorePath(loss)));
         if self.protocol.to_fail.is_empty() {
             return;
         }

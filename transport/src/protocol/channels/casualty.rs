@@ -23,7 +23,7 @@ pub struct Casualty {
     /// It names the rank and its host.
     pub error: Error,
     /// Something has failed here since.
-    pub has_struck: bool,
+    pub is_blamed: bool,
 }
 
 impl Protocol {
@@ -36,9 +36,9 @@ impl Protocol {
         let Port { context: number, source: rank } = self.channels[id].local;
         let context = self.channels.contexts.get_mut(&number);
         let Some(context) = context.filter(|it| it.casualty.is_none()) else { return };
-        context.casualty = Some(Casualty { rank, error: error.clone(), has_struck: false });
+        context.casualty = Some(Casualty { rank, error: error.clone(), is_blamed: false });
         context.error.get_or_insert_with(|| error.clone());
-        self.summons.is_due = true;
+        self.task_wakeup.is_due = true;
         self.spread_casualty(number, rank, false);
         // What has come over a link may still be received, and that will break by itself.
         let is_unlinked = self.link(self.channels[id].peer).is_none();
@@ -57,21 +57,25 @@ impl Protocol {
     }
 
     /// Something has failed here for want of a rank.
-    pub fn strike(&mut self, ContextId(number): ContextId) {
+    pub fn blame_casualty(&mut self, ContextId(number): ContextId) {
         let casualty = self.channels.contexts.get_mut(&number).and_then(|it| it.casualty.as_mut());
-        if let Some(casualty) = casualty.filter(|it| !it.has_struck) {
-            casualty.has_struck = true;
+        if let Some(casualty) = casualty.filter(|it| !it.is_blamed) {
+            casualty.is_blamed = true;
             let rank = casualty.rank;
             self.spread_casualty(number, rank, true);
         }
     }
 
-    fn spread_casualty(&mut self, context: u32, rank: u32, is_stricken: bool) {
+    fn spread_casualty(&mut self, context: u32, rank: u32, blames_casualty: bool) {
         let channels = self.channels.list.iter().map(|(_, channel)| channel);
         let open = channels.filter(|it| it.local.context == context && it.error.is_none());
         for (peer, port) in Vec::from_iter(open.map(|it| (it.peer, it.remote))) {
-            let header =
-                Header { port, note: rank, tag: is_stricken.into(), ..Header::new(Kind::CASUALTY) };
+            let header = Header {
+                port,
+                note: rank,
+                tag: blames_casualty.into(),
+                ..Header::new(Kind::CASUALTY)
+            };
             self.queue_urgent(peer, Urgent::Frame(header));
         }
     }
@@ -82,7 +86,7 @@ impl Protocol {
             return;
         }
         if let Some(id) = self.channels.of_peer_at(peer, header.port) {
-            self.channel(id).is_stricken |= header.tag != 0;
+            self.channel(id).blames_casualty |= header.tag != 0;
         }
         if self.is_watched(number) {
             self.believe_casualty(number, rank);
@@ -102,7 +106,7 @@ impl Protocol {
 
     /// Why the other end of a channel has gone, if it had said that it was stricken.
     pub(super) fn passed_on_error(&self, id: ChannelId) -> Option<Error> {
-        let channel = Some(&self.channels[id]).filter(|channel| channel.is_stricken)?;
+        let channel = Some(&self.channels[id]).filter(|channel| channel.blames_casualty)?;
         Some(self.casualty(ContextId(channel.local.context))?.error.clone())
     }
 
@@ -132,7 +136,7 @@ impl Protocol {
             }
         };
         self.channel(id).set_error(error);
-        self.summons.is_due = true;
+        self.task_wakeup.is_due = true;
     }
 
     fn has_left(&self, id: ChannelId) -> Error {

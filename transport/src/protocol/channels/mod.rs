@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use std::ops::Index;
 
 pub use casualty::Casualty;
-pub(crate) use news::Summons;
+pub(crate) use news::TaskWakeup;
 pub use news::{Caller, Memo, News, Silence, Wait};
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -69,7 +69,7 @@ pub(super) struct Channel {
     /// What that connect has dialled.
     address: Option<Box<str>>,
     /// The other end has said that the group's casualty has made something fail there.
-    is_stricken: bool,
+    blames_casualty: bool,
     is_said_to_have_left: bool,
     /// What the watch knows of the other end, for a request that times out.
     remark: Option<Box<str>>,
@@ -141,7 +141,7 @@ impl Channels {
             is_closed_here: false,
             opening: None,
             address: None,
-            is_stricken: false,
+            blames_casualty: false,
             is_said_to_have_left: false,
             remark: None,
         };
@@ -179,7 +179,7 @@ impl Channels {
 
     /// Why a context is not there.
     fn absence(&self) -> Error {
-        if self.are_inherited { crate::fork::inherited() } else { closed_here() }
+        if self.are_inherited { crate::os::fork::inherited() } else { closed_here() }
     }
 
     pub fn context_error(&self, context: ContextId) -> Option<Error> {
@@ -215,7 +215,7 @@ impl Protocol {
         for _ in 0..parent.list.capacity() {
             let id = self.add_channel(peer, Port::default(), Port::default(), false);
             let channel = self.channel(id);
-            (channel.error, channel.is_closed_here) = (Some(crate::fork::inherited()), true);
+            (channel.error, channel.is_closed_here) = (Some(crate::os::fork::inherited()), true);
         }
     }
 
@@ -394,7 +394,7 @@ impl Protocol {
         let error = self.passed_on_error(id).unwrap_or_else(|| {
             Error::new(ErrorKind::Closed, format_args!("{} {what}", self.name_of(id)))
         });
-        self.summons.is_due |= self.is_watched(port.context);
+        self.task_wakeup.is_due |= self.is_watched(port.context);
         let channel = self.channel(id);
         channel.set_error(error.clone());
         channel.farewell = Some(farewell);

@@ -25,7 +25,7 @@ pub struct Memo(pub u32, pub u64);
 #[derive(Clone, Copy, Debug)]
 pub enum Caller {
     /// One of the control thread's connections.
-    Line(u64),
+    Connection(u64),
     /// A watch in this domain, and its token.
     Here(ContextId, u64),
 }
@@ -76,7 +76,7 @@ pub(super) struct Inbox {
 
 /// When the tasks are next due.
 #[derive(Default)]
-pub(crate) struct Summons {
+pub(crate) struct TaskWakeup {
     pub is_due: bool,
     pub at: Option<Instant>,
 }
@@ -87,7 +87,7 @@ impl Protocol {
         let Some(context) = self.channels.contexts.get_mut(&id.0) else { return };
         context.inbox.label = Some(label);
         context.inbox.news.reserve(memos.min(MEMOS_MAX));
-        self.summons.is_due = true;
+        self.task_wakeup.is_due = true;
         if let Some(rank) = context.early_casualty.take() {
             self.believe_casualty(id.0, rank);
         }
@@ -108,7 +108,7 @@ impl Protocol {
         let context = self.channels.contexts.get_mut(&context.0);
         let Some(context) = context.filter(|it| it.inbox.label.is_some()) else { return false };
         context.inbox.news.push_back(news);
-        self.summons.is_due = true;
+        self.task_wakeup.is_due = true;
         true
     }
 
@@ -133,7 +133,7 @@ impl Protocol {
             && context.inbox.news.len() < MEMOS_MAX
         {
             context.inbox.news.push_back(News::Memo(source, Memo(header.note, header.tag)));
-            self.summons.is_due = true;
+            self.task_wakeup.is_due = true;
         }
     }
 

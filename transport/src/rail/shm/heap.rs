@@ -13,7 +13,7 @@ use memmap2::MmapRaw;
 use rustix::fs::FallocateFlags;
 
 use super::memory;
-use crate::fork::Maker;
+use crate::os::fork::Maker;
 use crate::{Error, ErrorKind, Result, Span};
 
 /// The start of the file stays unused, so that no buffer has offset 0.

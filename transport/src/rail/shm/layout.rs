@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use memmap2::MmapRaw;
 
 use super::memory;
-use crate::cache_lines::LINE;
+use crate::memory::cache_lines::LINE;
 use crate::wire::{BODY_BYTES_MAX, HEADER_BYTES, Header};
 use crate::{Error, ErrorKind, Result, Span};
 

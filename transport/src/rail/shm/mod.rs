@@ -19,10 +19,11 @@ use rustix::net::{RecvFlags, SendFlags};
 use slab::Slab;
 
 use super::{Backlog, Exposure, Limits, LinkId, PeerId, Rail, RailKind, Sink, Taken, Token};
-use crate::fork::Descriptor;
-use crate::poller::{Poller, rail_key};
+use crate::os::fence;
+use crate::os::fork::Descriptor;
+use crate::os::poller::{Poller, rail_key};
 use crate::wire::{Header, RemoteKey};
-use crate::{Error, ErrorKind, Result, Span, fence};
+use crate::{Error, ErrorKind, Result, Span};
 
 pub(crate) const LIMITS: Limits = Limits {
     eager_bytes_max: ring::PAYLOAD_BYTES_MAX,

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 
 use super::layout::{DATA_BYTES, End, PARCEL_BYTES, SLOTS, Slot};
-use crate::cache_lines::{LINE, PREFETCH_BYTES_MAX};
+use crate::memory::cache_lines::{LINE, PREFETCH_BYTES_MAX};
 use crate::rail::{PeerId, Sink};
 use crate::wire::{BODY_BYTES_MAX, Header, Kind};
 use crate::{Error, ErrorKind, Result, Span};

@@ -16,8 +16,8 @@ pub(crate) use stream::{COPY_BYTES_MAX, Inbound};
 
 use super::{Backlog, Limits, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
 use crate::error::During;
-use crate::fork::Descriptor;
-use crate::poller::{Poller, rail_key};
+use crate::os::fork::Descriptor;
+use crate::os::poller::{Poller, rail_key};
 use crate::wire::Header;
 use crate::{Error, ErrorKind, Result, Span};
 

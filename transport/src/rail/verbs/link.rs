@@ -18,7 +18,7 @@ use super::request_id::RequestId;
 use super::sys::{CompletionQueue, QueuePair, describe_status};
 use super::{Device, Offer, VerbsCounters};
 use crate::error::During;
-use crate::fork::Descriptor;
+use crate::os::fork::Descriptor;
 use crate::rail::{Errand, Limits, LinkId, PathId, Sink, Taken, Token};
 use crate::wire::{HEADER_BYTES, Header, Kind, RemoteKey};
 use crate::{Error, ErrorKind, Result, Span};

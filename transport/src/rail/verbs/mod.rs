@@ -40,8 +40,8 @@ use super::{
     Backlog, Errand, Exposure, Limits, LinkId, PathId, Rail, RailKind, Sink, Taken, Token,
 };
 use crate::error::During;
-use crate::fork::Descriptor;
-use crate::poller::{Poller, rail_key};
+use crate::os::fork::Descriptor;
+use crate::os::poller::{Poller, rail_key};
 use crate::topology::prefer_node;
 use crate::wire::{Header, RemoteKey};
 use crate::{Error, ErrorKind, Result, Span};

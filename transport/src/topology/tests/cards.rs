@@ -3,34 +3,35 @@
 use std::ops::Range;
 
 use super::server::{self, CLUSTERED, SERVER, Server, threads};
-use crate::topology::{Card, Machine, Seat, shares};
+use crate::topology::{Card, Machine, Placement, shares};
 
 const RDMA: [&str; 8] =
     ["mlx5_0", "mlx5_1", "mlx5_2", "mlx5_3", "mlx5_4", "mlx5_5", "mlx5_6", "mlx5_7"];
 
-fn on_cores(physical: Range<usize>, local_rank: u32) -> Seat {
-    Seat { cores: threads(physical), gpu: None, local_rank: Some(local_rank) }
+fn on_cores(physical: Range<usize>, local_rank: u32) -> Placement {
+    Placement { cores: threads(physical), gpu: None, local_rank: Some(local_rank) }
 }
 
 /// Its cores are on the second package, whichever the GPU's is.
-fn at_gpu(index: u32) -> Seat {
-    Seat { gpu: Some(server::gpu(index as usize)), ..on_cores(31..32, index) }
+fn at_gpu(index: u32) -> Placement {
+    Placement { gpu: Some(server::gpu(index as usize)), ..on_cores(31..32, index) }
 }
 
-fn choose<'a>(machine: &Machine, seat: &Seat, names: &[&'a str]) -> Vec<Card<'a>> {
-    seat.choose_on(Some(machine), names, &vec![None; names.len()])
+fn choose<'a>(machine: &Machine, placement: &Placement, names: &[&'a str]) -> Vec<Card<'a>> {
+    placement.choose_on(Some(machine), names, &vec![None; names.len()])
 }
 
 /// The places in `names` of the near cards, and of the others.
-fn order(machine: &Machine, seat: &Seat, names: &[&str]) -> [Vec<usize>; 2] {
-    let cards = choose(machine, seat, names);
+fn order(machine: &Machine, placement: &Placement, names: &[&str]) -> [Vec<usize>; 2] {
+    let cards = choose(machine, placement, names);
     let (near, far) = cards.split_at(cards.iter().filter(|card| card.is_near).count());
     assert!(far.iter().all(|card| !card.is_near));
     [near, far].map(|cards| cards.iter().map(|card| card.index).collect())
 }
 
-fn first_choices(machine: &Machine, seats: impl Iterator<Item = Seat>) -> Vec<usize> {
-    let mut firsts: Vec<_> = seats.map(|seat| choose(machine, &seat, &RDMA)[0].index).collect();
+fn first_choices(machine: &Machine, seats: impl Iterator<Item = Placement>) -> Vec<usize> {
+    let mut firsts: Vec<_> =
+        seats.map(|placement| choose(machine, &placement, &RDMA)[0].index).collect();
     firsts.sort();
     firsts
 }
@@ -98,10 +99,13 @@ fn ranks_spread_evenly_however_they_were_placed() {
             let even: Vec<_> = (0..ranks).map(|rank| rank * 8 / ranks).collect();
             for is_told in [true, false] {
                 let seats = shares::share(&machine.cores, ranks).into_iter().zip(0..);
-                let seat =
-                    |(cores, rank)| Seat { cores, gpu: None, local_rank: is_told.then_some(rank) };
+                let placement = |(cores, rank)| Placement {
+                    cores,
+                    gpu: None,
+                    local_rank: is_told.then_some(rank),
+                };
                 assert_eq!(
-                    first_choices(&machine, seats.map(seat)),
+                    first_choices(&machine, seats.map(placement)),
                     even,
                     "{ranks} ranks, {is_told}"
                 );
@@ -117,11 +121,11 @@ fn ranks_spread_evenly_however_they_were_placed() {
 
 #[test]
 fn unknown_cards_are_equal_and_never_far() {
-    let (machine, seat) = (SERVER.load(), on_cores(0..1, 1));
-    assert_eq!(order(&machine, &seat, &["rxe0", "rxe1", "rxe2"]), [vec![1, 2, 0], vec![]]);
-    assert_eq!(order(&machine, &seat, &["bond0", "ib7", "ib0"]), [vec![2, 0], vec![1]]);
-    assert_eq!(order(&machine, &seat, &[]), [[0; 0]; 2]);
-    let without_topology = seat.choose_on(None, &RDMA[..2], &[None; 2]);
+    let (machine, placement) = (SERVER.load(), on_cores(0..1, 1));
+    assert_eq!(order(&machine, &placement, &["rxe0", "rxe1", "rxe2"]), [vec![1, 2, 0], vec![]]);
+    assert_eq!(order(&machine, &placement, &["bond0", "ib7", "ib0"]), [vec![2, 0], vec![1]]);
+    assert_eq!(order(&machine, &placement, &[]), [[0; 0]; 2]);
+    let without_topology = placement.choose_on(None, &RDMA[..2], &[None; 2]);
     let shown: Vec<_> =
         without_topology.iter().map(|card| (card.name, card.is_near, card.node)).collect();
     assert_eq!(shown, [("mlx5_1", true, None), ("mlx5_0", true, None)]);
@@ -142,6 +146,6 @@ fn a_card_is_found_by_its_address_under_any_name() {
 
 #[test]
 fn the_cores_decide_if_the_gpu_is_unknown() {
-    let seat = Seat { gpu: Some("ff:00.0".parse().unwrap()), ..on_cores(16..17, 0) };
-    assert_eq!(order(&SERVER.load(), &seat, &RDMA)[0], [4, 5, 6, 7]);
+    let placement = Placement { gpu: Some("ff:00.0".parse().unwrap()), ..on_cores(16..17, 0) };
+    assert_eq!(order(&SERVER.load(), &placement, &RDMA)[0], [4, 5, 6, 7]);
 }

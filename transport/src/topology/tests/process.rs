@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 use rustix::thread::sched_getaffinity;
 
 use super::server::{self, SERVER, threads};
-use crate::topology::{CardKind, Seat, hwloc, local_rank_from_env};
+use crate::topology::{CardKind, Placement, hwloc, local_rank_from_env};
 use crate::{ErrorKind, Settings, share_cores};
 
 const CASE: &str = "FISHPLATE_TEST_CASE";
@@ -71,9 +71,9 @@ fn the_innermost_launcher_gives_the_local_rank() {
 fn a_description_and_a_list_of_gpus_decide() {
     let gpus = format!("{},{}", server::gpu(0), server::gpu(7));
     in_child(&[("FISHPLATE_GPU", &gpus), ("SLURM_LOCALID", "1")], Some(&SERVER.xml()), || {
-        let seat = Seat::of_this_thread(&Settings::from_env().unwrap()).unwrap();
-        assert_eq!(seat.to_string(), "GPU 0000:e2:00.0 and local rank 1");
-        let cards = seat.choose(CardKind::Rdma, &["mlx5_0", "mlx5_7"]);
+        let placement = Placement::of_this_thread(&Settings::from_env().unwrap()).unwrap();
+        assert_eq!(placement.to_string(), "GPU 0000:e2:00.0 and local rank 1");
+        let cards = placement.choose(CardKind::Rdma, &["mlx5_0", "mlx5_7"]);
         assert_eq!((cards[0].name, cards[0].node, cards[1].is_near), ("mlx5_7", Some(1), false));
         assert_eq!(share_cores(&threads(15..18), 2), [[15, 47], [16, 48]]);
     });
@@ -82,8 +82,8 @@ fn a_description_and_a_list_of_gpus_decide() {
 #[test]
 fn a_second_interface_is_kept_for_failover_and_the_reasons_are_logged() {
     let plan = || {
-        let seat = Seat::of_this_thread(&Settings::from_env().unwrap()).unwrap();
-        assert_eq!(seat.plan_interfaces(&["ib0", "ib4", "ib7"]).used, 2);
+        let placement = Placement::of_this_thread(&Settings::from_env().unwrap()).unwrap();
+        assert_eq!(placement.plan_interfaces(&["ib0", "ib4", "ib7"]).used, 2);
     };
     let variables = [("FISHPLATE_GPU", "e2:00.0"), ("FISHPLATE_LOG", "info")];
     if let Some(stderr) = in_child(&variables, Some(&SERVER.xml()), plan) {
@@ -106,8 +106,8 @@ fn far_devices_are_used_if_they_are_named_or_nothing_else_stands_by() {
             Some(&SERVER.xml()),
             || {
                 let settings = Settings::from_env().unwrap();
-                let seat = Seat::of_this_thread(&settings).unwrap();
-                let plan = seat.plan_devices(&["mlx5_0", "mlx5_4", "mlx5_7"], &settings);
+                let placement = Placement::of_this_thread(&settings).unwrap();
+                let plan = placement.plan_devices(&["mlx5_0", "mlx5_4", "mlx5_7"], &settings);
                 assert_eq!(
                     Vec::from_iter(plan.cards[..plan.used].iter().map(|card| card.name)),
                     expected
@@ -123,7 +123,7 @@ fn a_gpu_that_the_host_lacks_is_an_error() {
         Settings { gpu: Some("ffffffff:ff:1f.7".parse().unwrap()), ..Settings::default() };
     let shows_pci = fs::read_dir("/sys/bus/pci/devices").is_ok_and(|mut all| all.next().is_some());
     in_child(&[], None, || {
-        let error = Seat::of_this_thread(&settings).err();
+        let error = Placement::of_this_thread(&settings).err();
         let shown =
             error.map(|error| (error.kind(), error.to_string().contains("ffffffff:ff:1f.7")));
         assert_eq!(shown, shows_pci.then_some((ErrorKind::InvalidArgument, true)));
@@ -136,8 +136,10 @@ fn virtual_cards_load_no_topology() {
     let variables =
         [("HWLOC_FSROOT", "/dev/null"), ("HWLOC_COMPONENTS", "stop"), ("FISHPLATE_LOG", "warn")];
     let choose = || {
-        let seat = Seat::of_this_thread(&Settings::from_env().unwrap()).unwrap();
-        assert!(seat.choose(CardKind::Interface, &["lo", "lo"]).iter().all(|card| card.is_near));
+        let placement = Placement::of_this_thread(&Settings::from_env().unwrap()).unwrap();
+        assert!(
+            placement.choose(CardKind::Interface, &["lo", "lo"]).iter().all(|card| card.is_near)
+        );
         eprintln!("chosen");
         assert!(hwloc::this_machine().is_none());
     };
@@ -164,7 +166,7 @@ fn loading_this_host_leaves_the_process_as_it_was() {
         writer.write_all(b"still open").unwrap();
         assert_eq!(reader.read(&mut [0; 16]).unwrap(), 10);
 
-        let cores = Seat::of_this_thread(&Settings::default()).unwrap().cores;
+        let cores = Placement::of_this_thread(&Settings::default()).unwrap().cores;
         assert_eq!(machine.cores_among(&cores).len(), cores.len());
         assert!(std::ptr::eq(machine, hwloc::this_machine().unwrap()));
     });

@@ -11,7 +11,7 @@ use rdma_mummy_sys::*;
 
 use super::{created, set_nonblocking, succeeded};
 use crate::Span;
-use crate::fork::{self, Maker};
+use crate::os::fork::{self, Maker};
 
 /// The devices of this host.
 pub(crate) struct DeviceList {

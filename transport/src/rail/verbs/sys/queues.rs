@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rdma_mummy_sys::*;
 
 use super::{Context, created, set_nonblocking, succeeded};
-use crate::fork;
+use crate::os::fork;
 
 /// A descriptor that becomes readable when an armed completion queue gets an entry.
 pub(crate) struct Channel {

@@ -1,5 +1,7 @@
 //! Where the library's events go in a program that has no `tracing` subscriber of its own.
 
+mod warning;
+
 use std::io;
 use std::str::FromStr;
 use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
@@ -12,6 +14,7 @@ use tracing_subscriber::fmt::{MakeWriter, layer};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+pub use self::warning::{STALL_WARNING_TIME, warn_of_stall};
 use crate::settings::variable;
 use crate::{Error, Result};
 

@@ -46,7 +46,7 @@ pub(crate) fn inherited() -> Error {
 }
 
 /// Something that must hear of a fork in the child.
-pub(crate) trait Heirloom: Send + Sync {
+pub(crate) trait ForkAware: Send + Sync {
     /// It may do only what a signal handler may.
     ///
     /// # Safety
@@ -54,10 +54,10 @@ pub(crate) trait Heirloom: Send + Sync {
     unsafe fn handle_fork(&self);
 }
 
-pub(crate) fn watch(heirloom: Weak<dyn Heirloom>) {
-    let heirlooms = &mut estate().heirlooms;
-    heirlooms.retain(|other| other.strong_count() > 0);
-    heirlooms.push(heirloom);
+pub(crate) fn watch(watcher: Weak<dyn ForkAware>) {
+    let watchers = &mut registry().watchers;
+    watchers.retain(|other| other.strong_count() > 0);
+    watchers.push(watcher);
 }
 
 /// A descriptor of which no forked child keeps a copy.
@@ -69,9 +69,9 @@ pub(crate) struct Descriptor {
 impl Descriptor {
     /// No fork happens during `open`, so it must not block.
     pub fn open<F: Into<OwnedFd>, E>(open: impl FnOnce() -> Result<F, E>) -> Result<Self, E> {
-        let mut estate = estate();
+        let mut registry = registry();
         let fd = open()?.into();
-        estate.set_barred(fd.as_raw_fd(), true);
+        registry.set_barred(fd.as_raw_fd(), true);
         Ok(Self { fd: ManuallyDrop::new(fd), maker: Maker::this_process() })
     }
 }
@@ -95,8 +95,8 @@ impl AsFd for Descriptor {
 impl Drop for Descriptor {
     fn drop(&mut self) {
         if !self.maker.has_forked() {
-            let mut estate = estate();
-            estate.set_barred(self.fd.as_raw_fd(), false);
+            let mut registry = registry();
+            registry.set_barred(self.fd.as_raw_fd(), false);
             // SAFETY: it is not used again.
             unsafe { ManuallyDrop::drop(&mut self.fd) };
         }
@@ -106,18 +106,18 @@ impl Drop for Descriptor {
 /// Says whether children are kept from descriptors that a library has opened. That must end before they are closed.
 #[cfg(feature = "verbs")]
 pub(crate) fn set_barred(fds: &[RawFd], is_barred: bool) {
-    let mut estate = estate();
-    fds.iter().for_each(|fd| estate.set_barred(*fd, is_barred));
+    let mut registry = registry();
+    fds.iter().for_each(|fd| registry.set_barred(*fd, is_barred));
 }
 
 /// It is locked across a fork, so the child finds it whole.
-struct Estate {
+struct Registry {
     /// By descriptor.
     is_barred: Vec<bool>,
-    heirlooms: Vec<Weak<dyn Heirloom>>,
+    watchers: Vec<Weak<dyn ForkAware>>,
 }
 
-impl Estate {
+impl Registry {
     fn set_barred(&mut self, fd: RawFd, is_barred: bool) {
         let Ok(index) = usize::try_from(fd) else { return };
         if self.is_barred.len() <= index {
@@ -128,28 +128,29 @@ impl Estate {
 }
 
 /// Keeps the lock between the handlers of one fork.
-struct Held(UnsafeCell<Option<MutexGuard<'static, Estate>>>);
+struct Held(UnsafeCell<Option<MutexGuard<'static, Registry>>>);
 
 // SAFETY: only the thread that holds the lock reaches the cell.
 unsafe impl Sync for Held {}
 
-static ESTATE: Mutex<Estate> = Mutex::new(Estate { is_barred: Vec::new(), heirlooms: Vec::new() });
+static REGISTRY: Mutex<Registry> =
+    Mutex::new(Registry { is_barred: Vec::new(), watchers: Vec::new() });
 static HELD: Held = Held(UnsafeCell::new(None));
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
-fn estate() -> MutexGuard<'static, Estate> {
+fn registry() -> MutexGuard<'static, Registry> {
     static HANDLERS: Once = Once::new();
     HANDLERS.call_once(|| {
         // SAFETY: libc runs the first before a fork, and then one of the others on the same thread.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
     });
-    ESTATE.lock().unwrap_or_else(PoisonError::into_inner)
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 unsafe extern "C" fn before_fork() {
-    let estate = ESTATE.lock().unwrap_or_else(PoisonError::into_inner);
+    let registry = REGISTRY.lock().unwrap_or_else(PoisonError::into_inner);
     // SAFETY: we hold the lock.
-    unsafe { *HELD.0.get() = Some(estate) };
+    unsafe { *HELD.0.get() = Some(registry) };
 }
 
 unsafe extern "C" fn in_parent() {
@@ -160,10 +161,10 @@ unsafe extern "C" fn in_parent() {
 /// It neither allocates nor frees, and waits for no lock.
 unsafe extern "C" fn in_child() {
     // SAFETY: as in the parent.
-    let Some(mut estate) = (unsafe { (*HELD.0.get()).take() }) else { return };
+    let Some(mut registry) = (unsafe { (*HELD.0.get()).take() }) else { return };
     FORKS.fetch_add(1, Relaxed);
     let mut dead = -1;
-    for (fd, is_barred) in (0..).zip(&mut estate.is_barred) {
+    for (fd, is_barred) in (0..).zip(&mut registry.is_barred) {
         if !std::mem::take(is_barred) {
             continue;
         }
@@ -183,9 +184,9 @@ unsafe extern "C" fn in_child() {
             }
         }
     }
-    for heirloom in estate.heirlooms.iter().filter_map(Weak::upgrade) {
+    for watcher in registry.watchers.iter().filter_map(Weak::upgrade) {
         // SAFETY: a child starts with one thread.
-        unsafe { heirloom.handle_fork() };
+        unsafe { watcher.handle_fork() };
     }
 }
 

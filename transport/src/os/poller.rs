@@ -10,7 +10,7 @@ use rustix::time::{
 };
 
 use crate::error::During;
-use crate::fork::Descriptor;
+use crate::os::fork::Descriptor;
 use crate::{RailKind, Result};
 
 /// A level-triggered set of descriptors, itself readable when one of them is ready.

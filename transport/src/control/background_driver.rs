@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::{BELL_KEY, ENGINE_KEY};
 use crate::Result;
 use crate::engine::shared::{READ_CLOCK, READ_POLLER, Shared};
-use crate::poller::{Bell, Poller, any_readable};
+use crate::os::poller::{Bell, Poller, any_readable};
 
 const TICK: Duration = Duration::from_millis(5);
 
@@ -24,7 +24,7 @@ enum State {
     Serving,
 }
 
-pub(super) struct StandIn {
+pub(super) struct BackgroundDriver {
     shared: Arc<Shared>,
     poller: Arc<Poller>,
     /// Rings when the application is back.
@@ -33,7 +33,7 @@ pub(super) struct StandIn {
     deadline: Option<Instant>,
 }
 
-impl StandIn {
+impl BackgroundDriver {
     pub fn new(shared: Arc<Shared>, poller: Arc<Poller>) -> Result<Self> {
         let bell = Arc::new(Bell::new()?);
         poller.add(&*bell, BELL_KEY)?;

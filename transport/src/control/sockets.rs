@@ -1,72 +1,22 @@
-//! Listening sockets, and dialling them.
+//! Binding, accepting and dialling the sockets of handshakes. None blocks.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::greeting::{broken, gone};
-use super::{Command, Mailbox};
 use crate::address::Endpoint;
 use crate::cards::all_interfaces;
 use crate::error::During;
-use crate::fork::{Descriptor, Maker};
-use crate::{Address, Error, Result};
+use crate::os::fork::Descriptor;
+use crate::{Error, Result};
 
 const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const BACKLOG: i32 = 4096;
-
-/// Keeps a domain open to the network. Connections that were made through it outlive it.
-pub struct Doorway {
-    address: Address,
-    socket: Option<(Arc<Descriptor>, SocketAddr)>,
-    maker: Maker,
-}
-
-impl Doorway {
-    pub(crate) fn local_only(address: Address) -> Self {
-        Self { address, socket: None, maker: Maker::this_process() }
-    }
-
-    pub(crate) fn open(
-        control: &Mailbox,
-        own: Address,
-        at: SocketAddr,
-        ips: &[IpAddr],
-        listener: u32,
-    ) -> Result<Self> {
-        let (bound, socket) = bind(at).during(format_args!("listen at {at}"))?;
-        let (address, socket) = (own.at(bound, ips)?, Arc::new(socket));
-        control.send(Command::Listen { socket: socket.clone(), listener });
-        Ok(Self { address, socket: Some((socket, bound)), maker: Maker::this_process() })
-    }
-
-    /// How peers reach the domain.
-    pub fn address(&self) -> Address {
-        self.address
-    }
-
-    pub(crate) fn socket_address(&self) -> Option<SocketAddr> {
-        self.socket.as_ref().map(|(_, bound)| *bound)
-    }
-
-    /// Frees the port at once. The control thread sees the hang-up, and drops its share of the socket.
-    pub(crate) fn close(&self) {
-        if let Some((socket, _)) = self.socket.as_ref().filter(|_| !self.maker.has_forked()) {
-            let _ = net::shutdown(socket, net::Shutdown::Both);
-        }
-    }
-}
-
-impl Drop for Doorway {
-    fn drop(&mut self) {
-        self.close();
-    }
-}
 
 fn local_name(id: u64) -> String {
     format!("fishplate-{id:016x}")

@@ -1,22 +1,21 @@
 //! This domain's ways onto the network: its RDMA devices and its network interfaces, best first.
 
+mod interface;
+mod sets;
+
 use std::net::{IpAddr, Ipv6Addr};
 #[cfg(feature = "verbs")]
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable};
-use if_addrs::IfAddr;
+pub(crate) use interface::{Attachment, Interface, all_interfaces, mapped};
+use interface::{megabits_of, streams_for};
+pub use sets::CardSet;
 
-use crate::error::During;
 #[cfg(feature = "verbs")]
 use crate::rail::verbs::Device;
-use crate::topology::{CardKind, Seat};
+use crate::topology::{CardKind, Placement};
 use crate::wire::CARDS_MAX;
 use crate::{Error, RailChoice, RailKind, Result, Settings};
-
-/// One TCP stream seldom carries more than this many megabits a second.
-const STREAM_MEGABITS: u32 = 25_000;
-const STREAMS_MAX: u32 = 4;
 
 pub(crate) struct Cards {
     #[cfg(feature = "verbs")]
@@ -26,71 +25,7 @@ pub(crate) struct Cards {
     pub near_devices: usize,
     /// The interfaces that the settings name, once for each stream. If there are none, all may be used.
     named: Vec<String>,
-    seat: Seat,
-}
-
-/// An interface's address, as a peer is told it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Attachment {
-    /// IPv4 is mapped into IPv6.
-    ip: [u8; 16],
-    prefix_bits: u8,
-    /// 0 in an unused place.
-    pub streams: u8,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Interface {
-    pub name: String,
-    pub attachment: Attachment,
-}
-
-impl Attachment {
-    pub fn new(ip: IpAddr, prefix_bits: u8, streams: u8) -> Self {
-        let prefix_bits = prefix_bits + if ip.is_ipv4() { 96 } else { 0 };
-        Self { ip: mapped(ip).octets(), prefix_bits, streams }
-    }
-
-    pub fn ip(self) -> IpAddr {
-        Ipv6Addr::from(self.ip).to_canonical()
-    }
-
-    /// As it is written after the address.
-    pub fn prefix_length(self) -> u8 {
-        self.prefix_bits.saturating_sub(if self.ip().is_ipv4() { 96 } else { 0 })
-    }
-
-    pub fn has_in_subnet(self, ip: IpAddr) -> bool {
-        (u128::from_be_bytes(self.ip) ^ mapped(ip).to_bits()).leading_zeros()
-            >= self.prefix_bits.into()
-    }
-}
-
-pub(crate) fn mapped(ip: IpAddr) -> Ipv6Addr {
-    match ip {
-        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
-        IpAddr::V6(ip) => ip,
-    }
-}
-
-/// Every address of this host, IPv4 first. Link-local ones mean nothing to another host.
-pub(crate) fn all_interfaces() -> Result<Vec<Interface>> {
-    let listed = if_addrs::get_if_addrs().during("list the network interfaces")?;
-    let describe = |interface: if_addrs::Interface| {
-        let prefix_bits = match &interface.addr {
-            IfAddr::V4(address) => address.prefixlen,
-            IfAddr::V6(address) => address.prefixlen,
-        };
-        Interface {
-            attachment: Attachment::new(interface.ip(), prefix_bits, 1),
-            name: interface.name,
-        }
-    };
-    let mut all: Vec<_> =
-        listed.into_iter().filter(|it| !it.is_link_local()).map(describe).collect();
-    all.sort_by_key(|interface| interface.attachment.ip().is_ipv6());
-    Ok(all)
+    placement: Placement,
 }
 
 impl Cards {
@@ -115,9 +50,9 @@ impl Cards {
                 )));
             }
         }
-        let seat = Seat::of_this_thread(settings)?;
+        let placement = Placement::of_this_thread(settings)?;
         #[cfg(feature = "verbs")]
-        let (devices, near_devices) = arrange_devices(devices, &seat, settings);
+        let (devices, near_devices) = arrange_devices(devices, &placement, settings);
         #[cfg(not(feature = "verbs"))]
         let near_devices = 0;
         Ok(Self {
@@ -126,7 +61,7 @@ impl Cards {
             #[cfg(feature = "verbs")]
             devices,
             named,
-            seat,
+            placement,
         })
     }
 
@@ -199,7 +134,7 @@ impl Cards {
         if self.are_interfaces_named() {
             return Ok(all);
         }
-        let cards = self.seat.choose(CardKind::Interface, &names_of(&all));
+        let cards = self.placement.choose(CardKind::Interface, &names_of(&all));
         Ok(cards.iter().map(|card| all[card.index].clone()).collect())
     }
 
@@ -215,7 +150,7 @@ impl Cards {
             ips.filter(|ip| all.iter().all(|own| own.attachment.ip() != *ip)).collect();
         let (reaching, others): (Vec<_>, _) =
             all.into_iter().partition(|own| ips.iter().any(|ip| own.attachment.has_in_subnet(*ip)));
-        let plan = self.seat.plan_interfaces(&names_of(&reaching));
+        let plan = self.placement.plan_interfaces(&names_of(&reaching));
         let mut ordered: Vec<_> =
             plan.cards.iter().map(|card| reaching[card.index].clone()).collect();
         ordered[plan.used..].iter_mut().for_each(|far| far.attachment.streams = 0);
@@ -264,11 +199,11 @@ fn names_of(interfaces: &[Interface]) -> Vec<&str> {
 #[cfg(feature = "verbs")]
 fn arrange_devices(
     devices: Vec<Device>,
-    seat: &Seat,
+    placement: &Placement,
     settings: &Settings,
 ) -> (Vec<Arc<Device>>, usize) {
     let names: Vec<_> = devices.iter().map(|device| device.name.clone()).collect();
-    let plan = seat.plan_devices(&Vec::from_iter(names.iter().map(String::as_str)), settings);
+    let plan = placement.plan_devices(&Vec::from_iter(names.iter().map(String::as_str)), settings);
     let mut devices: Vec<_> = devices.into_iter().map(Some).collect();
     let arranged = plan.cards.iter().filter_map(|card| {
         let mut device = devices[card.index].take()?;
@@ -276,15 +211,6 @@ fn arrange_devices(
         Some(Arc::new(device))
     });
     (arranged.collect(), plan.used)
-}
-
-/// An interface's speed, if it tells.
-pub(crate) fn megabits_of(interface: &str) -> Option<u32> {
-    std::fs::read_to_string(format!("/sys/class/net/{interface}/speed")).ok()?.trim().parse().ok()
-}
-
-fn streams_for(interface: &str) -> u8 {
-    (megabits_of(interface).unwrap_or(0) / STREAM_MEGABITS).clamp(1, STREAMS_MAX) as u8
 }
 
 #[cfg(feature = "verbs")]

@@ -68,7 +68,7 @@ pub(super) struct Attempt {
     pub path: u32,
 }
 
-pub(super) struct Upkeep {
+pub(super) struct BondRoutes {
     pub peer: PeerId,
     pub their_id: u64,
     pub credential: Credential,
@@ -123,7 +123,7 @@ fn find_hops(
     hops
 }
 
-impl Upkeep {
+impl BondRoutes {
     /// The first path has route 0.
     pub fn new(
         origin: &Origin<'_>,
@@ -169,7 +169,7 @@ impl Upkeep {
             peer,
             their_id: theirs.address.id,
             credential,
-            their_port: theirs.home_port,
+            their_port: theirs.path_port,
             own_hops: devices
                 .iter()
                 .map(|ip| hops.iter().position(|hop| hop.local == *ip))

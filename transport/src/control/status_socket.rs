@@ -1,17 +1,17 @@
 //! Where a user's own processes on a host can put questions to a domain's watches, without the job's secret.
 //!
-//! A desk is an abstract Unix socket: it leaves no file, and no other network namespace sees it. The kernel tells each
+//! A status socket is an abstract Unix socket: it leaves no file, and no other network namespace sees it. The kernel tells each
 //! end who the other is, and both hang up on another user.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Instant;
 
-use super::doorway;
-use super::line::{INDEX, Line};
+use super::question_socket::{INDEX, QuestionSocket};
+use super::sockets;
 use crate::Result;
 use crate::error::During;
-use crate::fork::Descriptor;
-use crate::poller::any_readable;
+use crate::os::fork::Descriptor;
+use crate::os::poller::any_readable;
 use crate::protocol::ContextId;
 
 const PREFIX: &str = "fishplate-status-";
@@ -19,7 +19,7 @@ const PREFIX: &str = "fishplate-status-";
 const ANSWER_BYTES_MAX: usize = 256 << 20;
 
 pub(super) fn open(id: u64) -> rustix::io::Result<Descriptor> {
-    doorway::listen_at_name(&format!("{PREFIX}{id:016x}"))
+    sockets::listen_at_name(&format!("{PREFIX}{id:016x}"))
 }
 
 /// The process is 0 if our PID namespace lacks it, which rustix's type cannot hold.
@@ -46,47 +46,48 @@ fn stands_for_others(user: u32) -> bool {
         && !read("/proc/self/uid_map").split_whitespace().eq(["0", "0", "4294967295"])
 }
 
-/// The desk of some domain on this host.
-pub struct Desk(String);
+/// The status socket of some domain on this host.
+pub struct StatusSocket(String);
 
-/// A question that a [`Desk`] has been asked.
-pub struct Enquiry(Line);
+/// A question that a [`StatusSocket`] has been asked.
+pub struct StatusQuery(QuestionSocket);
 
-impl Desk {
+impl StatusSocket {
     /// Those of all users.
     pub fn all() -> Result<Vec<Self>> {
         let table = std::fs::read("/proc/net/unix").during("list this host's sockets")?;
         let table = String::from_utf8_lossy(&table);
-        let names = table.lines().filter_map(|line| line.rsplit(' ').next()?.strip_prefix('@'));
-        // A connection that the desk has taken is listed under the same name.
+        let names =
+            table.lines().filter_map(|connection| connection.rsplit(' ').next()?.strip_prefix('@'));
+        // A connection that the status socket has taken is listed under the same name.
         let names =
             std::collections::BTreeSet::from_iter(names.filter(|it| it.starts_with(PREFIX)));
         Ok(names.into_iter().map(|name| Self(name.to_owned())).collect())
     }
 
-    /// Asks the watch of `context`, or with `None` for the labels of all. Gives `None` if the desk has closed, or is
+    /// Asks the watch of `context`, or with `None` for the labels of all. Gives `None` if the status socket has closed, or is
     /// another user's.
-    pub fn ask(&self, context: Option<ContextId>, question: &[u8]) -> Result<Option<Enquiry>> {
-        let socket = match doorway::dial_name(&self.0) {
+    pub fn ask(&self, context: Option<ContextId>, question: &[u8]) -> Result<Option<StatusQuery>> {
+        let socket = match sockets::dial_name(&self.0) {
             Ok(socket) if is_own_user(&socket) => socket,
             Err(cause @ (rustix::io::Errno::MFILE | rustix::io::Errno::NFILE)) => {
-                return Err(doorway::dial_error(cause));
+                return Err(sockets::dial_error(cause));
             }
             _ => return Ok(None),
         };
-        let mut line = Line::new(socket);
-        line.queue_question(context.unwrap_or(INDEX), question);
-        Ok(line.write().is_ok().then_some(Enquiry(line)))
+        let mut connection = QuestionSocket::new(socket);
+        connection.queue_question(context.unwrap_or(INDEX), question);
+        Ok(connection.write().is_ok().then_some(StatusQuery(connection)))
     }
 }
 
-impl Enquiry {
-    /// The desk's process, or 0 if our PID namespace lacks it.
+impl StatusQuery {
+    /// The status socket's process, or 0 if our PID namespace lacks it.
     pub fn process(&self) -> Option<u32> {
         other_end(&self.0.socket).map(|peer| peer.pid as u32)
     }
 
-    /// `None` if there is no answer by `deadline`. It is empty if the desk or the context has closed.
+    /// `None` if there is no answer by `deadline`. It is empty if the status socket or the context has closed.
     pub fn answer(&mut self, deadline: Instant) -> Option<Vec<u8>> {
         loop {
             match self.0.read(ANSWER_BYTES_MAX) {

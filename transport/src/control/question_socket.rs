@@ -5,23 +5,23 @@ use rustix::net::{self, RecvFlags, SendFlags};
 
 use super::greeting::broken;
 use crate::Result;
-use crate::fork::Descriptor;
+use crate::os::fork::Descriptor;
 use crate::protocol::ContextId;
 
 /// A question starts with the number of the context that it is for. No context has this one, which asks for the
 /// labels of all that are watched.
 pub(super) const INDEX: ContextId = ContextId(0);
 /// The longest question, and the longest answer between ranks.
-pub(super) const CALL_BYTES_MAX: usize = 256 << 10;
+pub(super) const QUESTION_BYTES_MAX: usize = 256 << 10;
 
-pub(super) struct Line {
+pub(super) struct QuestionSocket {
     pub socket: Descriptor,
     input: Vec<u8>,
     output: Vec<u8>,
     written: usize,
 }
 
-impl Line {
+impl QuestionSocket {
     pub fn new(socket: Descriptor) -> Self {
         Self { socket, input: Vec::new(), output: Vec::new(), written: 0 }
     }

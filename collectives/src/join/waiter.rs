@@ -7,7 +7,7 @@ use fishplate_transport::raw::{ChannelId, STALL_WARNING_TIME, warn_of_stall};
 use fishplate_transport::{Canceller, Engine, Error, ErrorKind, Outcome, Request, Result};
 
 #[derive(Default)]
-pub(crate) struct Patience(Mutex<State>);
+pub(crate) struct Waiter(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -17,7 +17,7 @@ struct State {
     deadline: Option<Instant>,
 }
 
-impl Patience {
+impl Waiter {
     fn update(&self, change: impl FnOnce(&mut State)) {
         let mut state = crate::lock(&self.0);
         change(&mut state);
@@ -40,7 +40,7 @@ impl Patience {
     }
 
     /// The join is about to wait for this.
-    pub fn allow(&self, awaited: Canceller) {
+    pub fn will_wait_for(&self, awaited: Canceller) {
         self.update(|state| state.awaited = Some(awaited));
     }
 
@@ -82,7 +82,7 @@ impl Patience {
     }
 
     fn limit<'a, B, T: Outcome>(&self, request: Request<'a, B, T>) -> Request<'a, B, T> {
-        self.allow(request.canceller());
+        self.will_wait_for(request.canceller());
         let deadline = crate::lock(&self.0).deadline;
         deadline.into_iter().fold(request, Request::with_deadline)
     }
