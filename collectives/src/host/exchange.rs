@@ -84,7 +84,8 @@ pub(super) fn posted_for_us(
 pub(super) fn draft(board: &Board, call: &Call<'_>, place: Place, column: Column) {
     let (draft, targets) = (board.draft(place), call.targets(board.rank, board.size()));
     let is_split = call.operation.splits_input();
-    let has_data = !targets.is_empty() && call.operation != Operation::Barrier;
+    let has_readers = targets.len() > usize::from(targets.contains(&board.rank));
+    let has_data = has_readers && call.operation != Operation::Barrier;
     for to in if is_split { targets } else { 0..usize::from(has_data) } {
         if !is_split || to != board.rank {
             // SAFETY: see the parent module.

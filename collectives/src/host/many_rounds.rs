@@ -10,6 +10,9 @@ use crate::call::{Call, Operation};
 use crate::fault::{Fault, Progress};
 use crate::reduce::Form;
 
+/// Beyond this a share comes from memory, where the longer columns of an area gain more than their waits cost.
+const CROWDED_STREAM_BYTES_MAX: usize = 1 << 20;
+
 impl OnHost {
     /// There is room for two rounds.
     pub(super) fn begin_rounds(&mut self, driver: &Driver, call: &Call<'_>) {
@@ -38,6 +41,7 @@ impl OnHost {
             return self.post(driver, Place::Area, State::Staged(0));
         }
         let streams = call.operation.has_root()
+            && !(self.is_crowded && call.share_bytes() > CROWDED_STREAM_BYTES_MAX)
             && grain(call) * exchange::posted_shares(&self.board, call) <= RING_PART_BYTES_MAX;
         let place = if streams { Place::Ring } else { Place::Area };
         self.post_column(

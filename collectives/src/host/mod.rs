@@ -39,7 +39,9 @@ use crate::reduce::{Form, Operand};
 /// Up to here for the busiest rank, one round beats the two that lending or sharing a reduction out take.
 const ONE_ROUND_BYTES_MAX: usize = 32 << 10;
 /// Up to here, a sender on a core of its own leaves its data in the ring and goes on.
-const RUN_AHEAD_BYTES_MAX: usize = 32 << 10;
+const RUN_AHEAD_BYTES_MAX: usize = 24 << 10;
+/// How many rounds a blocking call takes before it makes general progress, which is a cost only to the first few.
+const ROUNDS_AT_ONCE: usize = 16;
 
 pub(crate) struct OnHost {
     board: Board,
@@ -211,7 +213,13 @@ impl OnHost {
             return Ok(Progress::Blocked);
         }
         self.begin_rounds(driver, call);
-        self.advance(driver, call, looks)
+        for _ in 0..if looks > 1 { ROUNDS_AT_ONCE } else { 1 } {
+            match self.advance(driver, call, looks)? {
+                Progress::Moved => {}
+                progress => return Ok(progress),
+            }
+        }
+        Ok(Progress::Moved)
     }
 
     /// Does one round's work, if the others post within `looks`.
