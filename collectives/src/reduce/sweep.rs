@@ -150,9 +150,11 @@ impl<I: Isa> Sweep<'_, I> {
             }
         }
         if is_narrow::<R>(into) {
-            for result in &mut results {
-                *result = R::Element::round(self.isa, *result);
-            }
+            for_each_unrolled(
+                &mut results,
+                #[inline(always)]
+                |result| *result = R::Element::round(self.isa, *result),
+            );
             // SAFETY: the caller's promise, and the targets hold elements.
             unsafe { self.write::<R::Element, LANES, VECTORS>(starts, results) }
         } else {
@@ -203,6 +205,20 @@ impl<I: Isa> Sweep<'_, I> {
 #[inline(always)]
 fn is_narrow<R: Reduction>(form: Form) -> bool {
     size_of::<R::Element>() < size_of::<Partial<R>>() && form == Form::Element
+}
+
+/// A loop whose body is too long for the compiler to unroll, which would keep the vectors in memory.
+#[inline(always)]
+fn for_each_unrolled<T, const N: usize>(items: &mut [T; N], action: impl Fn(&mut T)) {
+    const { assert!(N <= 5) };
+    macro_rules! at {
+        ($($index:literal)*) => {$(
+            if let Some(item) = items.get_mut($index) {
+                action(item);
+            }
+        )*};
+    }
+    at!(0 1 2 3 4);
 }
 
 /// Stops the compiler from unrolling or vectorising the enclosing loop. These loops mostly turn
