@@ -73,6 +73,8 @@ impl Cut {
                 held = size * if is_matrix { topology.largest_host as usize } else { 1 };
                 fitting(STAGE_BYTES, held)
             }
+            // With many partners at once, chunks that go eagerly come before their receives and are copied twice.
+            (Operation::Alltoall, _) if size > 2 => fitting((STAGES - 1) * STAGE_BYTES, 1),
             (Operation::ReduceScatter | Operation::Alltoall, _) => fitting(CHUNK_BYTES, 1),
             _ => usize::MAX,
         };

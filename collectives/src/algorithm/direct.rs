@@ -1,7 +1,8 @@
 //! Every block goes straight to the rank that needs it: the fewest bytes, for any n.
 //!
 //! A rank sends or receives up to n - 1 blocks, with 8 partners at a time, so in ceil(n / 8) steps. A permutation
-//! is one step and one block. Scratch: none, or in place one block for each partner of a step.
+//! is one step and one block. Scratch: none, or in place one block for each partner of a step, of which there are
+//! then only as many as fit.
 
 use super::cost::Cost;
 use super::plan::{Blocks, Part, Plan, Team};
@@ -27,10 +28,14 @@ fn with_each(
     (own_input, own_output): (Part, Part),
     transfer: impl Fn(&mut Plan<'_>, u32),
 ) {
-    for first in (0..team.size).step_by(PARTNERS as usize) {
+    let at_once = match plan.call.swaps_in_place() && own_input.at == own_output.at {
+        true => plan.room_for(own_input.count, Form::Element).clamp(1, PARTNERS as usize) as u32,
+        false => PARTNERS,
+    };
+    for first in (0..team.size).step_by(at_once as usize) {
         plan.with_scratch(|plan| {
-            // Two ranks meet each other in the same turn.
-            let partners = (first..team.size.min(first + PARTNERS))
+            // Two ranks meet each other in the same turn, so each may take any number of turns at once.
+            let partners = (first..team.size.min(first + at_once))
                 .map(|turn| (turn + team.size - team.position) % team.size);
             partners
                 .filter(|partner| *partner != team.position)

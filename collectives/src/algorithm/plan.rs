@@ -208,6 +208,11 @@ impl<'a> Plan<'a> {
         Part { at: free.at, count, width, form }
     }
 
+    /// How many parts of `count` values the scratch still holds.
+    pub(super) fn room_for(&self, count: usize, form: Form) -> usize {
+        self.free.len / (count * self.call.width_of(form) + LINE)
+    }
+
     /// `stage` must end with nothing under way.
     pub(super) fn with_scratch(&mut self, stage: impl FnOnce(&mut Self)) {
         let free = self.free;
