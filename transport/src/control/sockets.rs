@@ -55,7 +55,12 @@ pub(super) fn bind(at: SocketAddr) -> io::Result<(SocketAddr, Descriptor)> {
 }
 
 fn socket_for(address: SocketAddr) -> rustix::io::Result<Descriptor> {
-    stream_socket(if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 })
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = stream_socket(family)?;
+    if address.ip().is_loopback() {
+        crate::rail::tcp::tune_for_one_host(&socket);
+    }
+    Ok(socket)
 }
 
 fn connect(

@@ -87,8 +87,7 @@ impl Tcp {
     ) -> Result<LinkId> {
         sockopt::set_tcp_nodelay(&socket, true).during("set TCP_NODELAY")?;
         if same_host {
-            // Nothing is congested within a host, and pacing, as BBR does it, only holds data back.
-            let _ = sockopt::set_tcp_congestion(&socket, "reno");
+            tune_for_one_host(&socket);
         }
         let id = self.links.vacant_key() as u32;
         self.watch();
@@ -192,6 +191,12 @@ impl Tcp {
         }
         moved
     }
+}
+
+/// Nothing is congested within a host, and pacing only holds data back. A socket that has connected under BBR keeps
+/// pacing with any other algorithm, so this does more good before that.
+pub(crate) fn tune_for_one_host(socket: &OwnedFd) {
+    let _ = sockopt::set_tcp_congestion(socket, "reno");
 }
 
 /// Sent or not. A reset does not lower it.
