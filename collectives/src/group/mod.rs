@@ -211,7 +211,7 @@ impl Group {
         self.engine().check_process()?;
         let pending = if arguments.is_plain() && self.session.is_none() {
             let (call, may_spin) =
-                (arguments.check(self.rank, self.size(), lengths)?, !self.engine().is_crowded());
+                (arguments.check(self.rank, self.size(), lengths)?, self.engine().may_spin());
             self.runner.with(
                 #[inline(always)]
                 |runner, driver| runner.run(driver, &call, may_spin),

@@ -5,6 +5,7 @@ mod device;
 mod driver;
 mod linger;
 mod lock;
+mod neighbours;
 mod request;
 pub(crate) mod shared;
 mod task;
@@ -151,7 +152,7 @@ impl Engine {
         if let Source::Channel(channel) = from
             && buffer.len <= AT_ONCE_BYTES_MAX
         {
-            let looks = if self.is_crowded() { 0 } else { LOOKS_AT_ONE_LINK };
+            let looks = if self.may_spin() { LOOKS_AT_ONE_LINK } else { 0 };
             let core = &mut *self.shared.enter();
             // Collectives and callbacks advance only on the ordinary path.
             if core.tasks.are_idle() && core.driver.protocol.callbacks_due() == 0 {
@@ -261,12 +262,13 @@ impl Engine {
     /// Says that ranks outnumber cores, so that waiting yields at once.
     pub fn set_crowded(&self) {
         self.shared.is_crowded.store(true, Relaxed);
+        self.shared.may_spin.store(false, Relaxed);
     }
 
-    /// Whether [`set_crowded`](Self::set_crowded) was called.
+    /// Whether a waiting thread seems to have its core to itself.
     #[inline(always)]
-    pub fn is_crowded(&self) -> bool {
-        self.shared.is_crowded.load(Relaxed)
+    pub fn may_spin(&self) -> bool {
+        self.shared.may_spin.load(Relaxed)
     }
 
     /// Gives up the lock, and runs the callbacks that were due. Returns whether there were any.
