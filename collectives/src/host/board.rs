@@ -18,16 +18,16 @@ use fishplate_transport::raw::{
 
 use crate::call::Summary;
 
-const HEADS: u64 = 256;
+const HEADS: u64 = if cfg!(loom) { 4 } else { 256 };
 /// Processors fetch lines in pairs.
 const HEAD_STRIDE: usize = 2 * LINE;
-const RING_BYTES: usize = 512 << 10;
+const RING_BYTES: usize = if cfg!(loom) { 512 } else { 512 << 10 };
 /// The most that one round puts in the ring. A rank that has caught up must leave room for another.
 pub(super) const RING_PART_BYTES_MAX: usize = RING_BYTES / 8;
-pub(super) const AREA_BYTES: usize = 256 << 10;
+pub(super) const AREA_BYTES: usize = if cfg!(loom) { LINE } else { 256 << 10 };
 
 /// A rank says how far it has come only this often for each turn of a ring, so that it seldom loses the line.
-const REPORTS: u64 = 16;
+const REPORTS: u64 = if cfg!(loom) { 2 } else { 16 };
 
 const STATUS_OFFSET: usize = HEADS as usize * HEAD_STRIDE;
 const SHELVES_OFFSET: usize = STATUS_OFFSET + 2 * HEAD_STRIDE;

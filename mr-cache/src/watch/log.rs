@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use super::EVERYTHING;
 
 /// A cache that falls further behind than this drops all its watched regions.
-const CAPACITY: u64 = 4096;
+const CAPACITY: u64 = if cfg!(loom) { 2 } else { 4096 };
 
 /// The number of events logged, doubled, plus one while more may have been read but not logged.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,9 +12,11 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, compiler_fence};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::fence;
+#[cfg(loom)]
+use crate::this_thread;
 
 /// Ending a favour costs about as much as this many trips through the mutex.
-const STREAK_FOR_FAVOUR: u32 = 64;
+const STREAK_FOR_FAVOUR: u32 = if cfg!(loom) { 2 } else { 64 };
 /// Threads beyond this many are never favoured. Seat 0 is nobody's.
 const SEATS: usize = 64;
 
@@ -57,6 +59,7 @@ pub(crate) struct Guard<'a, T> {
 }
 
 /// A number other than 0 that no other live thread has.
+#[cfg(not(loom))]
 #[inline(always)]
 fn this_thread() -> usize {
     let thread: usize;
@@ -216,7 +219,7 @@ impl<T> Drop for Guard<'_, T> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
 

@@ -1,13 +1,16 @@
 //! Rails move bytes and report completions. What the bytes mean is the protocol's business.
 
+#[cfg(not(loom))]
 mod network;
 pub(crate) mod shm;
 #[cfg(feature = "simulation")]
 pub(crate) mod simulated;
+#[cfg(not(loom))]
 pub(crate) mod tcp;
 #[cfg(feature = "verbs")]
 pub(crate) mod verbs;
 
+#[cfg(not(loom))]
 pub(crate) use network::{Network, NetworkLink};
 
 use crate::wire::{CARDS_MAX, Header, RemoteKey};

@@ -1,6 +1,9 @@
 //! What lies where in the memory of one direction of a link.
+//!
+//! Plain accesses use the functions of `ptr`, which the models in `loom/` can see, and not the methods of pointers.
 
 use std::os::fd::OwnedFd;
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -11,9 +14,9 @@ use crate::cache_lines::LINE;
 use crate::wire::{BODY_BYTES_MAX, HEADER_BYTES, Header};
 use crate::{Error, ErrorKind, Result, Span};
 
-pub(super) const SLOTS: usize = 1024;
-pub(super) const DATA_BYTES: usize = 256 << 10;
-pub(super) const PARCEL_BYTES: usize = 64 << 10;
+pub(super) const SLOTS: usize = if cfg!(loom) { 4 } else { 1024 };
+pub(super) const DATA_BYTES: usize = if cfg!(loom) { 256 } else { 256 << 10 };
+pub(super) const PARCEL_BYTES: usize = if cfg!(loom) { 128 } else { 64 << 10 };
 
 /// A header, then a short payload or else the length of a fragment.
 #[repr(C, align(64))]
@@ -78,7 +81,7 @@ impl Slot {
     #[inline(always)]
     pub fn header(self) -> Header {
         // SAFETY: the slot is mapped, and any bytes make a header.
-        bytemuck::cast(unsafe { self.0.cast::<[u64; 4]>().read() })
+        bytemuck::cast(unsafe { ptr::read(self.0.cast::<[u64; 4]>()) })
     }
 
     #[inline(always)]
@@ -89,7 +92,15 @@ impl Slot {
     /// The body of a slot that stands for a fragment. A peer may have put any number there.
     pub fn fragment_bytes(self) -> usize {
         // SAFETY: the body is mapped and aligned.
-        unsafe { self.body().at.cast::<usize>().read() }
+        unsafe { ptr::read(self.body().at.cast()) }
+    }
+
+    /// # Safety
+    /// The reader must be done with the slot.
+    #[inline(always)]
+    pub unsafe fn set_fragment_bytes(self, bytes: usize) {
+        // SAFETY: the body is mapped and aligned, and nobody reads it.
+        unsafe { ptr::write(self.body().at.cast(), bytes) }
     }
 
     /// # Safety
@@ -98,7 +109,7 @@ impl Slot {
     pub unsafe fn publish(self, header: Header) {
         let [first, rest @ ..]: [u64; 4] = bytemuck::cast(header);
         // SAFETY: the reader looks at these words only once the first has changed.
-        unsafe { self.0.add(1).cast::<[u64; 3]>().write(rest) };
+        unsafe { ptr::write(self.0.add(1).cast(), rest) };
         self.first_word().store(first, Release);
     }
 }

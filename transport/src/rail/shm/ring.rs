@@ -11,7 +11,7 @@
 //! way from the *parcel*, the bytes that go with the mail.
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 
 use super::layout::{DATA_BYTES, End, PARCEL_BYTES, SLOTS, Slot};
@@ -22,7 +22,7 @@ use crate::{Error, ErrorKind, Result, Span};
 
 /// Each fragment costs a trip between the cores, but the reader cannot start before the first is whole.
 /// So they get longer as a transfer does.
-const FRAGMENT_BYTES_MIN: usize = 16 << 10;
+const FRAGMENT_BYTES_MIN: usize = if cfg!(loom) { LINE } else { 16 << 10 };
 pub(super) const PAYLOAD_BYTES_MAX: usize = DATA_BYTES / 2;
 /// One more, for the end of the ring.
 const FRAGMENTS_MAX: usize = PAYLOAD_BYTES_MAX / FRAGMENT_BYTES_MIN + 1;
@@ -171,7 +171,7 @@ impl Rings {
             // SAFETY: the fragment and the slot are free, and the caller vouches for the payload.
             unsafe {
                 fragment.overwrite_from(piece);
-                slot.body().at.cast::<usize>().write(fragment.len);
+                slot.set_fragment_bytes(fragment.len);
                 slot.publish(Header { rail: stamp | role, ..*header });
             }
             done += fragment.len;
@@ -361,7 +361,7 @@ impl Rings {
     /// Whether the other side has to be woken to see what we have stored. True once for each sleep.
     #[inline(always)]
     pub fn must_wake(&self, sleeper_fences: bool) -> bool {
-        // Pairs with the fence in `Shm::arm`: either we see the flag, or the sleeper sees our stores.
+        // Pairs with the fence in `Shm::arm` or `fall_asleep`: either we see the flag, or the sleeper sees our stores.
         if sleeper_fences {
             compiler_fence(SeqCst)
         } else {
@@ -373,7 +373,10 @@ impl Rings {
 
     /// Asks for the doorbell. Returns whether that is news.
     pub fn fall_asleep(&self) -> bool {
-        self.inbound.flags().asleep.swap(1, SeqCst) == 0
+        let is_news = self.inbound.flags().asleep.swap(1, Relaxed) == 0;
+        // No ordering of the swap would keep our next look at the ring behind it.
+        fence(SeqCst);
+        is_news
     }
 
     /// Whether the other side had closed the link by the end of our earlier reads.
@@ -383,7 +386,9 @@ impl Rings {
     }
 
     pub fn close(&self) {
-        self.inbound.flags().closed.store(1, SeqCst);
+        self.inbound.flags().closed.store(1, Relaxed);
+        // Whoever reads what we write next, into memory that we had lent, sees the flag too.
+        fence(Release);
     }
 }
 

@@ -1,0 +1,46 @@
+//! Plain accesses, of which loom hears.
+#![expect(clippy::missing_safety_doc, reason = "each is as in the standard library")]
+
+pub use std::ptr::*;
+
+use crate::shadow;
+
+#[track_caller]
+fn note_read(address: usize, len: usize) {
+    for word in shadow::shared_words(address, len) {
+        shadow::with(|shadow| shadow.plain_words.at(word)).with(|_| ());
+        if let Some(atomic) = shadow::with(|shadow| shadow.atomics.by_address.get(&word).cloned()) {
+            // SAFETY: loom panics if this races with a store.
+            unsafe { atomic.unsync_load() };
+        }
+    }
+}
+
+#[track_caller]
+fn note_write(address: usize, len: usize) {
+    for word in shadow::shared_words(address, len) {
+        shadow::with(|shadow| shadow.plain_words.at(word)).with_mut(|_| ());
+    }
+}
+
+#[track_caller]
+pub unsafe fn read<T>(source: *const T) -> T {
+    note_read(source.addr(), size_of::<T>());
+    // SAFETY: passed on from the caller.
+    unsafe { source.read() }
+}
+
+#[track_caller]
+pub unsafe fn write<T>(target: *mut T, value: T) {
+    note_write(target.addr(), size_of::<T>());
+    // SAFETY: passed on from the caller.
+    unsafe { target.write(value) }
+}
+
+#[track_caller]
+pub unsafe fn copy_nonoverlapping<T>(source: *const T, target: *mut T, count: usize) {
+    note_read(source.addr(), count * size_of::<T>());
+    note_write(target.addr(), count * size_of::<T>());
+    // SAFETY: passed on from the caller.
+    unsafe { target.copy_from_nonoverlapping(source, count) }
+}

@@ -1,0 +1,70 @@
+//! Loom's objects, found by the address of the memory that they stand for.
+//!
+//! Loom's own atomics are larger than the real ones, and cannot be laid over a mapping.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use loom::cell::UnsafeCell;
+use loom::sync::atomic::AtomicU64;
+
+const ATOMICS_MAX: usize = 40;
+const PLAIN_WORDS_MAX: usize = 256;
+const WORD: usize = 8;
+
+/// What one run of a model knows.
+pub struct Shadow {
+    pub atomics: Table<AtomicU64>,
+    pub plain_words: Table<UnsafeCell<()>>,
+    pub shared: Vec<Range<usize>>,
+    pub has_membarrier: bool,
+    pub now: Duration,
+    pub sleep_time: Duration,
+}
+
+/// Loom counts the making of an object as a write, so all are made before the first thread starts.
+pub struct Table<T> {
+    spare: Vec<Rc<T>>,
+    pub by_address: BTreeMap<usize, Rc<T>>,
+}
+
+impl<T: Default> Table<T> {
+    fn new(capacity: usize) -> Self {
+        Self { spare: (0..capacity).map(|_| Rc::default()).collect(), by_address: BTreeMap::new() }
+    }
+
+    pub fn at(&mut self, address: usize) -> Rc<T> {
+        let take = || self.spare.pop().expect("the model has outgrown a table in shadow.rs");
+        self.by_address.entry(address).or_insert_with(take).clone()
+    }
+}
+
+thread_local! {
+    /// All of a model's threads run on one real thread.
+    static SHADOW: RefCell<Option<Shadow>> = const { RefCell::new(None) };
+}
+
+pub fn begin_run() {
+    SHADOW.set(Some(Shadow {
+        atomics: Table::new(ATOMICS_MAX),
+        plain_words: Table::new(PLAIN_WORDS_MAX),
+        shared: Vec::new(),
+        has_membarrier: false,
+        now: Duration::ZERO,
+        sleep_time: Duration::ZERO,
+    }));
+}
+
+/// `look` must not use an atomic, since loom may switch threads there.
+pub fn with<T>(look: impl FnOnce(&mut Shadow) -> T) -> T {
+    SHADOW.with_borrow_mut(|shadow| look(shadow.as_mut().expect("a model is running")))
+}
+
+/// The addresses of the words that `len` bytes touch, if they are shared.
+pub fn shared_words(address: usize, len: usize) -> impl Iterator<Item = usize> {
+    let is_shared = len > 0 && with(|it| it.shared.iter().any(|range| range.contains(&address)));
+    (address / WORD * WORD..if is_shared { address + len } else { 0 }).step_by(WORD)
+}

@@ -1,0 +1,85 @@
+//! Messages arrive whole and in order, and no byte is read and written at once. A ring has 4 slots and 256 bytes.
+
+use std::model::check;
+use std::thread;
+
+use crate::side::{LINE, LONG, SHORT, Side, pair};
+
+/// Runs the side that starts with the right to mail beside the other.
+fn converse(preemptions: usize, first: fn(&mut Side), second: fn(&mut Side)) {
+    check(preemptions, move || {
+        let [mut one, mut other] = pair(true);
+        let other = thread::spawn(move || second(&mut other));
+        first(&mut one);
+        other.join().unwrap();
+    });
+}
+
+#[test]
+fn slots_are_reused_only_once_read() {
+    converse(3, |side| side.receive_up_to(5), |side| (0..5).for_each(|_| side.send(SHORT)));
+}
+
+#[test]
+fn a_burst_is_read_in_place() {
+    let receive = |side: &mut Side| {
+        side.inbox.takes_bursts = true;
+        side.receive_up_to(5);
+    };
+    converse(3, receive, |side| (0..5).for_each(|_| side.send(SHORT)));
+}
+
+#[test]
+fn a_payload_wraps_around_the_bytes() {
+    let send = |side: &mut Side| [LINE, LONG, LONG].into_iter().for_each(|len| side.send(len));
+    converse(3, |side| side.receive_up_to(3), send);
+}
+
+#[test]
+fn mail_keeps_its_place_among_the_slots() {
+    // Its last message may be mail, with slots before and after it.
+    let send = |side: &mut Side| {
+        side.send(SHORT);
+        side.poll();
+        side.send(SHORT);
+        side.send(SHORT);
+        side.receive_up_to(1);
+    };
+    let receive = |side: &mut Side| {
+        side.inbox.takes_one_at_a_time = true;
+        side.send(SHORT);
+        side.receive_up_to(3);
+    };
+    converse(3, receive, send);
+}
+
+#[test]
+fn the_parcel_changes_hands() {
+    let ask = |side: &mut Side| {
+        side.send(LONG);
+        side.receive_up_to(1);
+    };
+    // It answers as soon as anything has come, which may be half of the parcel.
+    let answer = |side: &mut Side| {
+        side.poll();
+        side.send(LONG);
+        side.receive_up_to(1);
+    };
+    converse(4, ask, answer);
+}
+
+#[test]
+fn a_blocking_receive_takes_mail_and_slots() {
+    let ask = |side: &mut Side| {
+        side.send(SHORT);
+        side.send(LINE);
+        side.await_up_to(1);
+        side.send(SHORT);
+    };
+    let answer = |side: &mut Side| {
+        side.await_up_to(2);
+        side.send(SHORT);
+        side.await_up_to(3);
+    };
+    converse(4, ask, answer);
+}
