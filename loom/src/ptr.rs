@@ -7,19 +7,20 @@ use crate::shadow;
 
 #[track_caller]
 fn note_read(address: usize, len: usize) {
-    for word in shadow::shared_words(address, len) {
-        shadow::with(|shadow| shadow.plain_words.at(word)).with(|_| ());
-        if let Some(atomic) = shadow::with(|shadow| shadow.atomics.by_address.get(&word).cloned()) {
-            // SAFETY: loom panics if this races with a store.
-            unsafe { atomic.unsync_load() };
-        }
+    for cell in shadow::shared_cells(address, len) {
+        shadow::with(|shadow| shadow.cells.at(cell)).with(|_| ());
+    }
+    // A slot's header is read whole, with the stamp that starts it.
+    if let Some(atomic) = shadow::with(|shadow| shadow.atomics.by_address.get(&address).cloned()) {
+        // SAFETY: loom panics if this races with a store.
+        unsafe { atomic.unsync_load() };
     }
 }
 
 #[track_caller]
 fn note_write(address: usize, len: usize) {
-    for word in shadow::shared_words(address, len) {
-        shadow::with(|shadow| shadow.plain_words.at(word)).with_mut(|_| ());
+    for cell in shadow::shared_cells(address, len) {
+        shadow::with(|shadow| shadow.cells.at(cell)).with_mut(|_| ());
     }
 }
 

@@ -12,13 +12,14 @@ use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicU64;
 
 const ATOMICS_MAX: usize = 40;
-const PLAIN_WORDS_MAX: usize = 256;
-const WORD: usize = 8;
+const CELLS_MAX: usize = 160;
+/// Plain accesses race if they touch the same cell.
+const CELL_BYTES: usize = 32;
 
 /// What one run of a model knows.
 pub struct Shadow {
     pub atomics: Table<AtomicU64>,
-    pub plain_words: Table<UnsafeCell<()>>,
+    pub cells: Table<UnsafeCell<()>>,
     pub shared: Vec<Range<usize>>,
     pub has_membarrier: bool,
     pub now: Duration,
@@ -50,7 +51,7 @@ thread_local! {
 pub fn begin_run() {
     SHADOW.set(Some(Shadow {
         atomics: Table::new(ATOMICS_MAX),
-        plain_words: Table::new(PLAIN_WORDS_MAX),
+        cells: Table::new(CELLS_MAX),
         shared: Vec::new(),
         has_membarrier: false,
         now: Duration::ZERO,
@@ -63,8 +64,8 @@ pub fn with<T>(look: impl FnOnce(&mut Shadow) -> T) -> T {
     SHADOW.with_borrow_mut(|shadow| look(shadow.as_mut().expect("a model is running")))
 }
 
-/// The addresses of the words that `len` bytes touch, if they are shared.
-pub fn shared_words(address: usize, len: usize) -> impl Iterator<Item = usize> {
+/// The addresses of the cells that `len` bytes touch, if they are shared.
+pub fn shared_cells(address: usize, len: usize) -> impl Iterator<Item = usize> {
     let is_shared = len > 0 && with(|it| it.shared.iter().any(|range| range.contains(&address)));
-    (address / WORD * WORD..if is_shared { address + len } else { 0 }).step_by(WORD)
+    (address / CELL_BYTES * CELL_BYTES..if is_shared { address + len } else { 0 }).step_by(CELL_BYTES)
 }

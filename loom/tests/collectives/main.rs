@@ -4,7 +4,7 @@ extern crate self as fishplate_transport;
 
 #[path = "../../../collectives/src/host/board.rs"]
 mod board;
-#[path = "../../../transport/src/span.rs"]
+#[path = "../../../transport/src/memory/span.rs"]
 mod span;
 
 #[path = "../common/cache_lines.rs"]

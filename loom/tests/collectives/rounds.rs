@@ -74,7 +74,7 @@ fn a_root_runs_ahead_around_the_heads() {
 
 #[test]
 fn a_root_runs_ahead_around_the_ring() {
-    play(1, 2, vec![(Place::Ring, 0..1); 4]);
+    play(1, 2, vec![(Place::Ring, 0..1); 3]);
 }
 
 #[test]

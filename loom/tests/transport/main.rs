@@ -8,7 +8,7 @@ mod error;
 mod lock;
 #[path = "../../../transport/src/rail/mod.rs"]
 mod rail;
-#[path = "../../../transport/src/span.rs"]
+#[path = "../../../transport/src/memory/span.rs"]
 mod span;
 #[path = "../../../transport/src/wire.rs"]
 mod wire;

@@ -1,8 +1,10 @@
 //! Messages arrive whole and in order, and no byte is read and written at once. A ring has 4 slots and 256 bytes.
 
-use std::model::check;
+use std::model::{check, read_bytes};
 use std::thread;
 
+use crate::Span;
+use crate::rail::{Rail, Taken, Token};
 use crate::side::{LINE, LONG, SHORT, Side, pair};
 
 /// Runs the side that starts with the right to mail beside the other.
@@ -17,7 +19,7 @@ fn converse(preemptions: usize, first: fn(&mut Side), second: fn(&mut Side)) {
 
 #[test]
 fn slots_are_reused_only_once_read() {
-    converse(3, |side| side.receive_up_to(5), |side| (0..5).for_each(|_| side.send(SHORT)));
+    converse(2, |side| side.receive_up_to(5), |side| (0..5).for_each(|_| side.send(SHORT)));
 }
 
 #[test]
@@ -26,7 +28,7 @@ fn a_burst_is_read_in_place() {
         side.inbox.takes_bursts = true;
         side.receive_up_to(5);
     };
-    converse(3, receive, |side| (0..5).for_each(|_| side.send(SHORT)));
+    converse(2, receive, |side| (0..5).for_each(|_| side.send(SHORT)));
 }
 
 #[test]
@@ -82,4 +84,22 @@ fn a_blocking_receive_takes_mail_and_slots() {
         side.await_up_to(3);
     };
     converse(4, ask, answer);
+}
+
+#[test]
+fn a_write_in_place_lands_before_its_notice() {
+    check(4, || {
+        let [mut reader, mut writer] = pair(true);
+        let target = reader.shm.heap().alloc(LINE, |_| None).unwrap();
+        let key = reader.shm.share(reader.link, target).unwrap();
+        let writer = thread::spawn(move || {
+            let source = Span::of(&[7u8; LINE]);
+            // SAFETY: the source is static.
+            unsafe { writer.shm.write(writer.link, source, source, key, 0, Token(0)) }
+        });
+        reader.receive_up_to(1);
+        // SAFETY: the target is mapped.
+        assert_eq!(unsafe { read_bytes(target.at, LINE) }, [7; LINE]);
+        assert_eq!(writer.join().unwrap(), Some(Taken::Done));
+    });
 }

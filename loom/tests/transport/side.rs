@@ -7,7 +7,7 @@ use std::thread;
 
 use rustix::net::RecvFlags;
 
-use crate::poller::Poller;
+use crate::os::poller::Poller;
 use crate::rail::shm::{self, Counterpart, Heap, Shm};
 use crate::rail::{LinkId, PeerId, Rail, Sink, Taken, Token};
 use crate::wire::{Header, Kind};
@@ -101,7 +101,7 @@ impl Side {
 
 #[derive(Default)]
 pub struct Inbox {
-    /// Of whole messages.
+    /// Of whole messages, and writes in place.
     pub count: u16,
     pub takes_bursts: bool,
     /// As if each message ended the only receive.
@@ -150,7 +150,7 @@ impl Sink<PeerId> for Inbox {
     }
 
     fn handle_written(&mut self, _: PeerId, _: u32, _: usize) {
-        unreachable!()
+        self.count += 1;
     }
 
     fn handle_sent(&mut self, _: Token) {

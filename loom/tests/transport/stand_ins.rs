@@ -16,6 +16,15 @@ pub fn this_thread() -> usize {
     NUMBER.with(|number| *number)
 }
 
+pub mod memory {
+    pub(crate) use crate::cache_lines;
+}
+
+pub mod os {
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap()
+}
+
 pub mod fence {
     pub use all_threads as all_processes;
 
@@ -60,6 +69,7 @@ pub mod poller {
     }
 
     pub fn rail_key(_: crate::rail::RailKind, _: u8, _: u32) {}
+}
 }
 
 /// All mappings of a file are parts of one, since shadows are found by address.
