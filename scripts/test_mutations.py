@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Plants one bug at a time in a scratch copy, and requires the simulator's quick set to find each.
+"""Plants one bug at a time in a scratch copy, and requires the simulator or loom to find each.
 
 test_mutations.py [WORD...]    only the bugs whose names have one of the words
 """
@@ -14,7 +14,21 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 SCRATCH = ROOT / "target" / "mutations"
-TEST = "test -q -p fishplate-transport --no-default-features --features simulation --lib"
+
+
+class Suite(NamedTuple):
+    """The tests that must find a bug, and the folder in which its file lies."""
+
+    folder: str
+    target: str
+    filter: str = ""
+
+
+SIMULATOR = Suite(
+    "transport/src",
+    "-p fishplate-transport --no-default-features --features simulation --lib",
+    "every_byte_arrives_once",
+)
 
 
 class Bug(NamedTuple):
@@ -22,6 +36,22 @@ class Bug(NamedTuple):
     file: str
     right: str
     wrong: str
+    suite: Suite = SIMULATOR
+
+
+def under_loom(crate: str, models: str, file: str, *changes: tuple[str, str]) -> list[Bug]:
+    target = f"--manifest-path loom/Cargo.toml --test {crate.replace('-', '_')}"
+    suite = Suite(f"{crate}/src", target, models)
+    return [Bug(f"loom: {file}: {old.strip()}", file, old, new, suite) for old, new in changes]
+
+
+def relaxed(*accesses: str) -> list[tuple[str, str]]:
+    ordering = "std::sync::atomic::Ordering::Relaxed"
+    return [(it, re.sub("Acquire|Release|AcqRel", ordering, it)) for it in accesses]
+
+
+def skipped(*statements: str) -> list[tuple[str, str]]:
+    return [(it, f"// {it}") for it in statements]
 
 
 BUGS = [
@@ -103,15 +133,72 @@ BUGS = [
         "const BOUNDARY: usize = 128;",
         "const BOUNDARY: usize = 64;",
     ),
+    *under_loom(
+        "transport",
+        "rings",
+        "rail/shm/layout.rs",
+        *relaxed(
+            "first_word().load(Acquire)",
+            "store(first, Release)",
+            "store(self.slots as u64, Release)",
+            "store(self.bytes as u64, Release)",
+        ),
+    ),
+    *under_loom(
+        "transport",
+        "rings",
+        "rail/shm/ring.rs",
+        *relaxed("read.slots.load(Acquire)", "read.bytes.load(Acquire)"),
+        ("self.may_mail && self.parcel_rest.len == 0", "self.may_mail"),
+        ("self.has_mail() && !self.has_slot();", "self.has_mail();"),
+        ("0 => header.sequence != self.expected,", "0 => false,"),
+    ),
+    *under_loom(
+        "transport",
+        "doorbell",
+        "rail/shm/ring.rs",
+        *skipped("compiler_fence(SeqCst)", " fence(SeqCst)\n", "fence(SeqCst);"),
+    ),
+    *under_loom(
+        "transport", "gate", "rail/shm/ring.rs", *skipped("fence(Acquire);", "fence(Release);")
+    ),
+    *under_loom(
+        "transport",
+        "gate",
+        "rail/shm/gate.rs",
+        *relaxed("word.load(Acquire)", "fetch_sub(1, AcqRel)", "swap(0, AcqRel)"),
+    ),
+    *under_loom(
+        "transport",
+        "biased_lock",
+        "engine/lock.rs",
+        *relaxed("inside.load(Acquire)", "=> seat.inside.store(false, Release)"),
+        *skipped("compiler_fence(SeqCst);", "fence::all_threads();"),
+    ),
+    *under_loom(
+        "collectives",
+        "rounds",
+        "host/board.rs",
+        *relaxed(
+            "store(stamp, Release)",
+            "= stamp.load(Acquire)",
+            "round.store(self.round, Release)",
+            "round.load(Acquire)",
+            "ring_start.store(self.ring.start, Release)",
+            "ring_start.load(Acquire)",
+        ),
+        *skipped("fence(Acquire);", "fence(Release);"),
+        ("self.round + HEADS - 2", "self.round + HEADS"),
+    ),
 ]
 
 
-def cargo(*arguments: str) -> subprocess.CompletedProcess[str]:
+def cargo(suite: Suite, *arguments: str) -> subprocess.CompletedProcess[str]:
     # Debug assertions would catch some bugs before the simulator's own checks could.
     settings = {"CARGO_PROFILE_DEV_DEBUG_ASSERTIONS": "false", "RUST_BACKTRACE": "0"}
     inherited = {key: value for key, value in os.environ.items() if "FISHPLATE_TEST" not in key}
     return subprocess.run(
-        [os.environ.get("CARGO", "cargo"), *TEST.split(), *arguments],
+        [os.environ.get("CARGO", "cargo"), "test", "-q", *suite.target.split(), *arguments],
         cwd=SCRATCH,
         env=inherited | settings,
         stdout=subprocess.PIPE,
@@ -121,26 +208,27 @@ def cargo(*arguments: str) -> subprocess.CompletedProcess[str]:
     )
 
 
-def first_failure() -> str | None:
-    """The seed at which the quick set fails, and how."""
-    if (build := cargo("--no-run")).returncode != 0:
+def first_failure(suite: Suite) -> str | None:
+    """How the suite fails, and for the simulator at which seed."""
+    if (build := cargo(suite, "--no-run")).returncode != 0:
         sys.exit(build.stdout)
-    run = cargo("every_byte_arrives_once")
+    run = cargo(suite, suite.filter, "--", "--nocapture")
     if run.returncode == 0:
         return None
-    found = re.search(r"panicked at .*?\n(.*?)\n.*FISHPLATE_TEST_SEED=(\d+)", run.stdout, re.DOTALL)
-    if not found:
+    panic = re.search(r"panicked at .*\n+(.*)", run.stdout)
+    seed = re.search(r"FISHPLATE_TEST_SEED=(\d+)", run.stdout)
+    if not panic or (suite == SIMULATOR and not seed):
         sys.exit(run.stdout)
-    return f"seed {found[2]}: {found[1][:100]}"
+    return (f"seed {seed[1]}: " if seed else "") + panic[1][:100]
 
 
 def is_caught(bug: Bug) -> bool:
-    path = SCRATCH / "transport" / "src" / bug.file
+    path = SCRATCH / bug.suite.folder / bug.file
     source = path.read_text()
     if source.count(bug.right) != 1:
         sys.exit(f"{bug.name}: {bug.file} must have {bug.right!r} exactly once")
     path.write_text(source.replace(bug.right, bug.wrong))
-    failure = first_failure()
+    failure = first_failure(bug.suite)
     path.write_text(source)
     print(f"{bug.name}: {failure or 'NOT CAUGHT'}", flush=True)
     return failure is not None
@@ -154,10 +242,11 @@ def main() -> None:
     # A plain copy has a new time, so cargo forgets a bug that an interrupted run has left.
     ignored = shutil.ignore_patterns("target", ".*")
     shutil.copytree(ROOT, SCRATCH, ignore=ignored, copy_function=shutil.copy, dirs_exist_ok=True)
-    if failure := first_failure():
-        sys.exit(f"the quick set fails with no bug planted, at {failure}")
+    for suite in {bug.suite for bug in chosen}:
+        if failure := first_failure(suite):
+            sys.exit(f"{suite.filter} fails with no bug planted: {failure}")
     if missed := [bug.name for bug in chosen if not is_caught(bug)]:
-        sys.exit(f"the quick set has missed: {', '.join(missed)}")
+        sys.exit(f"the tests have missed: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,11 @@ pub fn share(at: *const u8, len: usize) {
     shadow::with(|shadow| shadow.shared.push(at.addr()..at.addr() + len));
 }
 
+/// Ends those checks, for memory that is copied while it may be changing, by design.
+pub fn share_nothing() {
+    shadow::with(|shadow| shadow.shared.clear());
+}
+
 /// Makes each `compiler_fence` a real one, as `membarrier` does. Models that never call it are stricter without.
 pub fn use_membarrier() {
     shadow::with(|shadow| shadow.has_membarrier = true);

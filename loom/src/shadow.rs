@@ -12,7 +12,7 @@ use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicU64;
 
 const ATOMICS_MAX: usize = 40;
-const CELLS_MAX: usize = 160;
+const CELLS_MAX: usize = 48;
 /// Plain accesses race if they touch the same cell.
 const CELL_BYTES: usize = 32;
 
@@ -67,5 +67,6 @@ pub fn with<T>(look: impl FnOnce(&mut Shadow) -> T) -> T {
 /// The addresses of the cells that `len` bytes touch, if they are shared.
 pub fn shared_cells(address: usize, len: usize) -> impl Iterator<Item = usize> {
     let is_shared = len > 0 && with(|it| it.shared.iter().any(|range| range.contains(&address)));
-    (address / CELL_BYTES * CELL_BYTES..if is_shared { address + len } else { 0 }).step_by(CELL_BYTES)
+    (address / CELL_BYTES * CELL_BYTES..if is_shared { address + len } else { 0 })
+        .step_by(CELL_BYTES)
 }

@@ -25,7 +25,12 @@ fn on_boards(size: usize, rank: impl Fn(Board) + Clone + 'static) {
     let spans: Vec<_> = memories.iter_mut().map(|memory| Span::of_mut(memory)).collect();
     spans.iter().for_each(|span| share(span.at, span.len));
     let board = |position| {
-        let member = |(rank, span): (u32, &Span)| Member { rank, memory: JointMemory(*span), heap: None, channel: () };
+        let member = |(rank, span): (u32, &Span)| Member {
+            rank,
+            memory: JointMemory(*span),
+            heap: None,
+            channel: (),
+        };
         Board::new(position, (0..).zip(&spans).map(member).collect())
     };
     let spawn = |position| {

@@ -28,7 +28,8 @@ fn a_message_wakes_its_reader() {
             writer
         });
         // The second time, the flag may still be set from the first.
-        let sleeps = would_sleep(&mut reader) && !reader.has_been_rung() && would_sleep(&mut reader);
+        let sleeps =
+            would_sleep(&mut reader) && !reader.has_been_rung() && would_sleep(&mut reader);
         let _open = writer.join().unwrap();
         assert!(!sleeps || reader.has_been_rung(), "the reader sleeps for ever");
     });

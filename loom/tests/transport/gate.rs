@@ -1,6 +1,6 @@
 //! Memory that a peer reaches by itself is taken back safely.
 
-use std::model::{check, let_sleep_take, read_bytes, write_bytes};
+use std::model::{check, let_sleep_take, read_bytes, share_nothing, write_bytes};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -43,6 +43,7 @@ fn a_visitor_that_is_given_up_on_reports_only_what_has_landed() {
         let written = Arc::new(AtomicBool::new(false));
         let theirs = written.clone();
         let (_, claim, visit) = expose_to(move |_| theirs.store(true, Relaxed));
+        share_nothing();
         drop(claim);
         let is_written = written.load(Relaxed);
         assert!(visit.join().unwrap() != Visit::Done || is_written, "a write is lost");

@@ -57,7 +57,8 @@ impl Side {
         let header = Header { len: len as u32, sequence: self.sent, ..Header::new(Kind::EAGER) };
         let payload = message(self.sent, len);
         // SAFETY: this rail is done with a payload at once.
-        let is_sent = unsafe { self.shm.send(self.link, &header, Span::of(&payload), None) } == Taken::Done;
+        let is_sent =
+            unsafe { self.shm.send(self.link, &header, Span::of(&payload), None) } == Taken::Done;
         self.sent += u16::from(is_sent);
         is_sent
     }
@@ -113,12 +114,20 @@ pub struct Inbox {
 
 impl Sink<PeerId> for Inbox {
     fn handle_frame(&mut self, peer: PeerId, header: &Header, payload: Span) {
-        assert_eq!((header.sequence, self.missing.len()), (self.count, 0), "a frame is out of turn");
+        assert_eq!(
+            (header.sequence, self.missing.len()),
+            (self.count, 0),
+            "a frame is out of turn"
+        );
         self.missing = message(header.sequence, header.len as usize);
         self.handle_bytes(peer, payload);
     }
 
-    fn handle_burst(&mut self, peer: PeerId, frame: impl Fn(usize) -> Option<(Header, Span)>) -> usize {
+    fn handle_burst(
+        &mut self,
+        peer: PeerId,
+        frame: impl Fn(usize) -> Option<(Header, Span)>,
+    ) -> usize {
         let mut taken = 0;
         while self.takes_bursts
             && let Some((header, payload)) = frame(taken)

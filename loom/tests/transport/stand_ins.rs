@@ -21,55 +21,55 @@ pub mod memory {
 }
 
 pub mod os {
-pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap()
-}
-
-pub mod fence {
-    pub use all_threads as all_processes;
-
-    pub fn is_available() -> bool {
-        true
+    pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+        mutex.lock().unwrap()
     }
 
-    pub fn all_threads() {
-        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-    }
-}
+    pub mod fence {
+        pub use all_threads as all_processes;
 
-pub mod fork {
-    pub type Descriptor = std::os::fd::OwnedFd;
-
-    pub struct Maker;
-
-    impl Maker {
-        pub fn this_process() -> Self {
-            Self
+        pub fn is_available() -> bool {
+            true
         }
 
-        pub fn has_forked(&self) -> bool {
-            false
-        }
-
-        pub fn check(&self) -> crate::Result<()> {
-            Ok(())
+        pub fn all_threads() {
+            std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         }
     }
-}
 
-pub mod poller {
-    pub struct Poller;
+    pub mod fork {
+        pub type Descriptor = std::os::fd::OwnedFd;
 
-    impl Poller {
-        pub fn add<T>(&self, _: &T, (): ()) -> crate::Result<()> {
-            Ok(())
+        pub struct Maker;
+
+        impl Maker {
+            pub fn this_process() -> Self {
+                Self
+            }
+
+            pub fn has_forked(&self) -> bool {
+                false
+            }
+
+            pub fn check(&self) -> crate::Result<()> {
+                Ok(())
+            }
         }
-
-        pub fn remove<T>(&self, _: &T) {}
     }
 
-    pub fn rail_key(_: crate::rail::RailKind, _: u8, _: u32) {}
-}
+    pub mod poller {
+        pub struct Poller;
+
+        impl Poller {
+            pub fn add<T>(&self, _: &T, (): ()) -> crate::Result<()> {
+                Ok(())
+            }
+
+            pub fn remove<T>(&self, _: &T) {}
+        }
+
+        pub fn rail_key(_: crate::rail::RailKind, _: u8, _: u32) {}
+    }
 }
 
 /// All mappings of a file are parts of one, since shadows are found by address.
@@ -128,7 +128,8 @@ impl MmapOptions {
         if index == files.len() {
             let (len, access) = (FILE_BYTES_MAX, ProtFlags::READ | ProtFlags::WRITE);
             // SAFETY: the mapping is new.
-            let at = unsafe { mm::mmap(std::ptr::null_mut(), len, access, MapFlags::SHARED, file, 0) }?;
+            let at =
+                unsafe { mm::mmap(std::ptr::null_mut(), len, access, MapFlags::SHARED, file, 0) }?;
             std::model::share(at.cast(), len);
             files.push(WholeFile { inode, span: crate::Span { at: at.cast(), len } });
         }

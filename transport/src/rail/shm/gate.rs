@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use super::heap::{Heap, HeapView};
@@ -80,7 +80,8 @@ impl Gate {
         while self.word.load(Acquire) & VISITORS != 0 {
             if Instant::now() > deadline {
                 tracing::warn!("a peer is stuck in a withdrawn region, which gets new pages");
-                self.word.store(0, SeqCst);
+                // A visitor that has left just now reports success, so we must see what it wrote.
+                self.word.swap(0, AcqRel);
                 return true;
             }
             std::thread::sleep(Duration::from_micros(20));
