@@ -190,6 +190,34 @@ BUGS = [
         *skipped("fence(Acquire);", "fence(Release);"),
         ("self.round + HEADS - 2", "self.round + HEADS"),
     ),
+    *under_loom(
+        "mr-cache",
+        "overrun",
+        "watch/log.rs",
+        *relaxed(
+            "position.load(Acquire)",
+            "fetch_add(2, Release)",
+            "store(gone.start, Release)",
+            "end.load(Acquire)",
+        ),
+        ("event >= CAPACITY", "event > CAPACITY"),
+    ),
+    *under_loom(
+        "mr-cache",
+        "hits",
+        "watch/source.rs",
+        *skipped("self.log.begin();"),
+        ("is_quiet && end.is_complete()", "end.is_complete()"),
+    ),
+    *under_loom(
+        "mr-cache",
+        "hits",
+        "watch/subscription.rs",
+        *relaxed("applied.load(Acquire)", "store(end, Release)"),
+    ),
+    *under_loom("mr-cache", "hits", "slot/mod.rs", *relaxed("state.load(Acquire)")),
+    *under_loom("mr-cache", "hits", "slot/handle.rs", *relaxed("fetch_sub(1, AcqRel)")),
+    *under_loom("mr-cache", "hits", "slot/entry.rs", *relaxed("fetch_and(!CACHED, AcqRel)")),
 ]
 
 

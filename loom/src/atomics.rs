@@ -1,10 +1,12 @@
 //! Atomics of the real size, which pass each operation on to their shadows. All start as zero.
 
 use std::cell::Cell;
+use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
 use crate::shadow;
+use crate::word::Word;
 
 /// Where a model has `membarrier`, that makes a real fence of this.
 pub fn compiler_fence(order: Ordering) {
@@ -36,18 +38,18 @@ macro_rules! atomic {
                 unsafe { &*at.cast() }
             }
 
-            fn shadow(&self) -> Rc<loom::sync::atomic::AtomicU64> {
+            fn shadow(&self) -> Rc<Word> {
                 shadow::with(|shadow| shadow.atomics.at(self.0.as_ptr().addr()))
             }
 
             #[track_caller]
             pub fn load(&self, order: Ordering) -> $value {
-                $narrow(self.shadow().load(order))
+                $narrow(self.shadow().for_load().load(order))
             }
 
             #[track_caller]
             pub fn store(&self, value: $value, order: Ordering) {
-                self.shadow().store(value as u64, order);
+                self.shadow().for_store().store(value as u64, order);
                 self.0.set(value);
             }
 
@@ -59,7 +61,7 @@ macro_rules! atomic {
                 success: Ordering,
                 failure: Ordering,
             ) -> Result<$value, $value> {
-                let before = self.shadow().compare_exchange(old as u64, new as u64, success, failure);
+                let before = self.shadow().for_store().compare_exchange(old as u64, new as u64, success, failure);
                 before.map($narrow).map_err($narrow)
             }
 
@@ -70,14 +72,19 @@ macro_rules! atomic {
                 failure: Ordering,
                 mut update: impl FnMut($value) -> Option<$value>,
             ) -> Result<$value, $value> {
-                let update = |old| update($narrow(old)).map(|new| new as u64);
-                self.shadow().fetch_update(success, failure, update).map($narrow).map_err($narrow)
+                let mut old = self.load(failure);
+                loop {
+                    match self.compare_exchange_weak(old, update(old).ok_or(old)?, success, failure) {
+                        Err(current) => old = current,
+                        done => return done,
+                    }
+                }
             }
 
             $(
                 #[track_caller]
                 pub fn $change(&self, value: $value, order: Ordering) -> $value {
-                    $narrow(self.shadow().$change(value as u64, order))
+                    $narrow(self.shadow().for_store().$change(value as u64, order))
                 }
             )*
         }
@@ -86,9 +93,34 @@ macro_rules! atomic {
 
 macro_rules! integers {
     ($($name:ident: $value:ty),*) => {
-        $(atomic!($name, $value, |wide| wide as $value, swap, fetch_add, fetch_sub, fetch_and, fetch_or);)*
+        $(atomic!($name, $value, |wide| wide as $value, swap, fetch_add, fetch_sub, fetch_and, fetch_or, fetch_max);)*
     };
 }
 
 atomic!(AtomicBool, bool, |wide| wide != 0, swap);
 integers!(AtomicU8: u8, AtomicU32: u32, AtomicU64: u64, AtomicUsize: usize);
+
+pub struct AtomicPtr<T>(AtomicUsize, PhantomData<fn() -> T>);
+
+impl<T> AtomicPtr<T> {
+    pub const fn new(value: *mut T) -> Self {
+        assert!(value.is_null(), "shadows start as zero");
+        Self(AtomicUsize::new(0), PhantomData)
+    }
+
+    #[track_caller]
+    pub fn load(&self, order: Ordering) -> *mut T {
+        std::ptr::with_exposed_provenance_mut(self.0.load(order))
+    }
+
+    #[track_caller]
+    pub fn store(&self, value: *mut T, order: Ordering) {
+        self.0.store(value.expose_provenance(), order);
+    }
+}
+
+impl<T> Default for AtomicPtr<T> {
+    fn default() -> Self {
+        Self::new(std::ptr::null_mut())
+    }
+}

@@ -10,6 +10,7 @@ mod atomics;
 pub mod model;
 pub mod ptr;
 mod shadow;
+mod word;
 
 pub use ::std::*;
 

@@ -10,9 +10,9 @@ fn note_read(address: usize, len: usize) {
     for cell in shadow::shared_cells(address, len) {
         shadow::with(|shadow| shadow.cells.at(cell)).with(|_| ());
         // A slot's header is read whole, with the stamp that starts it.
-        if let Some(atomic) = shadow::with(|shadow| shadow.atomics.by_address.get(&cell).cloned()) {
+        if let Some(word) = shadow::with(|shadow| shadow.atomics.by_address.get(&cell).cloned()) {
             // SAFETY: loom panics if this races with a store.
-            unsafe { atomic.unsync_load() };
+            unsafe { word.atomic.unsync_load() };
         }
     }
 }

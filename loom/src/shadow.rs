@@ -9,16 +9,17 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use loom::cell::UnsafeCell;
-use loom::sync::atomic::AtomicU64;
 
-const ATOMICS_MAX: usize = 40;
+use crate::word::Word;
+
+const ATOMICS_MAX: usize = 48;
 const CELLS_MAX: usize = 48;
 /// Plain accesses race if they touch the same cell.
 const CELL_BYTES: usize = 32;
 
 /// What one run of a model knows.
 pub struct Shadow {
-    pub atomics: Table<AtomicU64>,
+    pub atomics: Table<Word>,
     pub cells: Table<UnsafeCell<()>>,
     pub shared: Vec<Range<usize>>,
     pub has_membarrier: bool,

@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use crate::lease::Lessor;
 use crate::miss::State;
+use crate::ranges::{covers, whole_pages};
 use crate::regions::Directory;
 use crate::slot::Basis;
 use crate::watch::Cursor;
 use crate::{Access, Config, Error, Handle, Lease, Registrar, Stats, WatchError};
-use crate::{covers, fork, lock, whole_pages};
+use crate::{fork, lock};
 
 /// Registrations made by `R`, kept for as long as their memory stays and the budget allows.
 ///
@@ -76,7 +77,28 @@ impl<R: Registrar> Cache<R> {
     /// spares each hit a system call.
     ///
     /// Nothing is registered yet. To cover a buffer with one registration, [`get`](Self::get) all
-    /// of it once. Leases may overlap.
+    /// of it once. Leases may overlap. A region that was cached before joins the lease if it lies
+    /// wholly within leases, and stays watched otherwise.
+    ///
+    /// ```
+    /// # use fishplate_mr_cache::{Access, Cache, Registrar};
+    /// # struct Card;
+    /// # impl Registrar for Card {
+    /// #     type Registration = ();
+    /// #     type Error = std::convert::Infallible;
+    /// #     fn register(&self, _: std::ops::Range<usize>, _: Access) -> Result<(), Self::Error> { Ok(()) }
+    /// # }
+    /// let (cache, buffer) = (Cache::new(Card), vec![0u8; 4096]);
+    /// let address = buffer.as_ptr().addr();
+    ///
+    /// // SAFETY: the buffer outlives the lease.
+    /// let lease = unsafe { cache.vouch(address..address + buffer.len()) };
+    /// cache.get(address, buffer.len(), Access::LOCAL_READ)?;
+    /// assert_eq!(cache.stats().regions, 1);
+    /// drop(lease);
+    /// assert_eq!(cache.stats().regions, 0);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Safety
     /// Until the lease is dropped, `bytes` must keep its physical pages: it is not unmapped,
@@ -154,8 +176,7 @@ impl<R: Registrar> Cache<R> {
         if let Some(handle) = wider.find_map(|rights| self.hit(bytes.clone(), rights)) {
             return Ok(handle);
         }
-        let pages = whole_pages(bytes);
-        let pages = pages.ok_or(Error::InvalidRange { address, len })?;
+        let pages = whole_pages(bytes).ok_or(Error::InvalidRange { address, len })?;
         self.shared.lock().get(pages, access)
     }
 }

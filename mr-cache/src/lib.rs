@@ -95,6 +95,7 @@ mod fork;
 mod lease;
 mod miss;
 mod page_table;
+mod ranges;
 mod regions;
 mod registrar;
 mod slot;
@@ -111,21 +112,9 @@ pub use registrar::Registrar;
 pub use slot::Handle;
 pub use stats::Stats;
 
-use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Only a registrar can panic under our locks, and it is called between consistent states.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The pages that `bytes` touches, unless it is empty or reaches the end of the address space.
-fn whole_pages(bytes: Range<usize>) -> Option<Range<usize>> {
-    let page = rustix::param::page_size();
-    let end = bytes.end.checked_next_multiple_of(page)?;
-    (!bytes.is_empty()).then_some(bytes.start & !(page - 1)..end)
-}
-
-fn covers(outer: &Range<usize>, inner: &Range<usize>) -> bool {
-    outer.start <= inner.start && inner.end <= outer.end
 }

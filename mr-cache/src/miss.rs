@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use crate::config::locked_memory_limit;
 use crate::lease::Coverage;
+use crate::ranges::{EVERYTHING, covers};
 use crate::regions::{Directory, Regions};
 use crate::slot::{Basis, Region, Slot};
-use crate::watch::{Cursor, EVERYTHING, Subscription};
-use crate::{Access, Config, Error, Handle, Registrar, Stats, covers};
+use crate::watch::{Cursor, Subscription};
+use crate::{Access, Config, Error, Handle, Registrar, Stats};
 
 /// Bounds the search for a region to evict, for callers that hold very many handles.
 const BUSY_REGIONS_SKIPPED_MAX: usize = 1024;
@@ -78,6 +79,13 @@ impl<R: Registrar> State<R> {
 
     pub(crate) fn begin_lease(&mut self, pages: &Range<usize>) {
         self.leases.add(pages);
+        // Regions that are there already need no more watching, unless their pages have gone.
+        if self.regions.all_overlapping(pages).next().is_some() && self.catch_up() {
+            let is_leased = |slot: &&Slot<R>| self.leases.covers(&slot.region().pages);
+            for slot in self.regions.all_overlapping(pages).filter(is_leased) {
+                slot.set_basis(Basis::Vouched);
+            }
+        }
     }
 
     pub(crate) fn end_lease(&mut self, pages: &Range<usize>) {

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use crate::lock;
 
 const PAGE_BITS: u32 = 12;
-const LEVEL_BITS: u32 = 12;
+const LEVEL_BITS: u32 = if cfg!(loom) { 2 } else { 12 };
 const LEVELS: u32 = 3;
 const FANOUT: usize = 1 << LEVEL_BITS;
 const ADDRESS_BITS: u32 = PAGE_BITS + LEVELS * LEVEL_BITS;

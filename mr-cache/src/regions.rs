@@ -92,6 +92,11 @@ impl<R: Registrar> Regions<R> {
         slots.take_while(|slot| slot.region().pages.end > pages.start)
     }
 
+    /// The same, with any rights.
+    pub(crate) fn all_overlapping(&self, pages: &Range<usize>) -> impl Iterator<Item = &Slot<R>> {
+        Access::all_sets().flat_map(|access| self.overlapping(pages, access))
+    }
+
     /// Caches a new handle's region, which must overlap none with the same rights.
     pub(crate) fn insert(&mut self, handle: &Handle<R>) {
         let Region { pages, access, .. } = handle.slot().region();
@@ -110,8 +115,8 @@ impl<R: Registrar> Regions<R> {
         pages: &Range<usize>,
         doomed: impl Fn(&Region) -> bool,
     ) -> u64 {
-        let overlapping = Access::all_sets().flat_map(|access| self.overlapping(pages, access));
-        let regions: Vec<_> = overlapping.map(Slot::region).filter(doomed).collect();
+        let regions: Vec<_> =
+            self.all_overlapping(pages).map(Slot::region).filter(doomed).collect();
         for region in &regions {
             self.remove(region.access.index(), region.pages.start);
         }

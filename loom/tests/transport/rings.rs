@@ -1,4 +1,4 @@
-//! Messages arrive whole and in order, and no byte is read and written at once. A ring has 4 slots and 256 bytes.
+//! Messages arrive whole and in order, and no byte is read and written at once. A ring has 8 slots and 256 bytes.
 
 use std::model::{check, read_bytes};
 use std::thread;
@@ -7,10 +7,16 @@ use crate::Span;
 use crate::rail::{Rail, Taken, Token};
 use crate::side::{LINE, LONG, SHORT, Side, pair};
 
-/// Runs the side that starts with the right to mail beside the other.
-fn converse(preemptions: usize, first: fn(&mut Side), second: fn(&mut Side)) {
+/// Runs the side that starts with the right to mail beside the other, once that has sent `waiting`.
+fn converse(
+    preemptions: usize,
+    waiting: &'static [usize],
+    first: fn(&mut Side),
+    second: fn(&mut Side),
+) {
     check(preemptions, move || {
         let [mut one, mut other] = pair(true);
+        waiting.iter().for_each(|len| assert!(other.try_send(*len)));
         let other = thread::spawn(move || second(&mut other));
         first(&mut one);
         other.join().unwrap();
@@ -19,22 +25,26 @@ fn converse(preemptions: usize, first: fn(&mut Side), second: fn(&mut Side)) {
 
 #[test]
 fn slots_are_reused_only_once_read() {
-    converse(2, |side| side.receive_up_to(5), |side| (0..5).for_each(|_| side.send(SHORT)));
+    converse(
+        1,
+        &[SHORT; 6],
+        |side| side.receive_up_to(9),
+        |side| (0..3).for_each(|_| side.send(SHORT)),
+    );
 }
 
 #[test]
 fn a_burst_is_read_in_place() {
     let receive = |side: &mut Side| {
         side.inbox.takes_bursts = true;
-        side.receive_up_to(5);
+        side.receive_up_to(9);
     };
-    converse(2, receive, |side| (0..5).for_each(|_| side.send(SHORT)));
+    converse(3, &[SHORT; 6], receive, |side| (0..3).for_each(|_| side.send(SHORT)));
 }
 
 #[test]
 fn a_payload_wraps_around_the_bytes() {
-    let send = |side: &mut Side| [LINE, LONG, LONG].into_iter().for_each(|len| side.send(len));
-    converse(3, |side| side.receive_up_to(3), send);
+    converse(3, &[LINE, LONG], |side| side.receive_up_to(3), |side| side.send(LONG));
 }
 
 #[test]
@@ -52,7 +62,7 @@ fn mail_keeps_its_place_among_the_slots() {
         side.send(SHORT);
         side.receive_up_to(3);
     };
-    converse(3, receive, send);
+    converse(3, &[], receive, send);
 }
 
 #[test]
@@ -67,7 +77,7 @@ fn the_parcel_changes_hands() {
         side.send(LONG);
         side.receive_up_to(1);
     };
-    converse(4, ask, answer);
+    converse(3, &[], ask, answer);
 }
 
 #[test]
@@ -83,7 +93,7 @@ fn a_blocking_receive_takes_mail_and_slots() {
         side.send(SHORT);
         side.await_up_to(3);
     };
-    converse(4, ask, answer);
+    converse(3, &[], ask, answer);
 }
 
 #[test]

@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use super::EVERYTHING;
+use crate::ranges::EVERYTHING;
 
 /// A cache that falls further behind than this drops all its watched regions.
 const CAPACITY: u64 = if cfg!(loom) { 2 } else { 4096 };
 
 /// The number of events logged, doubled, plus one while more may have been read but not logged.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Position(pub(super) u64);
+pub(super) struct Position(u64);
 
 impl Position {
     pub(super) fn events(self) -> u64 {
@@ -56,9 +56,8 @@ impl Log {
         self.position.fetch_and(!1, Release);
     }
 
-    /// Leaves the log incomplete for good.
+    /// In place of `complete`: the log stays incomplete for good.
     pub(super) fn fail(&self) {
-        self.begin();
         self.failed.store(true, Release);
     }
 

@@ -7,6 +7,7 @@
 mod log;
 mod mappings;
 mod reader;
+mod source;
 mod subscription;
 mod userfaultfd;
 
@@ -15,17 +16,11 @@ pub(crate) use subscription::{Cursor, Subscription};
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
 
 use crate::{WatchError, fork, lock};
-use log::Position;
 use mappings::Mappings;
-use reader::{Reader, Source};
-
-pub(crate) const EVERYTHING: Range<usize> = 0..usize::MAX;
-
-/// How many further events may arrive before a wait for quiet is given up.
-const PATIENCE_EVENTS: u64 = 64;
+use reader::Reader;
+use source::Source;
 
 static CURRENT: Mutex<Weak<Watcher>> = Mutex::new(Weak::new());
 
@@ -82,31 +77,6 @@ impl Watcher {
             .any(|extent| self.source.userfaultfd.register(&extent).is_ok())
     }
 
-    /// Waits until every unmap that has taken effect is in the log, and returns the log's end.
-    /// Returns nothing if events keep coming or the descriptor has failed.
-    fn settle(&self) -> Option<Position> {
-        let Source { userfaultfd, log, .. } = &**self.source;
-        let first = log.position().events();
-        for attempt in 0u64.. {
-            // In this order: an unmap that is no longer under way has been read, and the reader
-            // marks the log before it reads.
-            let quiet = userfaultfd.is_quiet().ok()?;
-            let position = log.position();
-            if quiet && position.is_complete() {
-                return Some(position);
-            }
-            if log.has_failed() || position.events() - first > PATIENCE_EVENTS {
-                break;
-            }
-            // Yielding alone would starve the reader under a real-time policy.
-            match attempt {
-                ..100 => std::thread::yield_now(),
-                _ => std::thread::sleep(Duration::from_micros(50)),
-            }
-        }
-        None
-    }
-
     fn is_inherited(&self) -> bool {
         !fork::Marker::get().is(self.fork_generation)
     }
@@ -117,7 +87,7 @@ impl Watcher {
         const SWEEPS_MAX: usize = 8;
         let userfaultfd = &self.source.userfaultfd;
         for _ in 0..SWEEPS_MAX {
-            let before = self.settle();
+            let before = self.source.settle();
             for extent in Mappings::all_private_anonymous() {
                 // Registering fails on another watcher's mapping, which some kernels would let
                 // us unregister.
@@ -126,7 +96,7 @@ impl Watcher {
                 }
             }
             // Otherwise `mremap` may have carried a watch past the sweep.
-            if before.is_some() && self.settle() == before {
+            if before.is_some() && self.source.settle() == before {
                 break;
             }
         }

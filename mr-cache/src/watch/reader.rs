@@ -12,15 +12,9 @@ use std::thread::{self, JoinHandle};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
-use super::log::Log;
+use super::source::Source;
 use super::userfaultfd::Userfaultfd;
 use crate::WatchError;
-
-/// Where events come from and where they go. The log is freed after the descriptor is closed.
-pub(super) struct Source {
-    pub(super) userfaultfd: Userfaultfd,
-    pub(super) log: Log,
-}
 
 /// Stops the thread when dropped.
 pub(super) struct Reader {
@@ -39,7 +33,7 @@ impl Reader {
         let userfaultfd = Userfaultfd::open()?;
         let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|error| WatchError::system("create an eventfd", error))?;
-        let source = Arc::new(Source { userfaultfd, log: Log::new() });
+        let source = Arc::new(Source::new(userfaultfd));
         let control = Arc::new(Control { wake, started: false.into(), stopping: false.into() });
 
         let (thread_source, thread_control) = (Arc::clone(&source), Arc::clone(&control));
@@ -70,19 +64,17 @@ impl Drop for Reader {
     }
 }
 
-fn run(Source { userfaultfd, log }: &Source, control: &Control) {
+fn run(source: &Source, control: &Control) {
     while !control.stopping.load(Acquire) {
-        let mut descriptors =
-            [PollFd::new(userfaultfd, PollFlags::IN), PollFd::new(&control.wake, PollFlags::IN)];
+        let mut descriptors = [
+            PollFd::new(&source.userfaultfd, PollFlags::IN),
+            PollFd::new(&control.wake, PollFlags::IN),
+        ];
         // Whatever ended the wait, looking for events is harmless.
         let _ = poll(&mut descriptors, None);
-
-        log.begin();
-        if userfaultfd.drain(|gone| log.push(gone)).is_err() {
-            // Someone closed our descriptor, and the watches ended with it.
-            return log.fail();
+        if !source.read_events() {
+            return;
         }
-        log.complete();
     }
 }
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
-use super::log::Position;
-use super::reader::Source;
-use super::{EVERYTHING, Watcher};
+use super::Watcher;
+use super::source::Source;
 use crate::WatchError;
+use crate::ranges::EVERYTHING;
 
 /// How far a cache has applied the log. Hits read it without a lock.
 ///
@@ -17,21 +17,16 @@ use crate::WatchError;
 #[derive(Default)]
 pub(crate) struct Cursor {
     source: AtomicPtr<Source>,
-    /// Always a complete position, so it differs from the log's while the reader is at work.
+    /// A count of events.
     applied: AtomicU64,
 }
 
 impl Cursor {
-    /// Whether every unmap that has taken effect is applied. The kernel frees an address before it
-    /// queues the event, so nothing short of a system call can tell.
+    /// Whether every unmap that has taken effect is applied. This is a system call.
     #[inline]
     pub(crate) fn is_current(&self) -> bool {
-        // In this order: an unmap that is no longer under way has been read, and the reader marks
-        // the log before it reads.
-        self.source().is_some_and(|source| {
-            source.userfaultfd.is_quiet() == Ok(true)
-                && source.log.position() == Position(self.applied.load(Acquire))
-        })
+        let end = self.source().and_then(|source| source.settled_end().ok()?);
+        end.is_some_and(|end| end.events() == self.applied.load(Acquire))
     }
 
     #[inline]
@@ -61,8 +56,8 @@ impl Subscription {
         let outcome = self.watcher.get_or_insert_with(|| {
             let watcher = Watcher::shared()?;
             // An earlier unmap that is logged late would cost us our first region.
-            let start = watcher.settle().unwrap_or_else(|| watcher.source.log.position());
-            self.cursor.applied.store(start.events() * 2, Release);
+            let start = watcher.source.settle().unwrap_or_else(|| watcher.source.log.position());
+            self.cursor.applied.store(start.events(), Release);
             self.cursor.source.store(Arc::as_ptr(&watcher.source).cast_mut(), Release);
             Ok(watcher)
         });
@@ -77,15 +72,15 @@ impl Subscription {
     pub(crate) fn catch_up(&mut self, mut on_gone: impl FnMut(Range<usize>)) -> bool {
         let Some(Ok(watcher)) = &self.watcher else { return true };
         let log = &watcher.source.log;
-        let settled = watcher.settle();
+        let settled = watcher.source.settle();
         if log.has_failed() {
             on_gone(EVERYTHING);
             return false;
         }
-        let start = Position(self.cursor.applied.load(Relaxed)).events();
+        let start = self.cursor.applied.load(Relaxed);
         let end = settled.unwrap_or_else(|| log.position()).events();
         log.replay(start..end, on_gone);
-        self.cursor.applied.store(end * 2, Release);
+        self.cursor.applied.store(end, Release);
         settled.is_some()
     }
 

@@ -182,9 +182,10 @@ fn rights_grow_and_do_not_take_turns() -> Outcome {
 
 fn a_lease_asks_nothing_and_ends_with_its_last_holder() -> Outcome {
     let cache = cache_with(3);
+    let register = |bytes, access| cache.registrar().register_device(bytes, access);
     let vouch = |bytes: Range<usize>| -> Lease {
         // SAFETY: this test frees nothing.
-        unsafe { cache.vouch(bytes.start, bytes.len(), READ) }.unwrap()
+        unsafe { cache.vouch(bytes.start, bytes.len(), READ, register) }.unwrap()
     };
     let [first, second, inner] = [0..3, 0..3, 1..2].map(|numbers| vouch(mebibytes(numbers)));
     let (gpu, leased) = (cache.registrar(), served_by(&cache, mebibytes(2..3)));

@@ -65,6 +65,8 @@ fn a_hit_does_not_allocate() -> Outcome {
 fn a_leased_hit_makes_no_system_call() -> Outcome {
     in_child(|| {
         let (cache, pages) = (watching_cache()?, Pages::new(100));
+        // This region is older than the lease.
+        get(&cache, pages.at(0..1), Access::REMOTE_WRITE | Access::LOCAL_WRITE);
         // SAFETY: the pages outlive the lease.
         let lease = unsafe { cache.vouch(pages.all()) };
         use_every_page(&cache, &pages);

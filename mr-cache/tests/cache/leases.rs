@@ -10,6 +10,7 @@ crate::tests![
     shared_memory_is_kept_while_leased,
     leases_may_share_pages,
     a_merge_does_not_outgrow_its_leases,
+    a_lease_takes_over_only_live_regions_within_it,
     only_leases_are_kept_where_userfaultfd_is_forbidden,
     only_leases_are_kept_when_watching_is_off,
 ];
@@ -64,6 +65,18 @@ fn a_merge_does_not_outgrow_its_leases() -> Outcome {
     let leased = serial(&cache, pages.at(0..2));
     assert!(!is_kept(&cache, pages.at(1..4)));
     assert_eq!(serial(&cache, pages.at(0..2)), leased);
+    Ok(())
+}
+
+fn a_lease_takes_over_only_live_regions_within_it() -> Outcome {
+    let (cache, pages) = (watching_cache()?, Pages::new(4));
+    let parts = [0..1, 1..2, 2..4].map(|numbers| pages.at(numbers));
+    let before = parts.clone().map(|bytes| serial(&cache, bytes));
+    pages.replace(1..2);
+    let _lease = vouch(&cache, pages.at(0..3));
+    pages.replace(3..4);
+    let after = parts.map(|bytes| serial(&cache, bytes));
+    assert_eq!([0, 1, 2].map(|part| before[part] == after[part]), [true, false, false]);
     Ok(())
 }
 

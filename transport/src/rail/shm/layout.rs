@@ -14,7 +14,7 @@ use crate::memory::cache_lines::LINE;
 use crate::wire::{BODY_BYTES_MAX, HEADER_BYTES, Header};
 use crate::{Error, ErrorKind, Result, Span};
 
-pub(super) const SLOTS: usize = if cfg!(loom) { 4 } else { 1024 };
+pub(super) const SLOTS: usize = if cfg!(loom) { 8 } else { 1024 };
 pub(super) const DATA_BYTES: usize = if cfg!(loom) { 256 } else { 256 << 10 };
 pub(super) const PARCEL_BYTES: usize = if cfg!(loom) { 128 } else { 64 << 10 };
 

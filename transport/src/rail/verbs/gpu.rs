@@ -76,7 +76,7 @@ impl Device {
             None => cache.registrar().register_device(bytes, access),
         };
         // SAFETY: passed on from the caller.
-        unsafe { cache.vouch_with(at, span.len, WRITABLE, register) }.map_err(|cause| {
+        unsafe { cache.vouch(at, span.len, WRITABLE, register) }.map_err(|cause| {
             let action = format_args!("register {} bytes of GPU memory on {}", span.len, self.name);
             Error::system(action, io::Error::other(cause))
         })
