@@ -9,7 +9,7 @@ use super::{ChannelId, Protocol, RequestId};
 use crate::Span;
 use crate::bond::Bulk;
 use crate::links::Rails;
-use crate::rail::{PeerId, Rail, Taken, Token, shm};
+use crate::rail::{Limits, PeerId, Rail, Taken, Token, shm};
 use crate::wire::{Advert, Announcement, Header, Kind, Port, RemoteKey};
 
 /// From here on, letting the receiver read `alloc` memory in place beats two copies through the ring.
@@ -360,7 +360,10 @@ impl Protocol {
         }
         let taken = written.unwrap_or_else(|| {
             transfer.remote = RemoteKey::default();
-            piece = rest.part(0, shm::LIMITS.data_bytes_max);
+            // The first piece may find the link's parcel free, which is as long as an eager message.
+            let Limits { eager_bytes_max, data_bytes_max, .. } = shm::LIMITS;
+            piece =
+                rest.part(0, if transfer.cursor == 0 { eager_bytes_max } else { data_bytes_max });
             let header = Header {
                 note: transfer.partner,
                 tag: transfer.cursor as u64,

@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Result, Span};
 
 pub(super) const SLOTS: usize = if cfg!(loom) { 8 } else { 1024 };
 pub(super) const DATA_BYTES: usize = if cfg!(loom) { 256 } else { 256 << 10 };
-pub(super) const PARCEL_BYTES: usize = if cfg!(loom) { 128 } else { 64 << 10 };
+pub(super) const PARCEL_BYTES: usize = if cfg!(loom) { 128 } else { 128 << 10 };
 
 /// A header, then a short payload or else the length of a fragment.
 #[repr(C, align(64))]

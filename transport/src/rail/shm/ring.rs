@@ -27,8 +27,8 @@ pub(super) const PAYLOAD_BYTES_MAX: usize = DATA_BYTES / 2;
 /// One more, for the end of the ring.
 const FRAGMENTS_MAX: usize = PAYLOAD_BYTES_MAX / FRAGMENT_BYTES_MIN + 1;
 
-/// In a burst, the writer claims the line this far ahead.
-const CLAIM_SLOTS: usize = 8;
+/// In a burst, the writer claims the lines this far ahead: as many as it fills while one crosses between the cores.
+const CLAIM_SLOTS: usize = 24;
 
 /// Bits of `Header::rail`. The first flips with each lap of a ring, and with each use of the mail slot.
 const STAMP: u8 = 1;
@@ -130,8 +130,11 @@ impl Rings {
     #[inline(always)]
     fn next_slot(&mut self) -> (Slot, u8) {
         let next = (self.outbound.slot(0), lap(self.outbound.slots));
-        if self.sent_in_a_row > 1 {
-            self.outbound.slot(CLAIM_SLOTS).body().prefetch_for_write();
+        let claim = |ahead| self.outbound.slot(ahead).body().prefetch_for_write();
+        match self.sent_in_a_row {
+            0 => {}
+            1 => (1..=CLAIM_SLOTS).for_each(claim),
+            _ => claim(CLAIM_SLOTS),
         }
         self.sent_in_a_row = self.sent_in_a_row.wrapping_add(1);
         self.outbound.slots += 1;
@@ -143,7 +146,7 @@ impl Rings {
     #[inline(never)]
     unsafe fn push_long(&mut self, header: &Header, payload: Span) {
         let is_parcel = self.can_take_mail()
-            && header.kind == Kind::EAGER
+            && matches!(header.kind, Kind::EAGER | Kind::DATA)
             && (PREFETCH_BYTES_MAX + 1..=PARCEL_BYTES).contains(&payload.len);
         let longest = match header.kind {
             Kind::DATA if header.tag > 2 * DATA_BYTES as u64 => 4 * FRAGMENT_BYTES_MIN,
