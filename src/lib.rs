@@ -40,6 +40,7 @@ pub use fishplate_transport::{
 pub use fishplate_transport::{FastPath, Gid, Gpu, Hindrance, NetworkInterface, RdmaPort, Survey};
 
 /// What language bindings are built from. Programs do not need it, and it changes freely.
+#[doc(hidden)]
 pub mod raw {
     pub use fishplate_collectives::raw::*;
     pub use fishplate_transport::raw::*;

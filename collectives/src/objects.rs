@@ -25,6 +25,35 @@ const ROOT: u32 = 0;
 ///
 /// `load`, `merge` and `save` may run on whichever thread makes progress, which may be the library's own, and
 /// must not call the library. A panic there fails the collective as [`ErrorKind::Reducer`].
+///
+/// On each of two ranks:
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # on_ranks(2, |group| {
+/// struct Longest(Vec<u8>);
+///
+/// impl Mergeable for Longest {
+///     fn save(&self, bytes: &mut Vec<u8>) {
+///         bytes.extend(&self.0);
+///     }
+///     fn load(bytes: &[u8]) -> Result<Self> {
+///         Ok(Self(bytes.to_vec()))
+///     }
+///     fn merge(&mut self, other: Self) {
+///         if other.0.len() > self.0.len() {
+///             *self = other;
+///         }
+///     }
+/// }
+///
+/// let mut word = Longest(["rail", "fishplate"][group.rank() as usize].into());
+/// group.allreduce_object(&mut word, 100)?;
+/// assert_eq!(word.0, b"fishplate");
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 pub trait Mergeable: Sized + 'static {
     /// Appends the object to `bytes`, which is empty.
     fn save(&self, bytes: &mut Vec<u8>);
@@ -57,12 +86,7 @@ impl Group {
         objects: &mut [T],
         bytes_max: usize,
     ) -> Result<()> {
-        let mut slots = ObjectSlots::new(objects.len(), bytes_max).inspect_err(|error| {
-            if error.kind() == ErrorKind::System {
-                // The others are about to wait for us.
-                self.abort();
-            }
-        })?;
+        let mut slots = ObjectSlots::new(self, objects.len(), bytes_max)?;
         for (index, object) in objects.iter().enumerate() {
             slots.put(self.rank(), index, &saved(object));
         }
@@ -110,8 +134,8 @@ pub struct ObjectSlots {
 }
 
 impl ObjectSlots {
-    /// `count` empty objects, each of which may grow to `bytes_max`.
-    pub fn new(count: usize, bytes_max: usize) -> Result<Self> {
+    /// `count` empty objects, each of which may grow to `bytes_max`. If there is no memory for them, `group` is aborted.
+    pub fn new(group: &Group, count: usize, bytes_max: usize) -> Result<Self> {
         if bytes_max > BYTES_MAX_LIMIT {
             return Err(Error::invalid(format_args!(
                 "an object may have up to {BYTES_MAX_LIMIT} bytes, not {bytes_max}"
@@ -121,9 +145,11 @@ impl ObjectSlots {
         let mut slots = Vec::new();
         let total = slot_bytes.saturating_mul(count);
         slots.try_reserve_exact(total).map_err(|_| {
-            Error::invalid(format_args!(
-                "there is no memory for {count} objects of up to {bytes_max} bytes"
-            ))
+            // The others are about to wait for us.
+            group.abort();
+            let message =
+                format!("there is no memory for {count} objects of up to {bytes_max} bytes");
+            Error::new(ErrorKind::System, message)
         })?;
         slots.resize(total, 0);
         Ok(Self { slots, slot_bytes })

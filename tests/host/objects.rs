@@ -107,6 +107,31 @@ fn a_bad_object_is_an_error_on_all_ranks() {
 }
 
 #[test]
+fn a_rank_with_no_memory_for_its_objects_leaves_nobody_waiting() {
+    #[derive(Clone, Copy)]
+    struct Nothing;
+    impl Mergeable for Nothing {
+        fn save(&self, _: &mut Vec<u8>) {}
+        fn load(_: &[u8]) -> Result<Self> {
+            Ok(Self)
+        }
+        fn merge(&mut self, _: Self) {}
+    }
+    Job::new(Rail::Shm, 2).run(|rank| {
+        let group = rank.join();
+        // Rank 0's slots would fill more than any address space.
+        let objects = &mut [Nothing; 1 << 40][..[1 << 40, 1][rank.number as usize]];
+        let error = group.allreduce_objects(objects, 1 << 29).unwrap_err();
+        assert!(group.failure().is_some(), "{error}");
+        if rank.number == 0 {
+            assert_eq!(error.kind(), ErrorKind::System, "{error}");
+        } else {
+            assert!(error.to_string().contains("rank 0"), "{error}");
+        }
+    });
+}
+
+#[test]
 fn different_limits_or_counts_are_a_mismatch() {
     for rail in RAILS {
         Job::new(rail, 3).run(|rank| {

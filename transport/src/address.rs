@@ -1,7 +1,7 @@
 //! Where a domain can be reached.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::MetadataExt;
 
 use bytemuck::{Pod, Zeroable};
@@ -206,6 +206,11 @@ impl fmt::Display for Endpoint {
             Self::Tcp(socket) => socket.fmt(f),
         }
     }
+}
+
+/// Has `listen` try the address that stands for all interfaces: that of both families, or without IPv6 that of IPv4.
+pub fn on_all_interfaces<T, E>(listen: impl Fn(IpAddr) -> Result<T, E>) -> Result<T, E> {
+    listen(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into()))
 }
 
 /// The sockets that `host:port` stands for, IPv4 first. There is at least one.

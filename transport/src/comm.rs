@@ -47,11 +47,13 @@ impl Handle {
     }
 
     /// The key that the handle carries.
+    #[doc(hidden)]
     pub fn credential(&self) -> Credential {
         self.credential
     }
 
     /// Where the listener is.
+    #[doc(hidden)]
     pub fn address(&self) -> Address {
         self.address
     }
@@ -93,6 +95,25 @@ macro_rules! receive_methods {
 /// Takes connections from any number of peers. Its own receives take messages from any of them.
 ///
 /// Comms that it has accepted outlive it.
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # let (server, clients) = (domain()?, [domain()?, domain()?]);
+/// let listener = server.listen()?;
+/// let mut senders = Vec::new();
+/// for (client, number) in clients.iter().zip([10u32, 20]) {
+///     let sender = client.connect(&listener.handle()).wait()?;
+///     sender.send(&[number], 0)?;
+///     senders.push(sender);
+/// }
+///
+/// let mut numbers = [0u32; 2];
+/// let first = listener.recv(&mut numbers[..1], 0)?;
+/// let second = listener.recv(&mut numbers[1..], 0)?;
+/// assert!(first.from != second.from && numbers[0] + numbers[1] == 30);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct ListenComm {
     engine: Engine,
     handle: Handle,
@@ -160,6 +181,7 @@ impl ListenComm {
     }
 
     /// For [`Driver::recv`].
+    #[doc(hidden)]
     #[inline(always)]
     pub fn source(&self) -> Source {
         Source::Any(self.handle.listener())
@@ -301,6 +323,12 @@ macro_rules! channel_methods {
             self.engine().drive(|driver| driver.counters_of(self.0.id))
         }
 
+        /// Why nothing more will come from the peer, if that is so.
+        #[doc(hidden)]
+        pub fn failure(&self) -> Option<Error> {
+            self.engine().drive(|driver| driver.channel_error(self.0.id).cloned())
+        }
+
         /// The engine that drives it.
         #[inline(always)]
         pub fn engine(&self) -> &Engine {
@@ -308,6 +336,7 @@ macro_rules! channel_methods {
         }
 
         /// For [`Driver`]. It is valid for as long as this comm.
+        #[doc(hidden)]
         #[inline(always)]
         pub fn channel(&self) -> ChannelId {
             self.0.id
@@ -352,6 +381,21 @@ impl SendComm {
 }
 
 /// Receives tagged messages from one peer.
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # let (sender, receiver) = comms()?;
+/// sender.send(&[20u64], 1)?;
+///
+/// let mut number = [0u64];
+/// receiver.recv(&mut number, 1)?;
+/// receiver.replies().send(&[number[0] + 1], 2)?;
+///
+/// sender.replies().recv(&mut number, 2)?;
+/// assert_eq!(number, [21]);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct RecvComm(Arc<Channel>);
 
 impl RecvComm {
@@ -368,6 +412,7 @@ impl RecvComm {
     }
 
     /// For [`Driver::recv`].
+    #[doc(hidden)]
     #[inline(always)]
     pub fn source(&self) -> Source {
         Source::Channel(self.0.id)

@@ -1,12 +1,12 @@
 //! The domain: one process's place on the rails.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::DerefMut;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 
-use crate::address::resolve;
+use crate::address::{on_all_interfaces, resolve};
 use crate::cards::Cards;
 use crate::control::{self, Admission, Command, ListenSocket, Mailbox};
 use crate::engine::Driver;
@@ -28,6 +28,23 @@ use crate::{
 ///
 /// Clones are the same domain, and any thread may use one at any time. It ends when it and all its comms and
 /// groups have been dropped.
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # let (server, client) = (domain()?, domain()?);
+/// let listener = server.listen()?;
+/// let handle = listener.handle().to_bytes();
+///
+/// // In another process, as a rule:
+/// let sender = client.connect(&Handle::from_bytes(&handle)?).wait()?;
+/// sender.send(b"hello", 7)?;
+///
+/// let mut buffer = [0u8; 16];
+/// let received = listener.accept()?.recv(&mut buffer, 7)?;
+/// assert_eq!(&buffer[..received.bytes], b"hello");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Domain {
     engine: Engine,
@@ -164,6 +181,7 @@ impl Domain {
     /// # Safety
     /// `span` must be writable. It must be this domain's `alloc` memory, or else keep its pages until the
     /// result is dropped.
+    #[doc(hidden)]
     pub unsafe fn register_span(&self, span: Span) -> Result<Option<Box<dyn Send + Sync>>> {
         self.engine.check_process()?;
         // SAFETY: passed on from the caller. The heap vouches for its own buffers, and knows when to stop.
@@ -224,15 +242,16 @@ impl Domain {
         };
         match ips[..] {
             [only] if ip.is_some() || cards.are_interfaces_named() => open(only),
-            _ => open(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| open(Ipv4Addr::UNSPECIFIED.into())),
+            _ => on_all_interfaces(open),
         }
     }
 }
 
-/// For libraries that are built on [`raw`](crate::raw).
+/// For groups and language bindings.
+#[doc(hidden)]
 impl Domain {
     /// What the settings' secret and job come to.
-    pub fn job_credential(&self) -> Result<Credential> {
+    fn job_credential(&self) -> Result<Credential> {
         if let Some(credential) = self.parts.job_credential.get() {
             return Ok(*credential);
         }

@@ -38,6 +38,17 @@ pub enum ErrorKind {
 }
 
 /// A kind and a message that names the cause.
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # let (sender, receiver) = comms()?;
+/// sender.send(b"too long", 0)?;
+/// let error = receiver.recv(&mut [0u8; 3], 0).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Truncated);
+/// assert_eq!(error.received().map(|received| received.bytes), Some(3));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
 
@@ -46,13 +57,15 @@ struct Details {
     kind: ErrorKind,
     message: String,
     received: Option<Received>,
+    is_due_to_panic: bool,
 }
 
 impl Error {
     /// An error of `kind`.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Box::new(Details { kind, message: message.to_string(), received: None }))
+        let message = message.to_string();
+        Self(Box::new(Details { kind, message, received: None, is_due_to_panic: false }))
     }
 
     /// An [`ErrorKind::InvalidArgument`].
@@ -86,6 +99,19 @@ impl Error {
         );
         error.0.received = Some(received);
         error
+    }
+
+    #[cold]
+    pub(crate) fn cancelled_by_panic() -> Self {
+        let mut error = Self::new(ErrorKind::Cancelled, "the request was cancelled by a panic");
+        error.0.is_due_to_panic = true;
+        error
+    }
+
+    /// Whether it ended a request that was dropped while its thread unwound.
+    #[doc(hidden)]
+    pub fn is_due_to_panic(&self) -> bool {
+        self.0.is_due_to_panic
     }
 
     /// What went wrong.

@@ -1,26 +1,7 @@
 //! Tagged messages between processes, over shared memory, TCP and RDMA verbs.
 //!
 //! A [`Domain`] listens and connects, and picks the best rail for each peer. Its [`Engine`] makes requests
-//! advance whenever you wait for one, test one or call [`Engine::progress`].
-//!
-//! ```
-//! use fishplate_transport::{Domain, Handle, Settings};
-//!
-//! let server = Domain::new(Settings::default())?;
-//! # let server = Domain::new({ let mut local = Settings::default(); local.rails = vec!["shm".parse()?]; local })?;
-//! let listener = server.listen()?;
-//! let handle = listener.handle().to_bytes();
-//!
-//! // In another process, as a rule:
-//! let client = Domain::new(Settings::default())?;
-//! let sender = client.connect(&Handle::from_bytes(&handle)?).wait()?;
-//! sender.send(b"hello", 7)?;
-//!
-//! let mut buffer = [0u8; 16];
-//! let received = listener.accept()?.recv(&mut buffer, 7)?;
-//! assert_eq!(&buffer[..received.bytes], b"hello");
-//! # Ok::<(), fishplate_transport::Error>(())
-//! ```
+//! advance whenever you wait for one, test one or call [`Engine::progress`]. [`Domain`] has an example.
 
 mod address;
 mod bond;
@@ -70,12 +51,12 @@ pub use topology::{PciAddress, share_cores};
 use trust::Credential;
 
 /// What groups and language bindings are built from. Programs do not need it, and it changes freely.
+#[doc(hidden)]
 pub mod raw {
-    pub use crate::address::{Address, resolve};
+    pub use crate::address::{Address, on_all_interfaces, resolve};
     pub use crate::cards::CardSet;
     pub use crate::control::{Admission, ListenSocket, StatusQuery, StatusSocket};
-    pub use crate::engine::{CANCELLED_BY_PANIC, Question};
-    pub use crate::engine::{Driver, Task, TaskHandle};
+    pub use crate::engine::{Driver, Question, Task, TaskHandle};
     pub use crate::log::{LogLevel, LogSink, STALL_WARNING_TIME, route_log, warn_of_stall};
     pub use crate::memory::Span;
     pub use crate::memory::cache_lines::{LINE, PREFETCH_BYTES_MAX};

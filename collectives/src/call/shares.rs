@@ -9,6 +9,22 @@ use super::arguments::BYTES_MAX;
 use super::signature::mix;
 
 /// One part of a buffer for each rank, in elements. A list of counts converts into parts that follow each other.
+///
+/// On each of two ranks:
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # on_ranks(2, |group| {
+/// let own = vec![group.rank(); group.rank() as usize + 1];
+/// let mut all = [9; 4];
+/// group.allgatherv_into(&own, &mut all, &[1, 2])?;
+/// assert_eq!(all, [0, 1, 1, 9]);
+/// group.allgatherv_into(&own, &mut all, Shares::at(&[1, 2], &[3, 0]))?;
+/// assert_eq!(all, [1, 1, 1, 0]);
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shares<'a> {
     counts: &'a [usize],

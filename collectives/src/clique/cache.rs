@@ -9,11 +9,11 @@ use std::time::Duration;
 use fishplate_transport::{Domain, Error, ErrorKind, Result, Settings};
 
 use super::Clique;
-use super::desk::Desks;
-use super::forming::{Seat, form};
-use super::reunion::{Acquaintance, Reunion};
-use crate::lock;
+use super::forming::{LocalRank, form};
+use super::repeat_ask::{LastClique, RepeatAsk};
+use super::standing::StandingServers;
 use crate::{RANKS_MAX, UniqueId};
+use fishplate_transport::raw::lock;
 
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -41,7 +41,7 @@ pub struct CliqueCache {
     /// By global id.
     devices: BTreeMap<u64, Device>,
     grace: Duration,
-    desks: Desks,
+    servers: StandingServers,
     entries: Mutex<BTreeMap<Box<[u64]>, Entry>>,
 }
 
@@ -55,7 +55,7 @@ struct Entry {
     clique: Weak<Clique>,
     making: Option<Arc<Making>>,
     /// Outlives the clique, for the next ask.
-    acquaintance: Option<Arc<Acquaintance>>,
+    last_clique: Option<Arc<LastClique>>,
 }
 
 struct Making {
@@ -67,7 +67,7 @@ struct Making {
 enum Task {
     Check(Arc<Clique>),
     Await(Arc<Making>),
-    Make(Arc<Making>, Option<Arc<Acquaintance>>),
+    Make(Arc<Making>, Option<Arc<LastClique>>),
 }
 
 impl CliqueCache {
@@ -88,7 +88,7 @@ impl CliqueCache {
         Ok(Self {
             devices: ids.into_iter().zip(ordinals).map(device).collect::<Result<_>>()?,
             grace: GRACE.min(settings.timeout),
-            desks: Desks::new(settings),
+            servers: StandingServers::new(settings),
             entries: Mutex::default(),
         })
     }
@@ -129,7 +129,7 @@ impl CliqueCache {
                 Task::Check(clique) => {
                     clique.note_progress();
                     if clique.failure().is_none() {
-                        clique.acquaintance.iter().for_each(|known| known.note_ask());
+                        clique.last_clique.iter().for_each(|known| known.note_ask());
                         return Ok(clique);
                     }
                     failed = Arc::downgrade(&clique);
@@ -138,8 +138,8 @@ impl CliqueCache {
                     return Err(about(ids, Error::invalid("its own callback asked for it")));
                 }
                 Task::Await(making) => return making.outcome.wait().clone(),
-                Task::Make(making, acquaintance) => {
-                    let make = || self.make(ids, acquaintance.as_deref(), unique_id);
+                Task::Make(making, last_clique) => {
+                    let make = || self.make(ids, last_clique.as_deref(), unique_id);
                     let (outcome, panic) = match catch_unwind(AssertUnwindSafe(make)) {
                         Ok(outcome) => (outcome, None),
                         Err(panic) => (Err(panicked()), Some(panic)),
@@ -182,7 +182,7 @@ impl CliqueCache {
         let entry = entries.entry(ids.into()).or_default();
         let making = Making { maker: std::thread::current().id(), outcome: OnceLock::new() };
         entry.clique = Weak::new();
-        Ok(Task::Make(entry.making.insert(Arc::new(making)).clone(), entry.acquaintance.clone()))
+        Ok(Task::Make(entry.making.insert(Arc::new(making)).clone(), entry.last_clique.clone()))
     }
 
     fn check(&self, ids: &[u64]) -> Result<()> {
@@ -201,21 +201,23 @@ impl CliqueCache {
     fn make(
         &self,
         ids: &[u64],
-        acquaintance: Option<&Acquaintance>,
+        last_clique: Option<&LastClique>,
         unique_id: impl FnOnce(&[u64]) -> Result<UniqueId>,
     ) -> Result<Clique> {
-        let seat = |(id, rank)| {
+        let local = |(id, rank)| {
             let Device { ordinal, domain } = self.devices.get(id)?;
-            Some(Seat { ordinal: *ordinal, rank, domain })
+            Some(LocalRank { ordinal: *ordinal, rank, domain })
         };
-        let seats: Vec<_> = ids.iter().zip(0..).filter_map(seat).collect();
-        let mut reunion = acquaintance.map(|known| Reunion::begin(known, self.grace));
-        reunion.as_mut().map_or(Ok(()), Reunion::await_askers)?;
+        let locals: Vec<_> = ids.iter().zip(0..).filter_map(local).collect();
+        let mut repeat_ask = last_clique.map(|known| RepeatAsk::begin(known, self.grace));
+        repeat_ask.as_mut().map_or(Ok(()), RepeatAsk::await_askers)?;
         let unique_id = unique_id(ids).map_err(|error| {
             Error::new(error.kind(), format_args!("the callback gave no unique id: {error}"))
         })?;
-        reunion.iter_mut().for_each(|reunion| reunion.note_unique_id(unique_id));
-        form(ids, unique_id, &seats, &self.desks, || reunion.as_mut().map_or(Ok(()), Reunion::look))
+        repeat_ask.iter_mut().for_each(|repeat_ask| repeat_ask.note_unique_id(unique_id));
+        form(ids, unique_id, &locals, &self.servers, || {
+            repeat_ask.as_mut().map_or(Ok(()), RepeatAsk::check)
+        })
     }
 
     fn conclude(&self, ids: &[u64], made: Option<&Arc<Clique>>) {
@@ -224,12 +226,10 @@ impl CliqueCache {
         entry.making = None;
         if let Some(clique) = made {
             entry.clique = Arc::downgrade(clique);
-            entry.acquaintance.clone_from(&clique.acquaintance);
+            entry.last_clique.clone_from(&clique.last_clique);
         }
         entries.retain(|_, entry| {
-            entry.clique.strong_count() > 0
-                || entry.making.is_some()
-                || entry.acquaintance.is_some()
+            entry.clique.strong_count() > 0 || entry.making.is_some() || entry.last_clique.is_some()
         });
     }
 }

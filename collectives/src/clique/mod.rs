@@ -1,15 +1,15 @@
 //! Cliques: groups that are named by a list of devices, and shared by all threads that ask for that list.
 
 mod cache;
-mod desk;
 mod forming;
-mod reunion;
+mod repeat_ask;
+mod standing;
 
 use std::sync::Arc;
 
 pub use cache::CliqueCache;
 use fishplate_transport::Error;
-use reunion::Acquaintance;
+use repeat_ask::LastClique;
 
 use crate::Group;
 
@@ -17,12 +17,27 @@ use crate::Group;
 /// last user drops it.
 ///
 /// A collective needs every rank, so drive each of the groups from a thread of its own.
+///
+/// With the local devices 0 and 1, whose global ids are 100 and 101:
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # let settings = settings();
+/// let cache = CliqueCache::new(settings.clone(), [(0, 100), (1, 101)])?;
+/// let clique = cache.acquire(&[101, 100], |_| UniqueId::for_this_host(settings))?;
+/// assert_eq!(clique.group(1).map(Group::rank), Some(0));
+///
+/// let again = cache.acquire(&[101, 100], |_| unreachable!("the clique is in use"))?;
+/// assert!(std::sync::Arc::ptr_eq(&clique, &again));
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Clique {
     ids: Box<[u64]>,
     /// Each with its device's ordinal, in the order of their ranks.
     groups: Box<[(u32, Group)]>,
     /// `None` if all the devices are local.
-    acquaintance: Option<Arc<Acquaintance>>,
+    last_clique: Option<Arc<LastClique>>,
 }
 
 impl Clique {
@@ -53,10 +68,10 @@ impl Clique {
 
     /// Notes how far this process has come, for others that ask for the list again.
     fn note_progress(&self) {
-        if let Some(acquaintance) = &self.acquaintance {
+        if let Some(last_clique) = &self.last_clique {
             let begun =
                 self.groups().map(|(_, group)| group.runner.with(|runner, _| runner.sequence));
-            acquaintance.note_collectives(begun.min().unwrap_or(0));
+            last_clique.note_collectives(begun.min().unwrap_or(0));
         }
     }
 }
@@ -70,13 +85,9 @@ impl std::fmt::Debug for Clique {
 impl Drop for Clique {
     fn drop(&mut self) {
         let is_inherited = self.groups().any(|(_, group)| group.engine().is_inherited());
-        if let Some(acquaintance) = self.acquaintance.as_ref().filter(|_| !is_inherited) {
+        if let Some(last_clique) = self.last_clique.as_ref().filter(|_| !is_inherited) {
             self.note_progress();
-            acquaintance.note_drop();
+            last_clique.note_drop();
         }
     }
-}
-
-fn thread() -> std::thread::Builder {
-    std::thread::Builder::new().name("fishplate-clique".to_owned())
 }

@@ -2,6 +2,7 @@
 
 use fishplate_transport::Result;
 use fishplate_transport::cuda::Pinned;
+use fishplate_transport::raw::lock;
 use fishplate_transport::raw::{Driver, LINE, Span};
 
 use super::GpuLane;
@@ -28,7 +29,7 @@ impl Mirror {
             false => [0, input.len.next_multiple_of(LINE)],
         };
         let bytes = (input_offset + input.len).max(output_offset + output.len);
-        let spare = crate::lock(&workplace.spare).take();
+        let spare = lock(&workplace.spare).take();
         let memory = match spare.filter(|spare| spare.span().len >= bytes) {
             Some(spare) => spare,
             None if bytes > KEPT_BYTES_MAX => Pinned::new(workplace.context, bytes)?,
@@ -81,7 +82,7 @@ impl Mirror {
     /// Once it has settled.
     pub fn recycle(self, buffers: &Buffers) {
         if self.memory.span().len <= KEPT_BYTES_MAX {
-            *crate::lock(&buffers.workplace.spare) = Some(self.memory);
+            *lock(&buffers.workplace.spare) = Some(self.memory);
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use fishplate_transport::Result;
 use fishplate_transport::cuda::{Context, DeviceBuffer, DeviceSpan, Event, Pinned, Queue};
+use fishplate_transport::raw::lock;
 
 use super::kernels::Kernels;
 use crate::algorithm::{GPU_SCRATCH_BYTES, LANES};
@@ -24,7 +25,7 @@ pub(crate) struct Workplaces(Mutex<Vec<Arc<Workplace>>>);
 
 impl Workplaces {
     pub(super) fn on(&self, context: Context) -> Result<Arc<Workplace>> {
-        let mut all = crate::lock(&self.0);
+        let mut all = lock(&self.0);
         if let Some(known) = all.iter().find(|workplace| workplace.context == context) {
             return Ok(known.clone());
         }

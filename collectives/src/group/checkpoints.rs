@@ -8,23 +8,25 @@ use fishplate_transport::{Error, Result};
 
 use super::Group;
 use crate::call::{Arguments, Call};
-use crate::lock;
 use crate::recovery::{Collective, Model, Session, Work, print};
 use crate::{Checkpoint, Reduce};
+use fishplate_transport::raw::lock;
 
 /// Checkpoints. With [recovery](crate::Rendezvous::with_recovery), a rank that is killed and started again goes on
 /// from the last, and the others wait for it. Without, the same program runs, and a death is an error as usual.
 ///
-/// ```no_run
-/// use fishplate_collectives::{Group, Op};
-///
-/// let group = Group::join()?;
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # on_ranks(2, |group| {
 /// let mut model = group.load_checkpoint()?.map_or(vec![0; 100], |saved| saved.global().to_vec());
 /// while group.version() < 10 {
 ///     group.allreduce_prepared(&mut model, Op::Max, |model| model[group.rank() as usize] += 1)?;
 ///     group.checkpoint(&model, &[])?;
 /// }
-/// # Ok::<(), fishplate_transport::Error>(())
+/// assert_eq!(model[group.rank() as usize], 10);
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
 /// ```
 impl Group {
     /// The last checkpoint, or `None` at a fresh start. Call it before the first checkpoint, at the same point on all
@@ -125,7 +127,7 @@ impl Group {
 
     /// The name of this rank's host.
     pub fn host_name(&self) -> String {
-        self.membership.seats[self.rank as usize].process.host()
+        self.membership.contacts[self.rank as usize].process.host()
     }
 
     /// # Safety

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use fishplate_transport::Result;
-use fishplate_transport::raw::{ChannelId, Driver, Task};
+use fishplate_transport::raw::{ChannelId, Driver, Task, lock};
 
 use super::Group;
 use crate::join::{Waiter, shrink_context};
@@ -20,7 +20,7 @@ struct State {
 
 impl Ending {
     fn state(&self) -> MutexGuard<'_, State> {
-        crate::lock(&self.0)
+        lock(&self.0)
     }
 
     /// One that the next abort cancels.

@@ -7,6 +7,7 @@ use fishplate_transport::raw::{ChannelId, Label, Source, Span};
 use fishplate_transport::{Buffer, Error, Received, RegionKey, RemoteRegion, Request, Result};
 
 use super::Group;
+use crate::join::no_such_rank;
 
 const MESSAGES: &str = "sends, receives and one-sided operations";
 
@@ -72,6 +73,7 @@ impl Group {
 }
 
 /// For language bindings.
+#[doc(hidden)]
 impl Group {
     /// For [`Driver::send`](fishplate_transport::raw::Driver::send).
     #[inline(always)]
@@ -90,16 +92,13 @@ impl Group {
 
     /// Fails unless the group has this rank.
     pub fn check_rank(&self, rank: u32) -> Result<()> {
-        if rank < self.size() { Ok(()) } else { Err(self.no_such_rank(rank)) }
+        if rank < self.size() { Ok(()) } else { Err(no_such_rank(rank, self.size())) }
     }
 
     #[cold]
     fn no_channel(&self, rank: u32) -> Error {
-        self.refuse_under_recovery(MESSAGES).err().unwrap_or_else(|| self.no_such_rank(rank))
-    }
-
-    #[cold]
-    pub(super) fn no_such_rank(&self, rank: u32) -> Error {
-        Error::invalid(format_args!("there is no rank {rank} in a group of {}", self.size()))
+        self.refuse_under_recovery(MESSAGES)
+            .err()
+            .unwrap_or_else(|| no_such_rank(rank, self.size()))
     }
 }

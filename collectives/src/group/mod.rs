@@ -6,6 +6,7 @@ mod collectives;
 mod device_messages;
 mod each_collective;
 mod ending;
+mod joining;
 mod messages;
 #[cfg(feature = "cuda")]
 mod on_stream;
@@ -22,6 +23,7 @@ use fishplate_transport::{Counters, Domain, Engine, Error, Result, SharedBuffer}
 #[cfg(feature = "cuda")]
 pub use on_stream::OnStream;
 
+pub use self::joining::Joining;
 pub use self::shrink::ShrinkOptions;
 pub use self::slices::{Form, Slices};
 use crate::algorithm::Overrides;
@@ -37,6 +39,28 @@ use crate::{BroadcastPlan, Checkpoint, Operation, Strategy};
 /// Any thread may use it. All ranks must start the same collectives in the same order, and they run in that
 /// order. Bad arguments and truncation leave the group usable. After a collective has failed or was
 /// cancelled, every later one fails too, and the way on is to [`shrink`](Self::shrink).
+///
+/// On each of three ranks, after [`Group::join`]:
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # on_ranks(3, |group| {
+/// let (rank, size) = (group.rank(), group.size());
+///
+/// let mut sums = [1, rank];
+/// group.allreduce(&mut sums, Op::Sum)?;
+/// assert_eq!(sums, [3, 0 + 1 + 2]);
+///
+/// // Round a ring. The send is only started, since it may wait for its receive.
+/// let send = group.start_send(vec![rank], (rank + 1) % size, 0);
+/// let mut previous = [0u32];
+/// group.recv(&mut previous, None, 0)?;
+/// send.wait().0?;
+/// assert_eq!(previous, [(rank + size - 1) % size]);
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Group {
     pub(crate) runner: TaskHandle<Runner>,
     pub(crate) domain: Domain,
@@ -159,6 +183,17 @@ impl Group {
 
     /// Makes `operation` run by `strategy` from now on, or with `None` by what the cost model finds fastest. It is
     /// a collective. A call that `strategy` cannot run, such as a `gatherv` by `tree`, is left to the model.
+    ///
+    /// ```
+    /// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+    /// # use set_up::*;
+    /// # on_ranks(2, |group| {
+    /// group.set_strategy(Operation::Allreduce, "ring".parse::<Strategy>()?)?;
+    /// group.allreduce(&mut [1.0f32; 100], Op::Sum)?;
+    /// assert_eq!(group.last_strategy(), Some("ring".parse()?));
+    /// # Ok(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn set_strategy(
         &self,
         operation: Operation,
@@ -200,6 +235,7 @@ impl Group {
     }
 
     /// Some of the ranks that the running collective waits for.
+    #[doc(hidden)]
     pub fn awaited_ranks(&self) -> Vec<u32> {
         self.runner.with(|runner, _| runner.awaited().ranks().to_vec())
     }
@@ -247,6 +283,7 @@ impl Group {
 }
 
 /// For language bindings.
+#[doc(hidden)]
 impl Group {
     /// Checks a collective's arguments, and runs it to its end.
     ///

@@ -19,9 +19,8 @@ use crate::{DataType, Element, Op};
 /// Once it has ended, all later work on any stream sees its results. Other ranks may pass host buffers.
 ///
 /// ```no_run
-/// use fishplate_collectives::{Group, Op};
-/// use fishplate_transport::cuda::{self, cudarc::driver::CudaContext};
-///
+/// # use fishplate_collectives::{Group, Op};
+/// # use fishplate_transport::cuda::{self, cudarc::driver::CudaContext};
 /// let (group, stream) = (Group::join()?, CudaContext::new(0)?.default_stream());
 /// let mut gradient = cuda::alloc::<f32>(&stream, 1000)?;
 /// group.on_stream(&stream).allreduce(&mut gradient, Op::Avg)?;
@@ -153,6 +152,7 @@ impl Group {
     ///
     /// # Safety
     /// As there.
+    #[doc(hidden)]
     pub unsafe fn start_raw_device(
         &self,
         arguments: &Arguments<'_>,

@@ -62,6 +62,7 @@ pub enum Slices {
 
 impl Group {
     /// For language bindings whose buffers know their lengths: arguments that stay within `slices`.
+    #[doc(hidden)]
     pub fn bind_raw<'a>(
         &self,
         form: Form<'a>,

@@ -6,7 +6,7 @@ use fishplate_transport::{Error, ErrorKind, Result};
 use super::Group;
 use crate::algorithm::Overrides;
 use crate::call::mix;
-use crate::join::{Contexts, add_board, build};
+use crate::join::{Contexts, add_board, build, no_such_rank};
 
 /// What each rank tells the others.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -22,6 +22,18 @@ struct Wish {
 impl Group {
     /// Makes one group of the ranks of each colour, ordered by `key` and then by their rank here. It is a
     /// collective, and a rank without a colour gets `None`.
+    ///
+    /// On each of four ranks:
+    ///
+    /// ```
+    /// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+    /// # use set_up::*;
+    /// # on_ranks(4, |group| {
+    /// let half = group.split(group.rank() % 2, 0)?.expect("it has a colour");
+    /// assert_eq!(half.parent_ranks(), [group.rank() % 2, group.rank() % 2 + 2]);
+    /// # Ok(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn split(&self, colour: impl Into<Option<u32>>, key: i64) -> Result<Option<Self>> {
         let group = colour.into().map_or(0, |colour| u64::from(colour) + 1);
         self.divide(group, key, |wishes| {
@@ -38,7 +50,7 @@ impl Group {
         let mut is_listed = vec![false; self.size() as usize];
         for &rank in ranks {
             if std::mem::replace(
-                is_listed.get_mut(rank as usize).ok_or_else(|| self.no_such_rank(rank))?,
+                is_listed.get_mut(rank as usize).ok_or_else(|| no_such_rank(rank, self.size()))?,
                 true,
             ) {
                 return Err(Error::invalid(format_args!("rank {rank} is listed twice")));
@@ -80,12 +92,12 @@ impl Group {
         });
         // A rank whose allgather has failed knows nobody's contexts. It could never tell them not to wait for it.
         self.barrier()
-            .inspect_err(|_| built.iter().flatten().for_each(|part| self.forsake(part)))?;
+            .inspect_err(|_| built.iter().flatten().for_each(|part| self.abandon(part)))?;
         built.map(|part| part.and_then(|part| add_board(&part, &waiter).map(|()| part))).transpose()
     }
 
     /// Ends a part that other ranks may have got, and has it name the rank whose death is the reason.
-    fn forsake(&self, part: &Self) {
+    fn abandon(&self, part: &Self) {
         self.runner.with(|runner, driver| {
             let culprit = runner.known_fault(driver).map(|fault| fault.culprit);
             if let Some(place) = part.parent_ranks.iter().position(|rank| Some(*rank) == culprit) {

@@ -73,15 +73,15 @@ pub(crate) fn build(
     mut contexts: Contexts,
     overrides: Overrides,
 ) -> Group {
-    let (engine, size) = (domain.engine(), membership.seats.len() as u32);
+    let (engine, size) = (domain.engine(), membership.contacts.len() as u32);
     let opener = |which: usize| {
-        let (seats, credential, our_context) =
-            (membership.seats.clone(), membership.credential, contexts.ids[which]);
+        let (contacts, credential, our_context) =
+            (membership.contacts.clone(), membership.credential, contexts.ids[which]);
         move |driver: &mut Driver, their_rank: u32| {
-            let seat = &seats[their_rank as usize];
-            let their_context = ContextId(seat.contexts[which]);
+            let contact = &contacts[their_rank as usize];
+            let their_context = ContextId(contact.contexts[which]);
             driver.open_channel(
-                &seat.address,
+                &contact.address,
                 &credential,
                 Route { our_context, their_context, our_rank: rank, their_rank },
             )

@@ -23,7 +23,7 @@ const CROWDED_BOARD_RANKS_MAX: usize = 64;
 /// What all ranks know of each.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Seat {
+pub(crate) struct Contact {
     pub address: Address,
     /// For messages, and for collectives.
     pub contexts: [u32; 2],
@@ -33,7 +33,7 @@ pub(crate) struct Seat {
 #[derive(Clone)]
 pub(crate) struct Membership {
     /// By rank.
-    pub seats: Arc<[Seat]>,
+    pub contacts: Arc<[Contact]>,
     pub credential: Credential,
     pub(super) _admission: Admission,
     /// Kept while some rank may yet connect over the network.
@@ -49,14 +49,15 @@ pub(crate) struct Membership {
 impl Membership {
     /// Some of these ranks, each with its new contexts.
     pub fn subset(&self, ranks: impl Iterator<Item = (u32, [u32; 2])>) -> Self {
-        let seats =
-            ranks.map(|(rank, contexts)| Seat { contexts, ..self.seats[rank as usize] }).collect();
-        Self { seats, origin: self.origin.or(Some(self.id())), ..self.clone() }
+        let contacts = ranks
+            .map(|(rank, contexts)| Contact { contexts, ..self.contacts[rank as usize] })
+            .collect();
+        Self { contacts, origin: self.origin.or(Some(self.id())), ..self.clone() }
     }
 
     /// The same on all ranks. Domains have random ids, and never use a context's number twice.
     pub fn id(&self) -> u64 {
-        mix(self.seats[0].address.id(), self.seats[0].contexts[0].into())
+        mix(self.contacts[0].address.id(), self.contacts[0].contexts[0].into())
     }
 
     /// Opens the channel over which two ranks agree on a shrink.
@@ -67,21 +68,21 @@ impl Membership {
         their_rank: u32,
     ) -> ChannelId {
         let [our_context, their_context] = [our_rank, their_rank]
-            .map(|rank| shrink_context(ContextId(self.seats[rank as usize].contexts[0])));
+            .map(|rank| shrink_context(ContextId(self.contacts[rank as usize].contexts[0])));
         let route = Route { our_context, their_context, our_rank, their_rank };
-        driver.open_channel(&self.seats[their_rank as usize].address, &self.credential, route)
+        driver.open_channel(&self.contacts[their_rank as usize].address, &self.credential, route)
     }
 
     /// Whether shared memory joins all ranks.
     pub(super) fn needs_no_network(&self) -> bool {
-        let first = &self.seats[0].address;
-        self.seats.len() == 1
-            || self.seats.iter().all(|seat| seat.address.shares_memory_with(first))
+        let first = &self.contacts[0].address;
+        self.contacts.len() == 1
+            || self.contacts.iter().all(|contact| contact.address.shares_memory_with(first))
     }
 
     /// Whether these ranks of one host work on a board.
     pub(super) fn have_board(&self, ranks: &[u32]) -> bool {
-        let addresses = || ranks.iter().map(|rank| &self.seats[*rank as usize].address);
+        let addresses = || ranks.iter().map(|rank| &self.contacts[*rank as usize].address);
         let ranks_max =
             if self.cores.is_some() { CROWDED_BOARD_RANKS_MAX } else { BOARD_RANKS_MAX };
         // Ranks that share a domain have one link between them all, which cannot lend memory.
@@ -102,12 +103,17 @@ impl Membership {
             return layout.topology.clone();
         }
         let best = |rail, otherwise| {
-            if self.seats.iter().all(|seat| seat.address.has(rail)) { rail } else { otherwise }
+            if self.contacts.iter().all(|contact| contact.address.has(rail)) {
+                rail
+            } else {
+                otherwise
+            }
         };
         let between_hosts = best(RailKind::Verbs, RailKind::Tcp);
         let within_hosts = best(RailKind::Shm, between_hosts);
         let fabric = Fabric { within_hosts, between_hosts, has_boards: false, cores: self.cores };
-        let mut topology = Topology::new(self.seats.iter().map(|seat| seat.address.host()), fabric);
+        let mut topology =
+            Topology::new(self.contacts.iter().map(|contact| contact.address.host()), fabric);
         let mut hosts = (0..topology.host_count()).map(|host| topology.ranks_on(host));
         let has_boards = hosts.all(|ranks| ranks.len() == 1 || self.have_board(ranks));
         topology.fabric.has_boards = has_boards;

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use fishplate_transport::raw::{ChannelId, STALL_WARNING_TIME, warn_of_stall};
+use fishplate_transport::raw::{ChannelId, STALL_WARNING_TIME, lock, warn_of_stall};
 use fishplate_transport::{Canceller, Engine, Error, ErrorKind, Outcome, Request, Result};
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ struct State {
 
 impl Waiter {
     fn update(&self, change: impl FnOnce(&mut State)) {
-        let mut state = crate::lock(&self.0);
+        let mut state = lock(&self.0);
         change(&mut state);
         if let Some(awaited) = state.awaited.as_ref().filter(|_| state.is_cancelled) {
             awaited.cancel();
@@ -31,7 +31,7 @@ impl Waiter {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        crate::lock(&self.0).is_cancelled
+        lock(&self.0).is_cancelled
     }
 
     /// Limits every later `wait`.
@@ -83,7 +83,7 @@ impl Waiter {
 
     fn limit<'a, B, T: Outcome>(&self, request: Request<'a, B, T>) -> Request<'a, B, T> {
         self.will_wait_for(request.canceller());
-        let deadline = crate::lock(&self.0).deadline;
+        let deadline = lock(&self.0).deadline;
         deadline.into_iter().fold(request, Request::with_deadline)
     }
 }

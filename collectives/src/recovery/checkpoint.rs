@@ -8,7 +8,7 @@ use fishplate_transport::{Error, ErrorKind, Result};
 
 use super::memory::Blob;
 use crate::algorithm::Overrides;
-use crate::lock;
+use fishplate_transport::raw::lock;
 
 type Save = Box<dyn FnOnce() -> Result<Vec<u8>> + Send>;
 

@@ -53,7 +53,7 @@ pub(super) struct Journal {
     recent: Section,
 }
 
-/// Heads a ledger, which lists what one rank hands to another.
+/// Heads an index, which lists what one rank hands to another.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Heading {
@@ -72,10 +72,10 @@ struct Entry {
     result_bytes: u64,
 }
 
-/// Stands for `None` in a ledger.
+/// Stands for `None` in an index.
 const NONE: u64 = u64::MAX;
 
-/// A ledger's records, with room for results that have yet to come.
+/// An index's records, with room for results that have yet to come.
 pub(super) struct Addition {
     pub heading: Heading,
     pub records: Vec<Record>,
@@ -154,7 +154,7 @@ impl Journal {
     }
 
     /// For a rank whose first missing record is `first`.
-    pub fn ledger_from(&self, first: u64) -> Vec<u8> {
+    pub fn index_from(&self, first: u64) -> Vec<u8> {
         let checkpoint = self.checkpoint.as_ref();
         let heading = Heading {
             version: self.version(),
@@ -163,21 +163,21 @@ impl Journal {
             preamble_len: self.preamble_len.unwrap_or(NONE),
             start: self.start,
         };
-        let mut ledger = bytemuck::bytes_of(&heading).to_vec();
+        let mut index = bytemuck::bytes_of(&heading).to_vec();
         for (_, Record { signature, outcome }) in self.records_from(first) {
             let result_bytes = match outcome {
                 Outcome::Shared(result) => result.len as u64,
                 Outcome::Personal(_) => NONE,
             };
             let entry = Entry { summary: signature.summary.0, rest: signature.rest, result_bytes };
-            ledger.extend_from_slice(bytemuck::bytes_of(&entry));
+            index.extend_from_slice(bytemuck::bytes_of(&entry));
         }
-        ledger
+        index
     }
 
-    /// Makes room for what `ledger` lists, and changes nothing else.
-    pub fn expect(&mut self, ledger: &[u8]) -> Result<Addition> {
-        let parts = ledger.split_at_checked(size_of::<Heading>());
+    /// Makes room for what `index` lists, and changes nothing else.
+    pub fn expect(&mut self, index: &[u8]) -> Result<Addition> {
+        let parts = index.split_at_checked(size_of::<Heading>());
         let Some((heading, entries)) =
             parts.filter(|(_, rest)| rest.len() % size_of::<Entry>() == 0)
         else {

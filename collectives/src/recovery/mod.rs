@@ -4,24 +4,24 @@
 //! another through the tracker, agree on where each stands, and hand over what some of them lack. Each such group is
 //! an *epoch*.
 //!
-//! A rank's `member` decides all that, and does no I/O. Its `steward` carries the steps out as a task of the engine,
-//! and sends whatever blocks to the `liaison`, a thread that also hears from the tracker.
+//! A rank's `member` decides all that, and does no I/O. Its `task` in the engine carries the steps out,
+//! and sends whatever blocks to the `worker`, a thread that also hears from the tracker.
 
 mod checkpoint;
 mod collective;
+mod connection;
 mod journal;
-mod liaison;
-mod line;
 mod member;
 mod memory;
 mod options;
 mod placement;
 mod plan;
 mod session;
-mod steward;
+mod task;
 #[cfg(test)]
 mod tests;
 mod tracker;
+mod worker;
 
 pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::Model;

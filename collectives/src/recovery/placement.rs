@@ -22,7 +22,11 @@ pub(super) fn replicas_of(
 }
 
 /// The ranks whose models `holder` keeps a copy of, in ascending order.
-pub(super) fn wards_of(topology: &Topology, holder: u32, count: u32) -> impl Iterator<Item = u32> {
+pub(super) fn owners_replicated_at(
+    topology: &Topology,
+    holder: u32,
+    count: u32,
+) -> impl Iterator<Item = u32> {
     (0..topology.size())
         .filter(move |owner| replicas_of(topology, *owner, count).any(|it| it == holder))
 }

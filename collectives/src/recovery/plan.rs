@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use fishplate_transport::{Error, ErrorKind, Result};
 
-use super::placement::{replicas_of, wards_of};
+use super::placement::{owners_replicated_at, replicas_of};
 use crate::join::names_of;
 use crate::topology::Topology;
 
@@ -23,7 +23,7 @@ pub(super) struct Standing {
 
 impl Standing {
     /// It has a journal.
-    pub const IS_VETERAN: u64 = 1;
+    pub const HAS_JOURNAL: u64 = 1;
     /// It waits in the next checkpoint.
     pub const IS_CHECKPOINTING: u64 = 1 << 1;
     /// Its checkpoint is lazy, and the model has moved on.
@@ -39,7 +39,7 @@ impl Standing {
 
     /// Once the checkpoint that it waits in has ended.
     fn commit(&mut self) {
-        self.flags &= Self::IS_VETERAN | Self::DROPPED_PREAMBLE;
+        self.flags &= Self::HAS_JOURNAL | Self::DROPPED_PREAMBLE;
         (self.version, self.next, self.known) = (self.version + 1, self.next + 1, self.next + 1);
     }
 }
@@ -47,7 +47,7 @@ impl Standing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Item {
     /// The log from this number on.
-    Ledger(u64),
+    LogIndex(u64),
     Global,
     /// With its owner.
     Local(u32),
@@ -72,8 +72,8 @@ pub(super) struct Plan {
 impl Plan {
     pub fn new(mut standings: Vec<Standing>, topology: &Topology) -> Result<Self> {
         let replicas = agreed_replicas(&standings)?;
-        let (veterans, newcomers): (Vec<u32>, Vec<u32>) = (0..topology.size())
-            .partition(|rank| standings[*rank as usize].has(Standing::IS_VETERAN));
+        let (survivors, newcomers): (Vec<u32>, Vec<u32>) = (0..topology.size())
+            .partition(|rank| standings[*rank as usize].has(Standing::HAS_JOURNAL));
         let mut version = standings.iter().map(|it| it.version).max().unwrap_or(0);
         let has_locals =
             standings.iter().any(|it| it.version == version && it.has(Standing::HAS_LOCALS));
@@ -84,34 +84,34 @@ impl Plan {
                 && standing.has(Standing::IS_CHECKPOINTING)
         };
         // After a lazy checkpoint comes none with local models, so this one needs nothing from the dead.
-        if !veterans.is_empty() && veterans.iter().all(is_past_saving) {
+        if !survivors.is_empty() && survivors.iter().all(is_past_saving) {
             version += 1;
         }
-        for &rank in &veterans {
+        for &rank in &survivors {
             catch_up(rank, &mut standings[rank as usize], version)?;
         }
         let earliest = standings.iter().map(|it| it.next).min().unwrap_or(0);
         let mut plan = Self { version, has_locals, earliest, parcels: Vec::new() };
-        if veterans.is_empty() {
+        if survivors.is_empty() {
             return Ok(plan);
         }
 
-        let is_level = |it: &Standing| it.has(Standing::IS_VETERAN) && it.known == earliest;
+        let is_level = |it: &Standing| it.has(Standing::HAS_JOURNAL) && it.known == earliest;
         if !standings.iter().all(is_level) {
             (0..).zip(&standings).try_for_each(check_log)?;
         }
 
         let those = |is_fit: &dyn Fn(&Standing) -> bool| {
             Vec::from_iter(
-                veterans.iter().copied().filter(|rank| is_fit(&standings[*rank as usize])),
+                survivors.iter().copied().filter(|rank| is_fit(&standings[*rank as usize])),
             )
         };
         let known = standings.iter().map(|it| it.known).max().unwrap_or(0);
         let donors = those(&|it| it.known == known);
         for (to, standing) in (0..).zip(&standings) {
-            if standing.known < known || !standing.has(Standing::IS_VETERAN) {
+            if standing.known < known || !standing.has(Standing::HAS_JOURNAL) {
                 let from = donors[to as usize % donors.len()];
-                plan.parcels.push(Parcel { from, to, item: Item::Ledger(standing.known) });
+                plan.parcels.push(Parcel { from, to, item: Item::LogIndex(standing.known) });
             }
         }
         let savers = those(&|it| !it.has(Standing::LACKS_GLOBAL));
@@ -122,9 +122,11 @@ impl Plan {
                 ))
             })?;
             plan.parcels.push(Parcel { from, to, item: Item::Global });
-            for owner in wards_of(topology, to, replicas).chain([to]).filter(|_| has_locals) {
+            for owner in
+                owners_replicated_at(topology, to, replicas).chain([to]).filter(|_| has_locals)
+            {
                 let holders = || [owner].into_iter().chain(replicas_of(topology, owner, replicas));
-                let from = holders().find(|rank| veterans.binary_search(rank).is_ok()).ok_or_else(|| {
+                let from = holders().find(|rank| survivors.binary_search(rank).is_ok()).ok_or_else(|| {
                     let names = names_of(Vec::from_iter(holders()).iter());
                     lost(format_args!(
                         "the local model of rank {owner} is lost with all its replicas: {names} died \

@@ -1,4 +1,4 @@
-//! What a recovering group has in place of connections: its steward, and the threads behind that.
+//! What a recovering group has in place of connections: its task in the engine, and the threads behind that.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -7,21 +7,22 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
 use fishplate_transport::raw::{ChannelId, Driver, RequestId, Task, TaskHandle};
-use fishplate_transport::{Domain, Error, ErrorKind, Request, Result};
+use fishplate_transport::{Error, ErrorKind, Request, Result};
 
-use super::liaison::{Event, Liaison};
-use super::line::Line;
+use super::connection::TrackerConnection;
 use super::member::{Member, Work};
-use super::steward::Steward;
-use super::tracker::message::{Petition, TEXT_BYTES_MAX};
+use super::task::RecoveryTask;
+use super::tracker::message::{TEXT_BYTES_MAX, ToTracker};
+use super::worker::{Event, Worker};
 use super::{Checkpoint, RecoveryOptions};
-use crate::join::{Job, Membership, Residence, Root, Waiter, spawn};
+use crate::join::{Applicant, Job, Membership, Root, Waiter};
 use crate::{Group, Strategy};
+use fishplate_transport::raw::spawn;
 
 pub(crate) struct Session {
-    steward: Arc<TaskHandle<Steward>>,
-    line: Arc<Line>,
-    liaison: Sender<Event>,
+    task: Arc<TaskHandle<RecoveryTask>>,
+    tracker: Arc<TrackerConnection>,
+    worker: Sender<Event>,
     thread: Option<JoinHandle<()>>,
     has_told_of_locals: AtomicBool,
 }
@@ -29,22 +30,21 @@ pub(crate) struct Session {
 impl Session {
     /// Returns once this rank can begin, or can replay.
     pub fn join(
-        domain: &Domain,
+        applicant: Applicant,
         (root, job): (Root, Job),
-        place @ [rank, _]: [u32; 2],
         options: RecoveryOptions,
         waiter: &Waiter,
     ) -> Result<Group> {
-        let residence = Residence::open(domain, place, job.credential, root.own_ip(&job))?;
-        let (overrides, attempt) = (residence.overrides, options.attempt);
-        let line = Line::new(root, job, domain, place)?;
+        let Applicant { rank, size, overrides, .. } = applicant;
+        let (domain, attempt) = (&applicant.domain.clone(), options.attempt);
+        let tracker = TrackerConnection::new(root, job, domain, [rank, size])?;
         let (events, (sender, first_membership)) = (mpsc::channel(), mpsc::channel::<Membership>());
-        let liaison = events.0.clone();
-        let steward = Steward::new(Member::new(rank, options), liaison.clone());
-        let steward = Arc::new(TaskHandle::new(domain.engine(), steward));
-        let work = Liaison::new(steward.clone(), residence, attempt, line.clone(), events, sender);
-        let thread = Some(spawn("fishplate-mend", || work.run())?);
-        let session = Self { steward, line, liaison, thread, has_told_of_locals: false.into() };
+        let worker = events.0.clone();
+        let task = RecoveryTask::new(Member::new(rank, options), worker.clone());
+        let task = Arc::new(TaskHandle::new(domain.engine(), task));
+        let work = Worker::new(task.clone(), applicant, attempt, tracker.clone(), events, sender);
+        let thread = Some(spawn("fishplate-epoch", || work.run())?);
+        let session = Self { task, tracker, worker, thread, has_told_of_locals: false.into() };
         // SAFETY: it has no buffers.
         let id = unsafe { session.start(Work::Join) };
         waiter.wait(Request::<(), ()>::from_raw(domain.engine(), id, ()))?;
@@ -56,13 +56,13 @@ impl Session {
     /// A collective's buffers must be valid until the request has ended.
     pub unsafe fn start(&self, work: Work) -> RequestId {
         // SAFETY: passed on from the caller.
-        self.steward.with(|steward, driver| unsafe { steward.submit(driver, work) })
+        self.task.with(|task, driver| unsafe { task.submit(driver, work) })
     }
 
     fn run(&self, work: Work) -> Result<()> {
         debug_assert!(!matches!(work, Work::Collective(_)));
         // SAFETY: it has no buffers, and so outlasts nothing.
-        self.steward.engine().wait(unsafe { self.start(work) }).result.map(drop)
+        self.task.engine().wait(unsafe { self.start(work) }).result.map(drop)
     }
 
     pub fn load(&self) -> Result<Option<Checkpoint>> {
@@ -72,13 +72,13 @@ impl Session {
     pub fn commit(&self, draft: &Checkpoint) -> Result<()> {
         self.run(Work::Checkpoint(draft.clone()))?;
         if !draft.local().is_empty() && !self.has_told_of_locals.swap(true, Relaxed) {
-            let _ = self.line.send(&Petition::HasLocals);
+            let _ = self.tracker.send(&ToTracker::HasLocals);
         }
         Ok(())
     }
 
     fn checkpoint(&self) -> Option<Checkpoint> {
-        self.steward.with(|steward, _| steward.member.checkpoint().cloned())
+        self.task.with(|task, _| task.member.checkpoint().cloned())
     }
 
     /// An earlier failure is not reported again.
@@ -88,22 +88,22 @@ impl Session {
     }
 
     pub fn replays_next_call(&self) -> bool {
-        self.steward.with(|steward, _| steward.member.replays_next_call())
+        self.task.with(|task, _| task.member.replays_next_call())
     }
 
     pub fn abort(&self, reason: &str) {
-        self.steward.with(|steward, driver| {
-            steward.condemn(driver, Error::new(ErrorKind::Cancelled, reason));
-            steward.step(driver);
+        self.task.with(|task, driver| {
+            task.fail_job(driver, Error::new(ErrorKind::Cancelled, reason));
+            task.step(driver);
         });
     }
 
     pub fn failure(&self) -> Option<Error> {
-        self.steward.with(|steward, _| steward.failure.clone())
+        self.task.with(|task, _| task.failure.clone())
     }
 
     pub fn last_strategy(&self) -> Option<Strategy> {
-        self.steward.with(|steward, _| steward.epoch.as_ref()?.runner.chooser.last)
+        self.task.with(|task, _| task.epoch.as_ref()?.runner.chooser.last)
     }
 
     /// `None` between epochs.
@@ -112,8 +112,8 @@ impl Session {
         rank: u32,
         look: impl FnOnce(&Driver, ChannelId) -> R,
     ) -> Option<R> {
-        self.steward.with(|steward, driver| {
-            Some(look(driver, *steward.epoch.as_ref()?.channels.get(rank as usize)?))
+        self.task.with(|task, driver| {
+            Some(look(driver, *task.epoch.as_ref()?.channels.get(rank as usize)?))
         })
     }
 
@@ -125,7 +125,7 @@ impl Session {
             )));
         }
         // The text is not lost with the tracker, nor the job with the text.
-        if self.line.send(&Petition::Print(text.to_owned())).is_err() {
+        if self.tracker.send(&ToTracker::Print(text.to_owned())).is_err() {
             super::print(text);
         }
         Ok(())
@@ -135,21 +135,25 @@ impl Session {
 impl Drop for Session {
     /// Unless all ranks have left, the others take this one for dead.
     fn drop(&mut self) {
-        let engine = self.steward.engine();
+        let engine = self.task.engine();
         if engine.is_inherited() {
             // The threads are the parent's.
-            return std::mem::forget((self.thread.take(), self.line.clone(), self.liaison.clone()));
+            return std::mem::forget((
+                self.thread.take(),
+                self.tracker.clone(),
+                self.worker.clone(),
+            ));
         }
-        let is_settled = self.steward.with(|steward, _| {
-            steward.is_deserting |= steward.failure.is_none();
-            steward.failure.is_none() && steward.is_idle()
+        let is_settled = self.task.with(|task, _| {
+            task.is_deserting |= task.failure.is_none();
+            task.failure.is_none() && task.is_idle()
         });
         if !is_settled {
             self.abort("the group was dropped during a call");
             // It fails once all before it have let go.
             let _ = self.run(Work::Leave);
         }
-        let _ = self.liaison.send(Event::Stop);
+        let _ = self.worker.send(Event::Stop);
         self.thread.take().map(JoinHandle::join);
     }
 }

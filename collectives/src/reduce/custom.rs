@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
-use fishplate_transport::raw::Span;
+use fishplate_transport::raw::{Span, lock};
 use fishplate_transport::{Error, ErrorKind, Result};
 
 use super::{Element, Op, Operand};
@@ -98,7 +98,7 @@ impl Combiner {
             }
             Ok(())
         };
-        let spares = || crate::lock(&self.spare_workspaces);
+        let spares = || lock(&self.spare_workspaces);
         let mut workspace = spares().pop().unwrap_or_default();
         // Unwinding through the engine would hand buffers back that peers still use.
         let result = catch_unwind(AssertUnwindSafe(|| reduce_in(&mut workspace)));
@@ -109,18 +109,23 @@ impl Combiner {
 
 /// Your own reduction over a plain type of any size and alignment. Pass `&reducer` in place of an [`Op`].
 ///
-/// ```no_run
-/// # use fishplate_collectives::{Group, Reducer};
-/// # let group = Group::join()?;
-/// // The least loss, and the rank that has it.
+/// The least loss of two ranks, and which has it:
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # on_ranks(2, |group| {
 /// let argmin = Reducer::new(|best: &mut [f64; 2], other| {
 ///     if other < best {
 ///         *best = *other;
 ///     }
 /// });
-/// let mut best = [[0.25, f64::from(group.rank())]];
+/// let loss = [0.5, 0.25][group.rank() as usize];
+/// let mut best = [[loss, f64::from(group.rank())]];
 /// group.allreduce(&mut best, &argmin)?;
-/// # Ok::<(), fishplate_transport::Error>(())
+/// assert_eq!(best, [[0.25, 1.0]]);
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
 /// ```
 pub struct Reducer<T> {
     combiner: Combiner,

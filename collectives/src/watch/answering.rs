@@ -4,17 +4,17 @@ use std::time::{Duration, Instant};
 
 use fishplate_transport::raw::{Caller, Driver, STALL_WARNING_TIME, Silence};
 
-use super::case::EXPLAINING_TIME;
 use super::codec::Wire;
+use super::explanation::EXPLAINING_TIME;
 use super::findings::describe;
-use super::question::{Claim, Question, Summons, Verdict};
-use super::round::{Answer, Survey, Token};
+use super::question::{AskerState, Claim, Diagnosis, Question};
+use super::report::read_reply;
+use super::round::{Answer, ReportRound, Token};
 use super::status::Entry;
-use super::testimony::read_reply;
 use super::{Position, Watch};
 
-/// How many may be asking for the status at once. More are answered by the latest survey.
-const REPORTS_MAX: usize = 4;
+/// How many may be asking for the status at once. More are answered by the latest round of reports.
+const STATUS_REQUESTS_MAX: usize = 4;
 /// A stall that follows one that was warned of gets its own warning.
 const QUIET_TIME: Duration = STALL_WARNING_TIME.saturating_sub(Duration::from_secs(5));
 
@@ -25,10 +25,10 @@ pub(super) struct Claims {
     warning: Option<(Claim, Instant)>,
 }
 
-/// A survey for `fishplate status`.
-pub(super) struct Report {
+/// A round of reports for `fishplate status`.
+pub(super) struct StatusRequest {
     callers: Vec<Caller>,
-    survey: Survey,
+    reports: ReportRound,
 }
 
 impl Claims {
@@ -58,17 +58,17 @@ impl Watch {
     ) {
         let answer = match Question::from_bytes(question) {
             Some(Question::Claim(claim)) => {
-                (self.claims.grant(claim, now), self.verdict.clone()).to_bytes()
+                (self.claims.grant(claim, now), self.diagnosis.clone()).to_bytes()
             }
-            Some(Question::Testify(summons)) => {
-                self.hear(summons.farewell);
-                self.testify(driver, at, &summons, now).to_bytes()
+            Some(Question::Report(asker)) => {
+                self.hear(asker.farewell);
+                self.report(driver, at, &asker, now).to_bytes()
             }
-            Some(Question::Accept(verdict)) => {
-                self.accept(verdict);
+            Some(Question::Accept(diagnosis)) => {
+                self.accept(diagnosis);
                 true.to_bytes()
             }
-            Some(Question::Report) => return self.begin_report(caller),
+            Some(Question::Status) => return self.begin_status_request(caller),
             None => false.to_bytes(),
         };
         driver.answer(caller, answer);
@@ -78,32 +78,32 @@ impl Watch {
         self.farewell = self.farewell.into_iter().chain(farewell).min();
     }
 
-    pub(super) fn accept(&mut self, verdict: Verdict) {
-        self.hear(Some(verdict.farewell));
-        if self.verdict.as_ref().is_none_or(|known| !known.is_conclusive) {
-            self.verdict = Some(verdict);
+    pub(super) fn accept(&mut self, diagnosis: Diagnosis) {
+        self.hear(Some(diagnosis.farewell));
+        if self.diagnosis.as_ref().is_none_or(|known| !known.is_conclusive) {
+            self.diagnosis = Some(diagnosis);
         }
     }
 
-    fn begin_report(&mut self, caller: Caller) {
-        match self.reports.get_mut(REPORTS_MAX - 1) {
+    fn begin_status_request(&mut self, caller: Caller) {
+        match self.status_requests.get_mut(STATUS_REQUESTS_MAX - 1) {
             Some(latest) => latest.callers.push(caller),
             None => {
-                let survey = Survey::new(&mut self.directory, Summons::default());
-                self.reports.push(Report { callers: vec![caller], survey });
+                let reports = ReportRound::new(&mut self.directory, AskerState::default());
+                self.status_requests.push(StatusRequest { callers: vec![caller], reports });
             }
         }
     }
 
-    pub(super) fn advance_reports(&mut self, driver: &mut Driver) {
-        self.reports.retain_mut(|Report { callers, survey }| {
-            if !survey.advance(driver, &self.directory) {
+    pub(super) fn advance_status_requests(&mut self, driver: &mut Driver) {
+        self.status_requests.retain_mut(|StatusRequest { callers, reports }| {
+            if !reports.advance(driver, &self.directory) {
                 return true;
             }
-            let entries = self.directory.seats.iter().zip(survey.replies.drain(..));
-            let entries = Vec::from_iter(entries.map(|(seat, reply)| Entry {
-                host: seat.process.host(),
-                process: seat.process.id,
+            let entries = self.directory.contacts.iter().zip(reports.replies.drain(..));
+            let entries = Vec::from_iter(entries.map(|(contact, reply)| Entry {
+                host: contact.process.host(),
+                process: contact.process.id,
                 reply,
             }));
             let bytes = entries.to_bytes();
@@ -116,7 +116,7 @@ impl Watch {
     pub(super) fn ask_for_remark(&mut self, driver: &mut Driver, rank: u32) {
         if rank < self.directory.size() && self.remarks_asked_for.insert(rank) {
             self.remark(driver, rank, Err(Silence::Mute));
-            let question = Question::Testify(Summons::default()).to_bytes();
+            let question = Question::Report(AskerState::default()).to_bytes();
             self.directory.ask(driver, Token { round: 0, rank }, &question);
         }
     }
@@ -132,7 +132,9 @@ impl Watch {
             self.remarks_asked_for.remove(&token.rank);
             return self.remark(driver, token.rank, answer);
         }
-        self.reports.iter_mut().for_each(|report| report.survey.handle_answer(token, &answer));
-        self.handle_inquest_answer(token, &answer);
+        self.status_requests
+            .iter_mut()
+            .for_each(|request| request.reports.handle_answer(token, &answer));
+        self.handle_inquiry_answer(token, &answer);
     }
 }

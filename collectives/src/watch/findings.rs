@@ -1,10 +1,10 @@
-//! What follows from the ranks' testimonies, and how to say it.
+//! What follows from the ranks' reports, and how to say it.
 
 use std::collections::BTreeMap;
 
 use fishplate_transport::raw::Silence;
 
-use super::testimony::{Reply, Testimony};
+use super::report::{Reply, Report};
 use crate::call::Summary;
 use crate::host::Mark;
 
@@ -37,21 +37,22 @@ pub(super) struct Disagreement {
 impl Disagreement {
     /// `own` gives the calls of the rank that asked.
     pub fn find(replies: &[Reply], own: impl Fn(u64) -> Option<Mark>) -> Option<Self> {
-        let told = replies.iter().flatten().flat_map(|testimony| &testimony.stances);
-        let stances = BTreeMap::from_iter(told.map(|stance| (stance.rank, stance)));
-        let differences = stances.values().filter_map(|stance| stance.difference);
+        let told = replies.iter().flatten().flat_map(|report| &report.comparisons);
+        let comparisons = BTreeMap::from_iter(told.map(|comparison| (comparison.rank, comparison)));
+        let differences = comparisons.values().filter_map(|comparison| comparison.difference);
         let sequence = differences.map(|(sequence, _)| sequence).min()?;
         let (own, mut camps) = (own(sequence)?, BTreeMap::<_, Vec<_>>::new());
-        for stance in stances.values().filter(|stance| stance.begun >= sequence) {
-            let call = stance.difference.filter(|(at, _)| *at == sequence).map_or(own, |it| it.1);
+        for comparison in comparisons.values().filter(|comparison| comparison.begun >= sequence) {
+            let call =
+                comparison.difference.filter(|(at, _)| *at == sequence).map_or(own, |it| it.1);
             // A rank that has left gave no digest.
             let digest = if call.summary == own.summary { call.digest } else { 0 };
-            camps.entry((call.summary.0, digest)).or_default().push(stance.rank);
+            camps.entry((call.summary.0, digest)).or_default().push(comparison.rank);
         }
         let mut camps =
             Vec::from_iter(camps.into_iter().map(|(key, ranks)| (Summary(key.0), ranks)));
         camps.sort_by_key(|(_, ranks)| (ranks.len(), ranks[0]));
-        let is_late = |it: &Testimony| it.begun < sequence && it.failure.is_none();
+        let is_late = |it: &Report| it.begun < sequence && it.failure.is_none();
         let latecomers = ranks_where(replies, |reply| reply.as_ref().is_ok_and(is_late));
         (camps.len() > 1).then_some(Self { sequence, camps, latecomers, size: replies.len() })
     }
@@ -100,8 +101,8 @@ pub(super) struct Absentees {
 
 impl Absentees {
     pub fn find(replies: &[Reply]) -> Option<Self> {
-        let inside = replies.iter().flatten().filter(|testimony| testimony.is_inside);
-        let sequence = inside.map(|testimony| testimony.begun).min()?;
+        let inside = replies.iter().flatten().filter(|report| report.is_inside);
+        let sequence = inside.map(|report| report.begun).min()?;
         let mut ranks = ranks_where(replies, is_silent);
         ranks.extend(ranks_where(replies, |it| it.as_ref().is_ok_and(|it| it.begun < sequence)));
         (!ranks.is_empty()).then_some(Self { sequence, ranks })
@@ -119,11 +120,11 @@ pub(super) fn explain_message_wait(
     name: impl Fn(u32) -> String,
 ) -> String {
     let waits_for = |rank: u32| {
-        let testimony = replies.get(rank as usize)?.as_ref().ok()?;
-        testimony.other_wait.as_ref()?.rank.filter(|rank| (*rank as usize) < replies.len())
+        let report = replies.get(rank as usize)?.as_ref().ok()?;
+        report.other_wait.as_ref()?.rank.filter(|rank| (*rank as usize) < replies.len())
     };
     let Some(first) = awaited.filter(|rank| (*rank as usize) < replies.len()) else {
-        let is_free = |it: &Testimony| it.other_wait.is_none() && it.stalled.is_none();
+        let is_free = |it: &Report| it.other_wait.is_none() && it.stalled.is_none();
         let ranks = ranks_where(replies, |it| is_silent(it) || it.as_ref().is_ok_and(is_free));
         return match ranks.is_empty() {
             true => "every rank that has not left is waiting".to_owned(),
@@ -157,18 +158,18 @@ fn describe_all(ranks: &[u32], replies: &[Reply], name: impl Fn(u32) -> String) 
 
 /// What a rank that others wait for is. It follows "is" or "are".
 pub(super) fn describe(reply: &Reply) -> String {
-    let testimony = match reply {
-        Ok(testimony) => testimony,
+    let report = match reply {
+        Ok(report) => report,
         Err(Silence::Mute) => return "not answering (stopped, or held in a debugger?)".to_owned(),
         Err(Silence::OutOfReach) => return "not answering (the host is out of reach)".to_owned(),
         Err(Silence::Left | Silence::Ended) => return "gone".to_owned(),
     };
-    let mut facts = match (testimony.last_call, testimony.begun) {
+    let mut facts = match (report.last_call, report.begun) {
         (None, _) => "no collective called yet".to_owned(),
-        (Some(call), number) if testimony.is_inside => format!("in collective {number}, {call}"),
+        (Some(call), number) if report.is_inside => format!("in collective {number}, {call}"),
         (Some(call), number) => format!("last finished collective {number}, {call}"),
     };
-    if let Some(wait) = &testimony.other_wait {
+    if let Some(wait) = &report.other_wait {
         facts += &format!("; waiting in {}", wait.description);
     }
     format!("missing ({facts})")
@@ -180,7 +181,7 @@ mod tests {
 
     use super::super::codec::Wire;
     use super::super::question::Question;
-    use super::super::testimony::Stance;
+    use super::super::report::Comparison;
     use super::*;
 
     fn name(rank: u32) -> String {
@@ -197,8 +198,8 @@ mod tests {
         let replies = Vec::from_iter((0..).zip(counts).map(|(rank, &count)| {
             let begun = if count == 0 { 6 } else { 7 };
             let difference = (count != 0 && count != counts[0]).then_some((7, call(count)));
-            let stances = vec![Stance { rank, begun, difference }];
-            Ok(Testimony { begun, stances, ..Testimony::default() })
+            let comparisons = vec![Comparison { rank, begun, difference }];
+            Ok(Report { begun, comparisons, ..Report::default() })
         }));
         Disagreement::find(&replies, |_| Some(call(counts[0])))
     }
@@ -234,7 +235,7 @@ mod tests {
         ) {
             let replies = Vec::from_iter(answers.iter().map(|bytes| {
                 let _ = Question::from_bytes(bytes);
-                Testimony::take(&mut &bytes[..]).ok_or(Silence::Mute)
+                Report::take(&mut &bytes[..]).ok_or(Silence::Mute)
             }));
             prop_assert_eq!(Vec::<Reply>::from_bytes(&replies.to_bytes()).unwrap().to_bytes(), replies.to_bytes());
             let texts = [

@@ -7,7 +7,7 @@ use fishplate_transport::raw::Memo;
 use crate::call::Summary;
 
 /// How many of its last calls a rank leaves behind.
-pub(super) const LEGACY_CALLS: usize = 8;
+pub(super) const PARTING_CALLS: usize = 8;
 
 /// A memo's first word holds the kind of note, above as many low bits of a number as fit.
 const KIND_SHIFT: u32 = 30;

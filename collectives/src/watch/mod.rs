@@ -4,34 +4,34 @@
 //! other watches, which travel over links that exist anyway, and to their questions, which the control thread brings.
 
 mod answering;
-mod case;
 mod codec;
+mod explanation;
 mod findings;
-mod inquest;
+mod inquiry;
 mod logbook;
 mod memo;
 mod question;
+mod report;
 mod ring;
 mod round;
 mod stall;
 mod status;
-mod testimony;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use answering::{Claims, Report};
-use case::Case;
+use answering::{Claims, StatusRequest};
+use explanation::Explanation;
 use fishplate_transport::Error;
 use fishplate_transport::raw::{ChannelId, ContextId, Driver, News, RequestId};
-use inquest::{Inquest, Purpose};
+use inquiry::{Inquiry, Purpose};
 pub(crate) use logbook::Logbook;
 use memo::Note;
-use question::Verdict;
+use question::Diagnosis;
 use ring::Ring;
 pub(crate) use ring::greet_neighbours;
 use round::Directory;
-use stall::{Stall, Suspicion};
+use stall::{OtherStall, Stall};
 pub use status::{GroupStatus, RailStatus, RankState, RankStatus, Status};
 
 use crate::call::Summary;
@@ -47,18 +47,18 @@ pub(crate) struct Watch {
     /// `None` if a board links all ranks.
     ring: Option<Ring>,
     stall: Option<Stall>,
-    suspicions: [Option<Suspicion>; 8],
+    other_stalls: [Option<OtherStall>; 8],
     /// Another rank has answered our stall in this collective with a difference.
     disputed: Option<u64>,
     /// The last calls of ranks that have left, by sequence number.
-    legacies: BTreeMap<u32, Vec<(u64, Summary)>>,
+    parting_calls: BTreeMap<u32, Vec<(u64, Summary)>>,
     /// As a farewell says it: why another rank has ended the group's collectives.
     pub farewell: Option<u64>,
-    verdict: Option<Verdict>,
-    case: Option<Case>,
-    inquest: Option<Inquest>,
+    diagnosis: Option<Diagnosis>,
+    explanation: Option<Explanation>,
+    inquiry: Option<Inquiry>,
     claims: Claims,
-    reports: Vec<Report>,
+    status_requests: Vec<StatusRequest>,
     remarks_asked_for: BTreeSet<u32>,
 }
 
@@ -115,8 +115,8 @@ impl Watch {
         timeout: Duration,
     ) -> Self {
         let directory = Directory::new(rank, membership);
-        for (seat, channel) in membership.seats.iter().zip(&channels) {
-            driver.name_peer(*channel, || seat.process.to_string());
+        for (contact, channel) in membership.contacts.iter().zip(&channels) {
+            driver.name_peer(*channel, || contact.process.to_string());
         }
         // Each rank may say that it has stalled while one memo still waits.
         let memos = 2 * channels.len().min(256);
@@ -127,15 +127,15 @@ impl Watch {
             timeout,
             ring: None,
             stall: None,
-            suspicions: Default::default(),
+            other_stalls: Default::default(),
             disputed: None,
-            legacies: BTreeMap::new(),
+            parting_calls: BTreeMap::new(),
             farewell: None,
-            verdict: None,
-            case: None,
-            inquest: None,
+            diagnosis: None,
+            explanation: None,
+            inquiry: None,
             claims: Claims::default(),
-            reports: Vec::new(),
+            status_requests: Vec::new(),
             remarks_asked_for: BTreeSet::new(),
         }
     }
@@ -152,13 +152,13 @@ impl Watch {
         now: Instant,
     ) -> Option<Fault> {
         self.take_news(driver, at, now);
-        self.check_suspicions(driver, at, now);
+        self.check_other_stalls(driver, at, now);
         let fault = self.check_dispute().or(self.check_stall(driver, at, now));
         if let Some(ring) = &mut self.ring {
             ring.attend(driver, &self.channels, self.directory.context, now);
         }
-        self.advance_inquest(driver, at, now);
-        self.advance_reports(driver);
+        self.advance_inquiry(driver, at, now);
+        self.advance_status_requests(driver);
         fault
     }
 
@@ -187,12 +187,12 @@ impl Watch {
     ) {
         match (note, &mut self.ring) {
             (Note::Stalled { sequence, digest }, _) => {
-                self.handle_stalled(driver, at, Suspicion::new(from, sequence, digest, now))
+                self.handle_stalled(driver, at, OtherStall::new(from, sequence, digest, now))
             }
             (Note::Differs(sequence), _) => self.disputed = Some(sequence),
             (Note::Called { sequence, summary }, _) => {
-                let calls = self.legacies.entry(from).or_default();
-                if calls.len() < memo::LEGACY_CALLS {
+                let calls = self.parting_calls.entry(from).or_default();
+                if calls.len() < memo::PARTING_CALLS {
                     calls.push((sequence, summary));
                 }
             }
@@ -211,7 +211,7 @@ impl Watch {
             ring.pass_departures_on(driver, &self.channels, now);
         }
         // Any other call has ended only because all ranks had made the same ones.
-        let unconfirmed = (1..=at.begun).rev().take(memo::LEGACY_CALLS).map_while(|sequence| {
+        let unconfirmed = (1..=at.begun).rev().take(memo::PARTING_CALLS).map_while(|sequence| {
             let summary = at.call(sequence)?.summary;
             summary.operation()?.is_one_way().then_some(Note::Called { sequence, summary })
         });

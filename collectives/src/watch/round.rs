@@ -7,9 +7,9 @@ use std::time::Duration;
 use fishplate_transport::raw::{self, ContextId, Credential, Driver, Silence};
 
 use super::codec::Wire;
-use super::question::{Question, Summons};
-use super::testimony::{Reply, read_reply};
-use crate::join::{Membership, Seat};
+use super::question::{AskerState, Question};
+use super::report::{Reply, read_reply};
+use crate::join::{Contact, Membership};
 
 /// A rank that takes longer is not answering.
 pub(super) const ANSWER_TIME: Duration = Duration::from_secs(2);
@@ -22,7 +22,7 @@ pub(super) type Answer = Result<Vec<u8>, Silence>;
 pub(super) struct Directory {
     pub rank: u32,
     pub context: ContextId,
-    pub seats: Arc<[Seat]>,
+    pub contacts: Arc<[Contact]>,
     credential: Credential,
     last_round: u32,
 }
@@ -42,31 +42,31 @@ impl From<u64> for Token {
 
 impl Directory {
     pub fn new(rank: u32, membership: &Membership) -> Self {
-        let seats = membership.seats.clone();
-        let context = ContextId(seats[rank as usize].contexts[0]);
-        Self { rank, context, seats, credential: membership.credential, last_round: 0 }
+        let contacts = membership.contacts.clone();
+        let context = ContextId(contacts[rank as usize].contexts[0]);
+        Self { rank, context, contacts, credential: membership.credential, last_round: 0 }
     }
 
     pub fn size(&self) -> u32 {
-        self.seats.len() as u32
+        self.contacts.len() as u32
     }
 
     /// The number may have come from a peer.
     pub fn name(&self, rank: u32) -> String {
-        match self.seats.get(rank as usize) {
-            Some(seat) => format!("rank {rank} ({})", seat.process),
+        match self.contacts.get(rank as usize) {
+            Some(contact) => format!("rank {rank} ({})", contact.process),
             None => format!("rank {rank}"),
         }
     }
 
     pub fn ask(&self, driver: &mut Driver, Token { round, rank }: Token, bytes: &[u8]) {
-        let seat = &self.seats[rank as usize];
+        let contact = &self.contacts[rank as usize];
         driver.ask(&raw::Question {
             from: self.context,
             token: u64::from(round) << 32 | u64::from(rank),
-            address: &seat.address,
+            address: &contact.address,
             credential: &self.credential,
-            to: ContextId(seat.contexts[0]),
+            to: ContextId(contact.contexts[0]),
             bytes,
             patience: ANSWER_TIME,
         });
@@ -106,18 +106,18 @@ impl Round {
     }
 }
 
-/// A round in which all ranks testify.
-pub(super) struct Survey {
+/// A round in which all ranks report.
+pub(super) struct ReportRound {
     round: Round,
     /// By rank.
     pub replies: Vec<Reply>,
 }
 
-impl Survey {
-    pub fn new(directory: &mut Directory, summons: Summons) -> Self {
+impl ReportRound {
+    pub fn new(directory: &mut Directory, asker: AskerState) -> Self {
         // We come last, having heard the most by then.
         let (rank, size) = (directory.rank, directory.size());
-        let round = directory.round(&Question::Testify(summons), (rank + 1..size).chain(0..=rank));
+        let round = directory.round(&Question::Report(asker), (rank + 1..size).chain(0..=rank));
         Self { round, replies: vec![Err(Silence::Mute); size as usize] }
     }
 

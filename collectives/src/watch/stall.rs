@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fishplate_transport::raw::{Driver, STALL_TIME, STALL_WARNING_TIME};
 use fishplate_transport::{Error, ErrorKind};
 
-use super::inquest::Purpose;
+use super::inquiry::Purpose;
 use super::memo::Note;
 use super::{Position, Watch};
 use crate::fault::Fault;
@@ -25,14 +25,14 @@ pub(super) struct Stall {
 
 /// Another rank's note that it has stalled, until we have come as far.
 #[derive(Clone, Copy)]
-pub(super) struct Suspicion {
+pub(super) struct OtherStall {
     from: u32,
     sequence: u64,
     digest: u32,
     until: Instant,
 }
 
-impl Suspicion {
+impl OtherStall {
     pub fn new(from: u32, sequence: u64, digest: u32, now: Instant) -> Self {
         Self { from, sequence, digest, until: now + REPEAT_TIME + 2 * STALL_TIME }
     }
@@ -43,41 +43,41 @@ impl Watch {
         &mut self,
         driver: &mut Driver,
         at: &Position<'_>,
-        new: Suspicion,
+        new: OtherStall,
     ) {
         if new.sequence <= at.begun {
             return self.compare(driver, new, at.call(new.sequence).map(|own| own.digest));
         }
         // Two ranks that wait for us may differ from each other.
-        let is_alike = |it: &Option<Suspicion>| it.is_some_and(|it| it.sequence == new.sequence);
-        let alike = self.suspicions.iter().position(is_alike);
-        self.compare(driver, new, alike.and_then(|place| Some(self.suspicions[place]?.digest)));
-        if let Some(place) = alike.or_else(|| self.suspicions.iter().position(Option::is_none)) {
-            self.suspicions[place] = Some(new);
+        let is_alike = |it: &Option<OtherStall>| it.is_some_and(|it| it.sequence == new.sequence);
+        let alike = self.other_stalls.iter().position(is_alike);
+        self.compare(driver, new, alike.and_then(|place| Some(self.other_stalls[place]?.digest)));
+        if let Some(place) = alike.or_else(|| self.other_stalls.iter().position(Option::is_none)) {
+            self.other_stalls[place] = Some(new);
         }
     }
 
-    pub(super) fn check_suspicions(
+    pub(super) fn check_other_stalls(
         &mut self,
         driver: &mut Driver,
         at: &Position<'_>,
         now: Instant,
     ) {
-        for place in 0..self.suspicions.len() {
-            let is_due = |it: &mut Suspicion| it.sequence <= at.begun || it.until <= now;
-            if let Some(due) = self.suspicions[place].take_if(is_due) {
+        for place in 0..self.other_stalls.len() {
+            let is_due = |it: &mut OtherStall| it.sequence <= at.begun || it.until <= now;
+            if let Some(due) = self.other_stalls[place].take_if(is_due) {
                 self.compare(driver, due, at.call(due.sequence).map(|own| own.digest));
-            } else if self.suspicions[place].is_some() {
+            } else if self.other_stalls[place].is_some() {
                 driver.attend_by(now + STALL_TIME);
             }
         }
     }
 
     /// The rank that has stalled is the one to act, since this one's program may be about to end.
-    fn compare(&self, driver: &mut Driver, suspicion: Suspicion, digest: Option<u32>) {
-        if digest.is_some_and(|digest| digest != suspicion.digest) {
-            let note = Note::Differs(suspicion.sequence);
-            driver.send_memo(self.channels[suspicion.from as usize], note.to_memo());
+    fn compare(&self, driver: &mut Driver, other: OtherStall, digest: Option<u32>) {
+        if digest.is_some_and(|digest| digest != other.digest) {
+            let note = Note::Differs(other.sequence);
+            driver.send_memo(self.channels[other.from as usize], note.to_memo());
         }
     }
 

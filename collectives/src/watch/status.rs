@@ -9,14 +9,14 @@ use fishplate_transport::raw::{ContextId, Silence, StatusSocket};
 use super::codec::{Wire, wire_struct};
 use super::findings::Absentees;
 use super::question::Question;
+use super::report::{Reply, Report};
 use super::round::ANSWER_TIME;
-use super::testimony::{Reply, Testimony};
 use crate::join::Membership;
 
 /// How many questions are open at once, each with a descriptor.
 const QUERIES_MAX: usize = 256;
 /// For a rank to hear from all others, of which many may not answer.
-const SURVEY_TIME: Duration = Duration::from_secs(30);
+const REPORT_ROUND_TIME: Duration = Duration::from_secs(30);
 
 /// The groups that have a rank on this host and belong to this user.
 #[derive(Clone, Debug, Default)]
@@ -112,7 +112,7 @@ struct Label {
 }
 wire_struct!(Label { origin, id, context });
 
-/// One rank, in the answer to [`Question::Report`].
+/// One rank, in the answer to [`Question::Status`].
 pub(super) struct Entry {
     pub host: String,
     pub process: u32,
@@ -121,7 +121,7 @@ pub(super) struct Entry {
 wire_struct!(Entry { host, process, reply });
 
 pub(super) fn label(rank: u32, membership: &Membership) -> Vec<u8> {
-    let (id, context) = (membership.id(), membership.seats[rank as usize].contexts[0]);
+    let (id, context) = (membership.id(), membership.contacts[rank as usize].contexts[0]);
     Label { origin: membership.origin.unwrap_or(id), id, context }.to_bytes()
 }
 
@@ -145,8 +145,9 @@ impl Status {
         // A rank may leave before it has answered, and then the next is asked.
         while !contacts.is_empty() {
             let asked = Vec::from_iter(contacts.values_mut().filter_map(Vec::pop));
-            let reports = ask_all(asked.into_iter(), &Question::Report.to_bytes(), SURVEY_TIME)?;
-            for (&key, (_, answer)) in contacts.keys().zip(reports) {
+            let status_requests =
+                ask_all(asked.into_iter(), &Question::Status.to_bytes(), REPORT_ROUND_TIME)?;
+            for (&key, (_, answer)) in contacts.keys().zip(status_requests) {
                 if let Some(entries) = answer.and_then(|bytes| Vec::from_bytes(&bytes)) {
                     groups.insert(key, GroupStatus::new(key.2, key.1.then_some(key.0), entries));
                 }
@@ -201,14 +202,14 @@ impl GroupStatus {
 impl RankStatus {
     fn new(Entry { host, process, reply }: Entry) -> Self {
         let silence = reply.as_ref().err().copied();
-        let Testimony { begun, last_call, is_inside, failure, rails, .. } =
+        let Report { begun, last_call, is_inside, failure, rails, .. } =
             reply.clone().unwrap_or_default();
         let last_collective = last_call.map(|call| call.to_string());
         let (operation, stalled, waits_for) = match reply {
             Ok(it) if is_inside && failure.is_none() => {
                 (last_collective.clone(), it.stalled, it.awaited)
             }
-            Ok(Testimony { other_wait: Some(wait), .. }) => {
+            Ok(Report { other_wait: Some(wait), .. }) => {
                 (Some(wait.description), Some(wait.milliseconds), Vec::from_iter(wait.rank))
             }
             _ => (None, None, Vec::new()),

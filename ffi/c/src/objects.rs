@@ -55,7 +55,7 @@ pub unsafe extern "C" fn fishplate_allreduce_objects(
             (group_of(g)?, required(merge, "merge")?, Context::new(context));
         // SAFETY: the caller's list is that long.
         let given = unsafe { list(objects, count, "objects") }?;
-        let mut slots = ObjectSlots::new(count, bytes_max)?;
+        let mut slots = ObjectSlots::new(group, count, bytes_max)?;
         for (index, object) in given.iter().enumerate() {
             span(object.data, bytes_max)?;
             // SAFETY: the caller's object is that long.

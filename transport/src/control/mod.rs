@@ -2,13 +2,10 @@
 
 mod background_driver;
 mod connector;
-#[cfg(feature = "simulation")]
-pub(crate) mod fuzzing;
-mod greeting;
 mod handshake;
 mod keyring;
 mod listen_socket;
-mod negotiation;
+mod local;
 mod question_socket;
 mod routes;
 mod sockets;
@@ -22,6 +19,8 @@ use std::time::{Duration, Instant};
 use background_driver::BackgroundDriver;
 use connector::Connector;
 pub(crate) use connector::OutgoingQuestion;
+#[cfg(feature = "simulation")]
+pub(crate) use handshake::fuzzing;
 pub use keyring::Admission;
 pub use listen_socket::ListenSocket;
 use rustc_hash::FxHashSet;
@@ -72,7 +71,7 @@ pub(crate) enum Command {
     /// Let this user's processes on this host ask about our groups, from now on.
     OpenStatusSocket,
     Ask(Box<OutgoingQuestion>),
-    /// To the caller with this key.
+    /// To the asker with this key.
     Answer(u64, Vec<u8>),
     Stop,
 }

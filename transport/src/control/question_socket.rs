@@ -3,7 +3,7 @@
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 
-use super::greeting::broken;
+use super::sockets::broken;
 use crate::Result;
 use crate::os::fork::Descriptor;
 use crate::protocol::ContextId;

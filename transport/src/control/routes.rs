@@ -6,7 +6,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use super::greeting::Greeting;
+use super::handshake::Greeting;
 use crate::bond::{Loss, PATHS_MAX};
 use crate::cards::{Attachment, Interface};
 use crate::rail::{PeerId, RailKind};

@@ -8,12 +8,11 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use super::greeting::{broken, gone};
 use crate::address::Endpoint;
 use crate::cards::all_interfaces;
 use crate::error::During;
 use crate::os::fork::Descriptor;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const BACKLOG: i32 = 4096;
@@ -87,6 +86,16 @@ pub(super) fn dial_from(local: IpAddr, remote: SocketAddr) -> rustix::io::Result
     net::bind(&socket, &SocketAddr::new(local, 0))?;
     hold_to_interface(&socket, local, Some(remote.ip()));
     connect(socket, &remote)
+}
+
+/// The connection has failed, which says nothing of the domain that we want.
+pub(super) fn broken(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Unreachable, cause)
+}
+
+/// The way is open, and the domain that we want is not at its end.
+pub(super) fn gone(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::PeerFailed, cause)
 }
 
 pub(super) fn dial_error(cause: Errno) -> Error {

@@ -3,12 +3,13 @@
 use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use cudarc::driver::sys::{CUcontext, CUdevice};
 
 use super::library::{self, Failure};
 use crate::os::fork::Maker;
+use crate::os::lock;
 use crate::{Error, PciAddress, Result};
 
 driver_calls! {
@@ -127,7 +128,7 @@ impl Context {
         let mut id = 0;
         // SAFETY: passed on from the caller.
         unsafe { cuCtxGetId(raw, &mut id) }?;
-        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&KNOWN);
         if let Some(context) = known.iter().find(|context| context.0.id == id) {
             return Ok(*context);
         }
@@ -149,6 +150,7 @@ impl Context {
     }
 
     /// Makes it current until the result is dropped.
+    #[doc(hidden)]
     pub fn enter(self) -> Result<Entered> {
         // SAFETY: it is retained, or the program keeps it.
         Ok(unsafe { Entered::new(self.0.raw) }?)
@@ -173,11 +175,13 @@ impl Context {
     }
 
     /// Its GPU.
+    #[doc(hidden)]
     pub fn device(self) -> CUdevice {
         self.0.device
     }
 
     /// A `CUdevice_attribute` of its GPU.
+    #[doc(hidden)]
     pub fn attribute(self, number: i32) -> Result<i32> {
         let mut value = 0;
         // SAFETY: the pointer is to a local.

@@ -3,14 +3,14 @@
 use std::ffi::c_uint;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
-use std::thread::{Builder, JoinHandle};
+use std::thread::JoinHandle;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::lane::{Lane, Position};
 use super::{Context, DeviceSpan, MemoryKind};
 use crate::Result;
-use crate::os::without_signals;
+use crate::os::spawn;
 
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -179,8 +179,7 @@ impl Imports {
         let lent = self.take(lane, |import| import.lender == lender);
         if !lent.is_empty() {
             self.closers.retain(|closer| !closer.is_finished());
-            let closer = Builder::new().name("fishplate-ipc".into());
-            self.closers.extend(without_signals(|| closer.spawn(|| drop(lent))));
+            self.closers.extend(spawn("fishplate-ipc", || drop(lent)));
         }
     }
 

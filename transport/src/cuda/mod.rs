@@ -1,7 +1,7 @@
 //! GPU memory, and all calls of the CUDA driver.
 //!
 //! Programs pass [`cudarc`] slices to the methods that end in `_device`. [`alloc`] makes slices that ranks of one host
-//! copy from directly. The rest is what groups and language bindings are built from, and changes freely.
+//! copy from directly.
 //!
 //! The driver is loaded by the first call that needs it. Each call here makes its context current on the calling
 //! thread, and leaves the thread as it was.
@@ -21,21 +21,29 @@ mod queue;
 mod registration;
 mod slices;
 mod span;
-mod station;
+mod staging;
 mod stream;
 
-pub use crate::region::DeviceRegion;
 pub(crate) use context::gpu_in_use;
-pub use context::{Context, Entered, device_count};
+pub use context::{Context, device_count};
 pub use cudarc;
 pub(crate) use ipc::Export;
 pub(crate) use lane::Position;
-pub use memory::{DeviceBuffer, Pinned};
-pub use messages::{start_recv, start_send};
-pub use module::{Function, Module};
-pub use queue::{Event, Queue};
-pub use registration::DmaBuf;
-pub use slices::{alloc, borrow, borrow_mut, borrow_stream};
-pub use span::{Allocation, DeviceSpan, MemoryKind};
-pub(crate) use station::{Course, Station};
-pub use stream::Stream;
+pub use slices::alloc;
+pub(crate) use staging::{CopyKind, Staging};
+
+pub use crate::region::DeviceRegion;
+
+// What groups and language bindings are built from. It changes freely.
+#[doc(hidden)]
+pub use self::{
+    context::Entered,
+    memory::{DeviceBuffer, Pinned},
+    messages::{start_recv, start_send},
+    module::{Function, Module},
+    queue::{Event, Queue},
+    registration::DmaBuf,
+    slices::{borrow, borrow_mut, borrow_stream},
+    span::{Allocation, DeviceSpan, MemoryKind},
+    stream::Stream,
+};

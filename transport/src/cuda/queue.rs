@@ -54,8 +54,7 @@ impl Queue {
         Ok(Self { raw, context })
     }
 
-    /// For other calls of the driver.
-    pub fn raw(&self) -> CUstream {
+    pub(super) fn raw(&self) -> CUstream {
         self.raw
     }
 

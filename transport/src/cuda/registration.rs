@@ -20,6 +20,7 @@ impl Domain {
     ///
     /// # Safety
     /// `span` must stay allocated until the result is dropped, and `dma_buf` must be of it.
+    #[doc(hidden)]
     #[cfg_attr(not(feature = "verbs"), expect(unused_variables))]
     pub unsafe fn register_device(
         &self,

@@ -28,15 +28,12 @@ use crate::control::ControlThread;
 use crate::os::fork::{self, Maker};
 use crate::os::poller::{Bell, Poller};
 use crate::protocol::{ChannelId, Completion, Label, RequestId, Source};
-use crate::{Error, ErrorKind, Received, Result, Span};
+use crate::{Error, Received, Result, Span};
 
 /// How often a blocking receive looks at its own link alone, before it makes general progress.
 const LOOKS_AT_ONE_LINK: u32 = 200;
 /// A longer receive is likely to get a message in several pieces, and is better posted before that comes.
 const AT_ONCE_BYTES_MAX: usize = 16 << 10;
-
-/// The error of a request that was dropped while its thread unwound.
-pub const CANCELLED_BY_PANIC: &str = "the request was cancelled by a panic";
 
 /// Makes the requests of one [`Domain`](crate::Domain) advance. Clones are the same engine.
 ///
@@ -45,6 +42,26 @@ pub const CANCELLED_BY_PANIC: &str = "the request was cancelled by a panic";
 /// To drive it from your own event loop, watch its descriptor ([`AsFd`]) for input, and go round:
 /// [`progress`](Self::progress), then if [`arm`](Self::arm) allows, sleep until
 /// [`next_deadline`](Self::next_deadline).
+///
+/// The simplest such loop never sleeps:
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # let (sender, receiver) = comms()?;
+/// let (done, results) = std::sync::mpsc::channel();
+/// receiver.start_recv(vec![0u8; 2], 0).on_complete(move |_, buffer| done.send(buffer).unwrap());
+/// sender.send(b"hi", 0)?;
+///
+/// let buffer = loop {
+///     receiver.engine().progress();
+///     if let Ok(buffer) = results.try_recv() {
+///         break buffer;
+///     }
+/// };
+/// assert_eq!(buffer, b"hi");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Engine {
     /// The same as the owner's, one step nearer.
@@ -114,6 +131,7 @@ impl Engine {
     }
 
     /// Runs `action` under the engine's lock. It must not call the engine in any other way.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn drive<R>(&self, action: impl FnOnce(&mut Driver) -> R) -> R {
         let core = &mut *self.shared.enter();
@@ -123,6 +141,7 @@ impl Engine {
     }
 
     /// Starts a request and waits for it.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn run(&self, start: impl FnOnce(&mut Driver) -> RequestId) -> Completion {
         self.wait(self.drive(start))
@@ -132,6 +151,7 @@ impl Engine {
     ///
     /// # Safety
     /// `data` must be readable and unchanged during the call.
+    #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn send(&self, to: ChannelId, label: Label, data: Span) -> Result<()> {
         let pending = self.drive(
@@ -146,6 +166,7 @@ impl Engine {
     ///
     /// # Safety
     /// `buffer` must be writable, and nothing else may use it during the call.
+    #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn recv(&self, from: Source, tag: u64, buffer: Span) -> Result<Received> {
         if let Source::Channel(channel) = from
@@ -176,6 +197,7 @@ impl Engine {
     }
 
     /// Waits for a request, and consumes it.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn wait(&self, id: RequestId) -> Completion {
         if let Some(completion) = self.shared.enter().driver.take(id) {
@@ -207,7 +229,7 @@ impl Engine {
         }
         self.drive(|driver| {
             if std::thread::panicking() {
-                driver.protocol.stop(id, Error::new(ErrorKind::Cancelled, CANCELLED_BY_PANIC));
+                driver.protocol.stop(id, Error::cancelled_by_panic());
             }
             driver.cancel(id)
         });
@@ -215,6 +237,7 @@ impl Engine {
     }
 
     /// Consumes a request if it has ended, at the latest after one round of progress.
+    #[doc(hidden)]
     #[inline]
     pub fn test(&self, id: RequestId) -> Option<Completion> {
         let ended = self.shared.enter().driver.take(id);
@@ -229,6 +252,7 @@ impl Engine {
     ///
     /// # Safety
     /// Nobody else may be waiting for the request to free its buffers.
+    #[doc(hidden)]
     pub unsafe fn on_complete(
         &self,
         id: RequestId,
@@ -248,22 +272,26 @@ impl Engine {
     }
 
     /// Whether this is a forked child's copy of the engine, which may be dropped, and on which all else fails.
+    #[doc(hidden)]
     pub fn is_inherited(&self) -> bool {
         self.owner.maker.has_forked()
     }
 
     /// Fails in a forked child. It makes no system call.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn check_process(&self) -> Result<()> {
         if self.shared.is_inherited.load(Relaxed) { Err(fork::inherited()) } else { Ok(()) }
     }
 
     /// Says that ranks outnumber cores, so that waiting yields at once.
+    #[doc(hidden)]
     pub fn set_crowded(&self) {
         self.shared.is_crowded.store(true, Relaxed);
     }
 
     /// Whether [`set_crowded`](Self::set_crowded) was called.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn is_crowded(&self) -> bool {
         self.shared.is_crowded.load(Relaxed)

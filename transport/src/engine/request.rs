@@ -29,6 +29,22 @@ impl Outcome for Received {
 /// An operation under way. It keeps the buffer `B`, and hands it back once nothing can touch it.
 ///
 /// Dropping a request cancels it and waits for that. Forgetting one leaks its buffer.
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # let (sender, receiver) = comms()?;
+/// let request = receiver.start_recv(vec![0u32; 3], 0);
+/// sender.send(&[1u32, 2, 3], 0)?;
+/// let (received, buffer) = request.wait();
+/// assert_eq!((received?.bytes, &buffer[..]), (12, &[1, 2, 3][..]));
+///
+/// // One that fails hands its buffer back too.
+/// let request = receiver.start_recv(buffer, 0).with_deadline(std::time::Instant::now());
+/// let (received, buffer) = request.wait();
+/// assert_eq!((received.unwrap_err().kind(), buffer.len()), (ErrorKind::TimedOut, 3));
+/// # Ok::<(), Error>(())
+/// ```
 #[must_use = "dropping a request cancels it"]
 pub struct Request<'a, B, T = ()> {
     engine: &'a Engine,
@@ -40,6 +56,7 @@ pub struct Request<'a, B, T = ()> {
 
 impl<'a, B, T: Outcome> Request<'a, B, T> {
     /// Ties `buffer` to the request `id` of `engine`.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn from_raw(engine: &'a Engine, id: RequestId, buffer: B) -> Self {
         Self { engine, id, buffer: Some(buffer), result: None }

@@ -40,6 +40,16 @@ unsafe impl<T: Pod + Send + Sync> Buffer for SharedBuffer<T> {
 }
 
 /// Memory from [`Domain::alloc`](crate::Domain::alloc), which peers on this host use in place.
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # let domain = domain()?;
+/// let mut buffer = domain.alloc::<f32>(1000)?;
+/// buffer[..2].copy_from_slice(&[1.5, 2.5]);
+/// assert_eq!(buffer.iter().sum::<f32>(), 4.0);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct SharedBuffer<T> {
     heap: Arc<Heap>,
     span: Span,

@@ -10,8 +10,9 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::sync::{Mutex, MutexGuard, Once, Weak};
 
+use crate::os::lock;
 use crate::{Error, Result};
 
 /// The process that made something.
@@ -144,11 +145,11 @@ fn registry() -> MutexGuard<'static, Registry> {
         // SAFETY: libc runs the first before a fork, and then one of the others on the same thread.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
     });
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&REGISTRY)
 }
 
 unsafe extern "C" fn before_fork() {
-    let registry = REGISTRY.lock().unwrap_or_else(PoisonError::into_inner);
+    let registry = lock(&REGISTRY);
     // SAFETY: we hold the lock.
     unsafe { *HELD.0.get() = Some(registry) };
 }

@@ -50,7 +50,7 @@ impl Grant {
         }
         let context = memory.context()?;
         stream.map_or(Ok(()), |stream| stream.synchronize(context))?;
-        // SAFETY: passed on from the caller. No peer has the key before the region has its station.
+        // SAFETY: passed on from the caller. No peer has the key before the region has its staging area.
         let grant = unsafe { Self::new(domain, memory.disguised()) }?;
         let number = grant.key().0.number;
         domain

@@ -7,6 +7,21 @@ use super::{Grant, RegionKey};
 use crate::{Buffer, Domain, Result, Span};
 
 /// A buffer that peers read and write, from [`Domain::expose`]. Dropping it withdraws it too.
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # let (owner, peer) = (domain()?, domain()?);
+/// # let (comm, _accepted) = connect(&peer, &owner)?;
+/// let region = owner.expose(vec![0u8; 8])?;
+/// let key = region.key().to_bytes();
+///
+/// // At a peer that has a comm to the owner, and has been sent the key:
+/// comm.remote(&RegionKey::from_bytes(&key)?).write(b"hi", 3)?;
+///
+/// assert_eq!(region.withdraw(), b"\0\0\0hi\0\0\0");
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Region<B> {
     /// Dropped before the buffer.
     grant: Grant,

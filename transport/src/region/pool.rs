@@ -2,11 +2,12 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::ThreadId;
 
 use super::copy::copy_methods;
 use super::{Grant, LocalMemory, LocalMemoryMut, RegionKey};
+use crate::os::lock;
 use crate::{Buffer, Domain, Error, Result, SharedBuffer, Span};
 
 /// Marks a pool that only this process uses. Its blocks are slices, and [`Buffer`]s.
@@ -24,6 +25,19 @@ pub enum Exposed {}
 
 /// Equal blocks of one [`alloc`](Domain::alloc) buffer. Each has one holder at a time, so many requests can
 /// use the pool at once, under one registration. The memory lasts until the pool and all its blocks are dropped.
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # let domain = domain()?;
+/// let pool = domain.pool(2, 4096)?;
+/// let mut block = pool.lend().expect("two are free");
+/// block.fill(1);
+/// assert_eq!(pool.available(), 1);
+/// drop(block);
+/// assert_eq!(pool.available(), 2);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Pool<S = Private> {
     store: Arc<Store>,
     state: PhantomData<S>,
@@ -39,10 +53,6 @@ struct Store {
     block_bytes: usize,
     span: Span,
     _memory: SharedBuffer<u8>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Store {

@@ -34,6 +34,25 @@ pub struct Notice {
 /// An operation is done once its bytes are in place. Those that run at the same time have no order, and nor have
 /// the entries of a batch. If the owner refuses one, it ends as [`Denied`](crate::ErrorKind::Denied), and
 /// nothing else is affected.
+///
+/// With a region that holds `abcdefgh`:
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// # let (owner, peer) = (domain()?, domain()?);
+/// # let (comm, _accepted) = connect(&peer, &owner)?;
+/// # let region = owner.expose(b"abcdefgh".to_vec())?;
+/// # let key = region.key();
+/// let entries = [
+///     BatchEntry { local_offset: 0, remote_offset: 6, len: 2 },
+///     BatchEntry { local_offset: 2, remote_offset: 0, len: 2 },
+/// ];
+/// let mut ends = [0u8; 4];
+/// comm.remote(&key).read_batch(&mut ends[..], &entries, None)?;
+/// assert_eq!(&ends, b"ghab");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct RemoteRegion<'a> {
     pub(super) engine: &'a Engine,

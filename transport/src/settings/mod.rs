@@ -10,6 +10,17 @@ pub use names::UnknownSetting;
 use crate::{Error, PciAddress, RailKind, Result, topology};
 
 /// How a [`Domain`](crate::Domain) works. Start from [`Settings::from_env`] and change what you need.
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// let mut settings = Settings::from_env()?;
+/// settings.rails = RailChoice::parse_list("shm,tcp:lo")?;
+/// settings.timeout = std::time::Duration::from_secs(60);
+/// let domain = Domain::new(settings)?;
+/// assert!(!domain.settings().allows(RailKind::Verbs));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Settings {

@@ -11,6 +11,17 @@ use crate::cards::Cards;
 use crate::{RailKind, Result, Settings};
 
 /// What a domain with some settings would find on this host.
+///
+/// ```
+/// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+/// # use set_up::*;
+/// let survey = Survey::of_network(&Settings::default())?;
+/// for interface in survey.interfaces.iter().filter(|interface| interface.is_used) {
+///     println!("{} has {:?}", interface.name, interface.addresses);
+/// }
+/// assert!(survey.rails.contains(&RailKind::Tcp));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Survey {

@@ -3,7 +3,6 @@
 use std::error::Error;
 use std::ffi::c_uint;
 use std::sync::OnceLock;
-use std::thread;
 
 use hwlocality::Topology;
 use hwlocality::object::TopologyObject;
@@ -13,7 +12,7 @@ use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
 
 use super::machine::{Core, Device};
 use super::{Machine, PciAddress, description_file};
-use crate::os::without_signals;
+use crate::os::spawn;
 
 type Loaded<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -32,15 +31,12 @@ pub(super) fn this_machine() -> Option<&'static Machine> {
 }
 
 fn load_aside() -> Loaded<Machine> {
-    let loader = thread::Builder::new().name("fishplate-hwloc".into());
-    let loader = without_signals(|| {
-        loader.spawn(|| {
-            silence_this_thread();
-            match description_file() {
-                Some(path) => read_described(builder()?.from_xml_file(path)?),
-                None => read(builder()?),
-            }
-        })
+    let loader = spawn("fishplate-hwloc", || {
+        silence_this_thread();
+        match description_file() {
+            Some(path) => read_described(builder()?.from_xml_file(path)?),
+            None => read(builder()?),
+        }
     });
     loader?.join().map_err(|_| "it panicked")?
 }

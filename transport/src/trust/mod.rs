@@ -40,7 +40,7 @@ impl Credential {
     }
 
     /// The one for `job`. Without a `secret`, the user's secret file is read, and made if there is none.
-    pub fn for_job(secret: Option<&str>, job: &str) -> Result<Self> {
+    pub(crate) fn for_job(secret: Option<&str>, job: &str) -> Result<Self> {
         let secret = match secret {
             Some("") => return Err(Error::invalid("the secret in the settings is empty")),
             Some(secret) => secret.to_owned(),

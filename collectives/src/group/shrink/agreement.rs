@@ -1,22 +1,22 @@
-//! How the survivors agree on a roll. It does no I/O, and is handed the time.
+//! How the survivors agree on a member list. It does no I/O, and is handed the time.
 //!
 //! This is single-decree Paxos with a leader that rotates through the ranks. All report to the first rank that is
 //! not known to be gone. That [leads](super::lead): it proposes those who have reported, and decides once they have
-//! all accepted. A later leader proposes the latest roll that any reporter has accepted, so a decision stands
+//! all accepted. A later leader proposes the latest member list that any reporter has accepted, so a decision stands
 //! whoever dies.
 //!
-//! A rank that is done closes its channels, and its farewell names the roll that was decided. That is the last
+//! A rank that is done closes its channels, and its farewell names the member list that was decided. That is the last
 //! message of the protocol, and reaches late ranks too, with no further call.
 //!
 //! Cost for n ranks, and again after each death: the leader sends and receives O(n) short messages, and no rank
-//! sends the roll to more than `FAN_OUT` others.
+//! sends the member list to more than `FAN_OUT` others.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::lead::Lead;
-use super::message::{Ballot, Message, Proposal, Report, Roll};
+use super::message::{Ballot, MemberList, Message, Proposal, Report};
 use crate::algorithm::Overrides;
 
 /// How long a rank that is in the call may take to answer. Only liveness rests on it.
@@ -51,7 +51,7 @@ pub(super) enum News {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Setback {
+pub(super) enum Failure {
     LeftOut,
     TooFew { absent: Vec<u32> },
     Undecided,
@@ -71,7 +71,7 @@ pub(super) struct Agreement {
     stride: u32,
     outbox: VecDeque<(u32, Message)>,
     decided: Option<Ballot>,
-    pub outcome: Option<Result<Roll, Setback>>,
+    pub outcome: Option<Result<MemberList, Failure>>,
 }
 
 enum Role {
@@ -194,7 +194,7 @@ impl Agreement {
                 self.send(from, Message::Dismiss)
             }
             Message::Report { without, .. } if without.contains(&rank) => {
-                self.give_up(Setback::LeftOut)
+                self.give_up(Failure::LeftOut)
             }
             Message::Report { report, is_overdue, without } => {
                 if report.turn > self.turn && report.turn % size == rank {
@@ -224,8 +224,8 @@ impl Agreement {
             Message::Accept(ballot) => {
                 _ = self.as_leader(|lead, _| lead.handle_vote(from, ballot, now))
             }
-            Message::Dismiss => self.give_up(Setback::LeftOut),
-            Message::TooFew { absent } => self.give_up(Setback::TooFew { absent }),
+            Message::Dismiss => self.give_up(Failure::LeftOut),
+            Message::TooFew { absent } => self.give_up(Failure::TooFew { absent }),
         }
     }
 
@@ -253,19 +253,19 @@ impl Agreement {
         }
     }
 
-    /// Some rank has decided on the roll of `origin`.
+    /// Some rank has decided on the member list of `origin`.
     pub fn handle_decision(&mut self, origin: Ballot) {
-        let is_ours = |roll: &&Roll| {
-            roll.origin == origin
-                && roll.members.iter().any(|member| member.rank == self.terms.rank)
+        let is_ours = |list: &&MemberList| {
+            list.origin == origin
+                && list.members.iter().any(|member| member.rank == self.terms.rank)
         };
-        let roll = self.accepted.as_ref().map(|proposal| &proposal.roll).filter(is_ours);
-        self.outcome.get_or_insert(roll.cloned().ok_or(Setback::LeftOut));
+        let list = self.accepted.as_ref().map(|proposal| &proposal.list).filter(is_ours);
+        self.outcome.get_or_insert(list.cloned().ok_or(Failure::LeftOut));
         self.decided.get_or_insert(origin);
     }
 
-    pub fn give_up(&mut self, setback: Setback) {
-        self.outcome.get_or_insert(Err(setback));
+    pub fn give_up(&mut self, failure: Failure) {
+        self.outcome.get_or_insert(Err(failure));
     }
 
     /// What the others are to hear at the end. Without one, they hear that we are gone.
@@ -278,7 +278,7 @@ impl Agreement {
             return;
         }
         if now >= self.terms.deadline + OVERTIME_MAX {
-            return self.give_up(Setback::Undecided);
+            return self.give_up(Failure::Undecided);
         }
         let was_overdue = std::mem::replace(&mut self.is_overdue, now >= self.terms.deadline);
         if let Role::Follower { until, is_led } = self.role {

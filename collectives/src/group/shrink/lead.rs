@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::agreement::{ANSWER_TIME, Agreement, FAN_OUT, News, Setback};
-use super::message::{Ballot, Member, Message, Proposal, Report, Roll};
+use super::agreement::{ANSWER_TIME, Agreement, FAN_OUT, Failure, News};
+use super::message::{Ballot, Member, MemberList, Message, Proposal, Report};
 
 /// How many absent ranks an error names.
 const ABSENT_NAMED_MAX: usize = 16;
@@ -166,7 +166,7 @@ impl Lead {
             own.send(rank, Message::TooFew { absent: absent.clone() });
         }
         if is_hopeless || own.is_overdue {
-            own.give_up(Setback::TooFew { absent });
+            own.give_up(Failure::TooFew { absent });
         }
     }
 
@@ -181,13 +181,13 @@ impl Lead {
         }
         self.attempts += 1;
         let ballot = Ballot { turn: own.turn, attempt: self.attempts };
-        let roll = match &own.accepted {
+        let list = match &own.accepted {
             // It may have been decided. One of our own turn has not, and so we can strike the dead from it.
-            Some(earlier) if earlier.roll.origin.turn != own.turn => earlier.roll.clone(),
+            Some(earlier) if earlier.list.origin.turn != own.turn => earlier.list.clone(),
             _ => {
                 let member =
                     |(&rank, report): (_, &Report)| Member { rank, contexts: report.contexts };
-                Roll {
+                MemberList {
                     origin: ballot,
                     overrides: own.terms.overrides,
                     members: self.reports.iter().map(member).collect(),
@@ -200,7 +200,7 @@ impl Lead {
         // Another tree each time, in case two of the voters cannot reach each other.
         voters.rotate_left((self.attempts as usize - 1) % missing.len().max(1));
         voters.insert(0, own.terms.rank);
-        let proposal = Arc::new(Proposal { ballot, roll, voters });
+        let proposal = Arc::new(Proposal { ballot, list, voters });
         own.pass_on(&proposal);
         own.accepted = Some(proposal.clone());
         self.phase = Phase::Voting { proposal, missing };
@@ -212,7 +212,7 @@ impl Lead {
         if let Phase::Voting { proposal, missing } = &self.phase
             && missing.is_empty()
         {
-            own.handle_decision(proposal.roll.origin);
+            own.handle_decision(proposal.list.origin);
         }
     }
 }

@@ -27,7 +27,7 @@ pub(super) struct Member {
 
 /// The new group.
 #[derive(Clone, PartialEq)]
-pub(super) struct Roll {
+pub(super) struct MemberList {
     /// The proposal that first had it.
     pub origin: Ballot,
     /// The failure may have cut a `set_strategy` short, so the ranks' own may differ.
@@ -39,7 +39,7 @@ pub(super) struct Roll {
 #[derive(Clone, PartialEq)]
 pub(super) struct Proposal {
     pub ballot: Ballot,
-    pub roll: Roll,
+    pub list: MemberList,
     /// Who must accept it, as a tree in breadth-first order with the leader as its root.
     pub voters: Vec<u32>,
 }
@@ -101,7 +101,7 @@ impl Message {
             }
             Self::Fetch => vec![2],
             Self::Propose(proposal) => {
-                let Proposal { ballot, roll: Roll { origin, overrides, members }, voters } =
+                let Proposal { ballot, list: MemberList { origin, overrides, members }, voters } =
                     &**proposal;
                 let head = ProposalHead {
                     ballot: *ballot,
@@ -136,12 +136,12 @@ impl Message {
                 let is_sound = head.ballot.turn <= TURN_MAX
                     && members.is_sorted_by(|one, next| one.rank < next.rank)
                     && members.last()?.rank < size;
-                let roll = Roll {
+                let list = MemberList {
                     origin: head.origin,
                     overrides: bytemuck::cast(head.overrides),
                     members,
                 };
-                let proposal = Proposal { ballot: head.ballot, roll, voters: ranks(voters)? };
+                let proposal = Proposal { ballot: head.ballot, list, voters: ranks(voters)? };
                 Self::Propose(is_sound.then(|| Arc::new(proposal))?)
             }
             [4, turn, attempt] => Self::Accept(Ballot { turn, attempt }),

@@ -9,13 +9,13 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
-use agreement::{Agreement, OVERTIME_MAX, Setback, Terms};
+use agreement::{Agreement, Failure, OVERTIME_MAX, Terms};
 use exchange::Exchange;
 use fishplate_transport::{Error, ErrorKind, Result};
-use message::Roll;
+use message::MemberList;
 
 use super::Group;
-use crate::join::{Contexts, add_board};
+use crate::join::{Contexts, add_board, names_of};
 
 /// More could overflow the clock.
 const WAIT_MAX: Duration = Duration::from_secs(u32::MAX as u64);
@@ -47,6 +47,23 @@ impl Group {
     /// [`Refused`](ErrorKind::Refused).
     ///
     /// The new group uses this one's domain and connections, starts with its strategies, and may outlive it.
+    ///
+    /// On each of three ranks, of which one goes early:
+    ///
+    /// ```
+    /// # mod set_up { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doctests.rs")); }
+    /// # use set_up::*;
+    /// # on_ranks(3, |group| {
+    /// if group.rank() == 1 {
+    ///     return Ok(());
+    /// }
+    /// assert!(group.barrier().is_err());
+    /// let group = group.shrink()?;
+    /// assert_eq!(group.parent_ranks(), [0, 2]);
+    /// group.barrier()?;
+    /// # Ok(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn shrink(&self) -> Result<Self> {
         self.shrink_with(&ShrinkOptions::default())
     }
@@ -94,13 +111,13 @@ impl Group {
             (exchange.agreement.outcome.take(), exchange.agreement.accepted.take());
         drop(exchange);
 
-        let Some(Ok(roll)) = outcome else {
-            // The others may yet decide on a roll that has us. Leaving that group tells them.
-            drop(accepted.and_then(|proposal| self.build_from(&proposal.roll, contexts)));
+        let Some(Ok(list)) = outcome else {
+            // The others may yet decide on a member list that has us. Leaving that group tells them.
+            drop(accepted.and_then(|proposal| self.build_from(&proposal.list, contexts)));
             return Err(self.explain(outcome.and_then(Result::err), wait));
         };
         let group =
-            self.build_from(&roll, contexts).expect("an agreement yields only a roll that has us");
+            self.build_from(&list, contexts).expect("an agreement yields only a list that has us");
         waiter.end_at(Instant::now() + wait.max(SET_UP_TIME_MIN));
         match add_board(&group, &waiter) {
             Err(error) if waiter.is_cancelled() || error.kind() == ErrorKind::System => Err(error),
@@ -115,28 +132,27 @@ impl Group {
         &self.parent_ranks
     }
 
-    /// `None` if we are not on the roll.
-    fn build_from(&self, roll: &Roll, contexts: Contexts) -> Option<Self> {
-        let members = roll.members.iter().map(|member| (member.rank, member.contexts));
-        let mut group = self.build_part(members, contexts, roll.overrides)?;
+    /// `None` if we are not on the member list.
+    fn build_from(&self, list: &MemberList, contexts: Contexts) -> Option<Self> {
+        let members = list.members.iter().map(|member| (member.rank, member.contexts));
+        let mut group = self.build_part(members, contexts, list.overrides)?;
         // A rank that was left out would take a closed port for our death, and go on by itself.
         group.membership.listen_socket = self.membership.listen_socket.clone();
         Some(group)
     }
 
-    fn explain(&self, setback: Option<Setback>, wait: Duration) -> Error {
+    fn explain(&self, failure: Option<Failure>, wait: Duration) -> Error {
         let (rank, size) = (self.rank, self.size());
-        match setback {
+        match failure {
             None => Error::new(ErrorKind::Cancelled, "the group was aborted during its shrink"),
-            Some(Setback::LeftOut) => Error::new(
+            Some(Failure::LeftOut) => Error::new(
                 ErrorKind::Refused,
                 format_args!(
                     "rank {rank} was left out of the shrink: another rank named it, or it came too late"
                 ),
             ),
-            Some(Setback::TooFew { absent }) => {
-                let names =
-                    Vec::from_iter(absent.iter().map(|rank| format!("rank {rank}"))).join(", ");
+            Some(Failure::TooFew { absent }) => {
+                let names = names_of(absent.iter());
                 Error::new(
                     ErrorKind::TimedOut,
                     format_args!(
@@ -145,7 +161,7 @@ impl Group {
                     ),
                 )
             }
-            Some(Setback::Undecided) => Error::new(
+            Some(Failure::Undecided) => Error::new(
                 ErrorKind::TimedOut,
                 format_args!(
                     "the ranks have not agreed on a shrink {OVERTIME_MAX:?} after its wait: some cannot reach others"

@@ -11,7 +11,7 @@ use crate::call::mix;
 use crate::recovery::collective::{Collective, Run};
 use crate::recovery::journal::{Outcome, Record};
 use crate::recovery::memory::Blob;
-use crate::recovery::placement::{replicas_of, wards_of};
+use crate::recovery::placement::{owners_replicated_at, replicas_of};
 use crate::recovery::plan::{Item, Parcel};
 use crate::recovery::{Checkpoint, Model};
 
@@ -34,7 +34,7 @@ impl Member {
         let is_due_to_load = !self.has_loaded && self.journal.preamble_len == Some(next);
         let call = match self.calls.front().map(|(_, work)| work) {
             None => return Ok(false),
-            Some(Work::Join) => return Ok(self.is_veteran),
+            Some(Work::Join) => return Ok(self.has_journal),
             Some(Work::Load) => return self.load().map(|()| true),
             Some(Work::Collective(collective)) if !is_due_to_load => {
                 let Some(Record { signature, outcome }) = self.journal.record(next) else {
@@ -182,7 +182,7 @@ impl Member {
         Ok(self.finish())
     }
 
-    pub(super) fn run_encore(&mut self, number: u64) -> Result<Option<Step>> {
+    pub(super) fn rerun(&mut self, number: u64) -> Result<Option<Step>> {
         let Some(Record { outcome: Outcome::Personal(Some(run)), .. }) =
             self.journal.record(number)
         else {
@@ -214,7 +214,7 @@ impl Member {
         let parcel = |from, to| Parcel { from, to, item: Item::Local(from) };
         let ours = replicas_of(topology, rank, count).map(|to| parcel(rank, to));
         let parcels = Vec::from_iter(
-            ours.chain(wards_of(topology, rank, count).map(|from| parcel(from, rank))),
+            ours.chain(owners_replicated_at(topology, rank, count).map(|from| parcel(from, rank))),
         );
         let local = self.draft().map(|draft| draft.locals[&rank].clone()).expect("it is under way");
         self.ship(

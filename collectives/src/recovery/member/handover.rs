@@ -33,7 +33,7 @@ impl Member {
         let is_unsaved = checkpoint.is_some_and(|it| !it.global.is_saved());
         let [dropped_preamble, dropped_recent] = self.journal.dropped();
         let flags = [
-            (Standing::IS_VETERAN, self.is_veteran),
+            (Standing::HAS_JOURNAL, self.has_journal),
             (Standing::IS_CHECKPOINTING, self.calls.front().is_some_and(is_checkpoint)),
             (Standing::LACKS_GLOBAL, is_unsaved && self.calls.iter().any(is_checkpoint)),
             (Standing::HAS_LOCALS, checkpoint.is_some_and(|it| !it.locals.is_empty())),
@@ -51,7 +51,7 @@ impl Member {
     }
 
     pub(super) fn tell_standing(&mut self) -> Result<Option<Step>> {
-        if !self.is_veteran {
+        if !self.has_journal {
             // An earlier handover may have taken memory.
             self.journal = Journal::default();
         }
@@ -67,7 +67,7 @@ impl Member {
 
     fn agree(&mut self) -> Result<Option<Step>> {
         let plan = Plan::new(bytemuck::cast_slice(&self.words).to_vec(), self.topology())?;
-        if self.is_veteran && self.journal.version() < plan.version {
+        if self.has_journal && self.journal.version() < plan.version {
             self.commit(plan.has_locals);
         }
         let gives_global =
@@ -86,7 +86,7 @@ impl Member {
             let checkpoint =
                 || member.checkpoint().expect("the plan asks only those that have one");
             match item {
-                Item::Ledger(first) => Model::of(Blob::Heap(member.journal.ledger_from(first))),
+                Item::LogIndex(first) => Model::of(Blob::Heap(member.journal.index_from(first))),
                 Item::Global => checkpoint().global.clone(),
                 Item::Local(owner) => checkpoint().locals[&owner].clone(),
             }
@@ -99,7 +99,7 @@ impl Member {
             (self.handover.as_mut().expect("it is under way"), Vec::new());
         for (parcel, blob) in self.shipment.take_arrivals() {
             match parcel.item {
-                Item::Ledger(_) => {
+                Item::LogIndex(_) => {
                     let addition = handover.addition.insert(self.journal.expect(&blob)?);
                     transfers.extend(results(addition.records.iter(), parcel.from, false));
                 }
@@ -108,7 +108,7 @@ impl Member {
             }
         }
         for parcel in handover.plan.parcels.iter().filter(|parcel| parcel.from == self.rank) {
-            if let Item::Ledger(first) = parcel.item {
+            if let Item::LogIndex(first) = parcel.item {
                 let records = self.journal.records_from(first).map(|(_, record)| record);
                 transfers.extend(results(records, parcel.to, true));
             }
@@ -129,10 +129,10 @@ impl Member {
             }
             self.journal.add(addition);
         }
-        self.is_veteran = true;
+        self.has_journal = true;
         let ended_here =
             self.journal.records_from(plan.earliest).take_while(|(number, _)| *number < self.next);
-        self.encores = ended_here
+        self.reruns = ended_here
             .filter(|(_, record)| matches!(record.outcome, Outcome::Personal(_)))
             .map(|(number, _)| number)
             .collect();

@@ -59,15 +59,15 @@ pub(super) struct Transfer {
 /// What the tracker is told of a rank that asks for an epoch.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Stake {
+pub(crate) struct Holdings {
     /// Changes whenever a collective or a checkpoint ends.
     pub position: u64,
-    pub is_veteran: u32,
+    pub has_journal: u32,
     pub has_locals: u32,
 }
 
 /// What follows a step. With `None`, the member looks at its calls again.
-type Sequel = fn(&mut Member) -> Result<Option<Step>>;
+type Continuation = fn(&mut Member) -> Result<Option<Step>>;
 
 pub(super) struct Member {
     rank: u32,
@@ -76,7 +76,7 @@ pub(super) struct Member {
     topology: Option<Arc<Topology>>,
     journal: Journal,
     /// It has a journal, from the job's start or from another rank.
-    is_veteran: bool,
+    has_journal: bool,
     has_loaded: bool,
     is_in_epoch: bool,
     calls: VecDeque<(RequestId, Work)>,
@@ -84,9 +84,9 @@ pub(super) struct Member {
     next: u64,
     /// Its memory in the log, once it has begun.
     slot: Option<Span>,
-    sequel: Option<Sequel>,
+    continuation: Option<Continuation>,
     /// Collectives that have ended here, and that another rank needs us to run again.
-    encores: VecDeque<u64>,
+    reruns: VecDeque<u64>,
     // The rest is what a step under way may be using.
     scratch: Option<Blob>,
     words: Vec<u64>,
@@ -101,14 +101,14 @@ impl Member {
             options,
             topology: None,
             journal: Journal::default(),
-            is_veteran: false,
+            has_journal: false,
             has_loaded: false,
             is_in_epoch: false,
             calls: VecDeque::new(),
             next: 0,
             slot: None,
-            sequel: None,
-            encores: VecDeque::new(),
+            continuation: None,
+            reruns: VecDeque::new(),
             scratch: None,
             words: Vec::new(),
             shipment: Shipment::default(),
@@ -124,8 +124,8 @@ impl Member {
 
     /// An error is the end of the job.
     pub fn poll(&mut self) -> Result<Option<Step>> {
-        if let Some(sequel) = self.sequel.take()
-            && let Some(step) = sequel(self)?
+        if let Some(continuation) = self.continuation.take()
+            && let Some(step) = continuation(self)?
         {
             return Ok(Some(step));
         }
@@ -133,8 +133,8 @@ impl Member {
         if self.ends_here()? {
             return Ok(self.finish());
         }
-        if let Some(number) = self.encores.pop_front() {
-            return self.run_encore(number);
+        if let Some(number) = self.reruns.pop_front() {
+            return self.rerun(number);
         }
         match self.calls.is_empty() {
             true => Ok(None),
@@ -149,8 +149,8 @@ impl Member {
 
     /// The last step has failed for another rank's death, and has let go of its memory.
     pub fn handle_break(&mut self) {
-        (self.is_in_epoch, self.sequel) = (false, None);
-        self.encores.clear();
+        (self.is_in_epoch, self.continuation) = (false, None);
+        self.reruns.clear();
     }
 
     /// Gives up all calls. No step may be under way.
@@ -166,17 +166,17 @@ impl Member {
         self.journal.checkpoint.as_ref()
     }
 
-    pub fn stake(&self) -> Stake {
+    pub fn holdings(&self) -> Holdings {
         let has_locals = self.checkpoint().is_some_and(|it| !it.locals.is_empty());
-        Stake {
+        Holdings {
             position: self.next,
-            is_veteran: self.is_veteran.into(),
+            has_journal: self.has_journal.into(),
             has_locals: has_locals.into(),
         }
     }
 
-    fn then(&mut self, step: Step, sequel: Sequel) -> Result<Option<Step>> {
-        self.sequel = Some(sequel);
+    fn then(&mut self, step: Step, continuation: Continuation) -> Result<Option<Step>> {
+        self.continuation = Some(continuation);
         Ok(Some(step))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fishplate_transport::Result;
 use fishplate_transport::raw::Span;
 
-use super::{Member, Sequel, Step, Transfer};
+use super::{Continuation, Member, Step, Transfer};
 use crate::recovery::Model;
 use crate::recovery::memory::Blob;
 use crate::recovery::plan::{Item, Parcel};
@@ -16,7 +16,7 @@ pub(super) struct Shipment {
     outgoing: Vec<(u32, Arc<Model>)>,
     /// Of the incoming, and then of the outgoing.
     lengths: Vec<u64>,
-    sequel: Option<Sequel>,
+    continuation: Option<Continuation>,
 }
 
 impl Shipment {
@@ -39,7 +39,7 @@ impl Member {
         &mut self,
         parcels: &[Parcel],
         contents: impl Fn(&Self, Item) -> Arc<Model>,
-        sequel: Sequel,
+        continuation: Continuation,
     ) -> Result<Option<Step>> {
         let incoming = parcels.iter().filter(|parcel| parcel.to == self.rank);
         let incoming = Vec::from_iter(incoming.map(|parcel| (*parcel, Blob::Heap(Vec::new()))));
@@ -49,7 +49,7 @@ impl Member {
         let mut lengths = vec![0; incoming.len()];
         lengths.extend(outgoing.iter().map(|(_, model)| model.bytes().len() as u64));
         let words = Span::of_mut(&mut lengths);
-        self.shipment = Shipment { incoming, outgoing, lengths, sequel: Some(sequel) };
+        self.shipment = Shipment { incoming, outgoing, lengths, continuation: Some(continuation) };
         let step = self.shipment.transfers((0..).map(|place| words.part(place * 8, 8)));
         self.then(step, Self::ship_contents)
     }
@@ -61,7 +61,7 @@ impl Member {
             spans.push(Span::of_mut(blob));
         }
         spans.extend(shipment.outgoing.iter().map(|(_, model)| Span::of(model.bytes())));
-        self.sequel = shipment.sequel;
+        self.continuation = shipment.continuation;
         Ok(Some(shipment.transfers(spans.into_iter())))
     }
 }

@@ -14,7 +14,7 @@ use fishplate_transport::simulation::test_seed;
 use program::{Keeping, Script};
 use world::{World, topology_of};
 
-use super::placement::{replicas_of, wards_of};
+use super::placement::{owners_replicated_at, replicas_of};
 
 const KEEPINGS: [Keeping; 3] = [Keeping::Global, Keeping::Lazy, Keeping::Local];
 
@@ -150,7 +150,7 @@ fn replicas_are_distinct_and_on_other_hosts_where_there_are_any() {
                 count.min(topology.host_count() - 1)
             );
             assert!(
-                replicas.iter().all(|it| wards_of(&topology, *it, count).any(|ward| ward == owner))
+                replicas.iter().all(|it| owners_replicated_at(&topology, *it, count).any(|ward| ward == owner))
             );
         }
     }

@@ -6,14 +6,14 @@ use bytemuck::Pod;
 use fishplate_transport::{Error, ErrorKind};
 
 use crate::RANKS_MAX;
-use crate::join::{Card, Load, Seat};
-use crate::recovery::member::Stake;
+use crate::join::{Contact, Load, Profile};
+use crate::recovery::member::Holdings;
 
 /// The longest text in a message.
 pub(crate) const TEXT_BYTES_MAX: usize = 64 << 10;
-pub(super) const PETITION_BYTES_MAX: usize = TEXT_BYTES_MAX + 4 * RANKS_MAX as usize;
+pub(super) const TO_TRACKER_BYTES_MAX: usize = TEXT_BYTES_MAX + 4 * RANKS_MAX as usize;
 
-/// No answer of an ordinary registry starts with this, and no card.
+/// No answer of an ordinary registry starts with this, and no profile.
 const MAGIC: [u8; 4] = *b"\x80fpT";
 const KINDS: [ErrorKind; 7] = {
     use ErrorKind::*;
@@ -21,12 +21,12 @@ const KINDS: [ErrorKind; 7] = {
 };
 
 /// From a rank.
-pub(crate) enum Petition {
+pub(crate) enum ToTracker {
     /// For the next epoch. The layout is empty unless the process has been in one.
     Enrol {
-        card: Box<Card>,
+        profile: Box<Profile>,
         attempt: u32,
-        stake: Stake,
+        holdings: Holdings,
         layout: Vec<u32>,
     },
     WhoIsMissing,
@@ -38,11 +38,11 @@ pub(crate) enum Petition {
     HasLocals,
     /// The last barrier has ended here.
     Leaving,
-    Resign(Error),
+    GiveUp(Error),
 }
 
 /// To a rank.
-pub(crate) enum Notice {
+pub(crate) enum ToRank {
     Table(Table),
     Missing(String),
     Probe,
@@ -57,18 +57,18 @@ pub(crate) struct Table {
     /// The tracker is a thread of rank 0.
     pub is_hosted: bool,
     pub layout: Vec<u32>,
-    pub seats: Arc<[Seat]>,
+    pub contacts: Arc<[Contact]>,
 }
 
-impl Petition {
+impl ToTracker {
     pub fn encode(&self) -> Vec<u8> {
         match self {
-            Self::Enrol { card, attempt, stake, layout } => message(
+            Self::Enrol { profile, attempt, holdings, layout } => message(
                 0,
                 &[
-                    bytemuck::bytes_of(&**card),
+                    bytemuck::bytes_of(&**profile),
                     &attempt.to_ne_bytes(),
-                    bytemuck::bytes_of(stake),
+                    bytemuck::bytes_of(holdings),
                     bytemuck::cast_slice(layout),
                 ],
             ),
@@ -78,7 +78,7 @@ impl Petition {
             Self::Warn(text) => with_text(4, text),
             Self::HasLocals => message(5, &[]),
             Self::Leaving => message(6, &[]),
-            Self::Resign(error) => with_error(7, error),
+            Self::GiveUp(error) => with_error(7, error),
         }
     }
 
@@ -86,9 +86,9 @@ impl Petition {
         let (kind, mut rest) = bytes.strip_prefix(&MAGIC)?.split_first()?;
         Some(match kind {
             0 => Self::Enrol {
-                card: Box::new(take(&mut rest)?),
+                profile: Box::new(take(&mut rest)?),
                 attempt: take(&mut rest)?,
-                stake: take(&mut rest)?,
+                holdings: take(&mut rest)?,
                 layout: list(rest)?,
             },
             1 => Self::WhoIsMissing,
@@ -97,23 +97,26 @@ impl Petition {
             4 => Self::Warn(text(rest)),
             5 => Self::HasLocals,
             6 => Self::Leaving,
-            7 => Self::Resign(error(rest)?),
+            7 => Self::GiveUp(error(rest)?),
             _ => return None,
         })
     }
 }
 
-impl Notice {
+impl ToRank {
     pub fn bytes_max(size: u32) -> usize {
-        2 * TEXT_BYTES_MAX + size as usize * (size_of::<Seat>() + 4)
+        2 * TEXT_BYTES_MAX + size as usize * (size_of::<Contact>() + 4)
     }
 
     pub fn encode(&self) -> Vec<u8> {
         match self {
-            Self::Table(Table { load, is_hosted, layout, seats }) => {
+            Self::Table(Table { load, is_hosted, layout, contacts }) => {
                 let head = [u32::from(*is_hosted), layout.len() as u32];
                 let (head, layout) = (bytemuck::cast_slice(&head), bytemuck::cast_slice(layout));
-                message(0, &[bytemuck::bytes_of(load), head, layout, bytemuck::cast_slice(seats)])
+                message(
+                    0,
+                    &[bytemuck::bytes_of(load), head, layout, bytemuck::cast_slice(contacts)],
+                )
             }
             Self::Missing(text) => with_text(1, text),
             Self::Probe => message(2, &[]),
@@ -129,12 +132,12 @@ impl Notice {
             0 => {
                 let (load, [is_hosted, words]): (_, [u32; 2]) =
                     (take(&mut rest)?, take(&mut rest)?);
-                let (layout, seats) = rest.split_at_checked(4 * words as usize)?;
+                let (layout, contacts) = rest.split_at_checked(4 * words as usize)?;
                 Self::Table(Table {
                     load,
                     is_hosted: is_hosted != 0,
                     layout: list(layout)?,
-                    seats: list(seats)?.into(),
+                    contacts: list(contacts)?.into(),
                 })
             }
             1 => Self::Missing(text(rest)),
@@ -191,7 +194,7 @@ mod tests {
         #[test]
         fn any_bytes_are_a_message_that_keeps_its_kind_or_none(kind in 0..9u8, rest: Vec<u8>) {
             let bytes = message(kind, &[&rest]);
-            let again = [Petition::decode(&bytes).map(|it| it.encode()), Notice::decode(&bytes).map(|it| it.encode())];
+            let again = [ToTracker::decode(&bytes).map(|it| it.encode()), ToRank::decode(&bytes).map(|it| it.encode())];
             prop_assert!(again.iter().flatten().all(|again| again[..5] == bytes[..5]));
         }
     }

@@ -13,9 +13,10 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 
 use super::Command;
-use super::greeting::broken;
-use super::handshake::{Handshake, Local, Next, Role};
+use super::handshake::{Handshake, Next, Role};
+use super::local::Local;
 use super::sockets;
+use super::sockets::broken;
 use crate::address::Endpoint;
 use crate::cards::Cards;
 use crate::engine::shared::Shared;
@@ -282,7 +283,7 @@ impl Connector {
                 if cause.kind() != ErrorKind::Unreachable && handshake.theirs.bond == 0 {
                     self.complain(format_args!(
                         "turned {} away: {cause}",
-                        handshake.describe_caller()
+                        handshake.describe_dialler()
                     ));
                 }
             }

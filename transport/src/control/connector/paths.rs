@@ -1,10 +1,11 @@
 //! Makes the further paths of a bond, and makes broken ones again.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Connector, PATH_LISTENER};
+use crate::address::on_all_interfaces;
 use crate::bond::Loss;
 use crate::cards::{Attachment, mapped};
 use crate::control::handshake::{Handshake, Next, Purpose, Role};
@@ -20,7 +21,7 @@ const CONNECT_TIME: Duration = Duration::from_millis(500);
 /// From there on. An RDMA link is tried for some seconds before it is given up.
 pub(super) const PATH_SET_UP_TIME: Duration = Duration::from_secs(5);
 
-/// Where peers come to mend their bonds with us. Listeners of the application's may close at any time.
+/// Where peers dial the further paths of their bonds with us. Listeners of the application's may close at any time.
 pub(super) struct PathListener {
     /// `None` for all interfaces.
     ip: Option<IpAddr>,
@@ -57,10 +58,10 @@ impl Connector {
             return Ok(path_listener.port);
         }
         let bind = |ip: IpAddr| sockets::bind(SocketAddr::new(ip, 0));
-        let anywhere =
-            || bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into()));
-        let (bound, socket) =
-            ip.map_or_else(anywhere, bind).during("listen for peers that reconnect")?;
+
+        let (bound, socket) = ip
+            .map_or_else(|| on_all_interfaces(bind), bind)
+            .during("listen for peers that reconnect")?;
         let socket = Arc::new(socket);
         self.listen(socket.clone(), PATH_LISTENER, false)?;
         self.path_listeners.push(PathListener { ip, port: bound.port(), socket });

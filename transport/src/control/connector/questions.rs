@@ -1,6 +1,6 @@
 //! Carries the questions of one group's watch to another, and their answers back.
 //!
-//! A call is a connection that ends after one answer. It starts with the usual proof of the secret, or at the
+//! Each has a connection of its own, which ends after one answer. It starts with the usual proof of the secret, or at the
 //! [status socket](crate::control::status_socket) with the kernel's word, and sets no memory aside as a link would.
 
 use std::collections::BTreeMap;
@@ -10,16 +10,16 @@ use rustix::io::Errno;
 
 use super::Connector;
 use crate::address::Endpoint;
-use crate::control::greeting::broken;
 use crate::control::handshake::{Handshake, Next, Role};
 use crate::control::question_socket::{INDEX, QUESTION_BYTES_MAX, QuestionSocket};
+use crate::control::sockets::broken;
 use crate::control::{sockets, status_socket};
 use crate::engine::Question;
 use crate::os::fork::Descriptor;
 use crate::protocol::{Caller, ContextId, News, Silence};
 use crate::{Address, Credential, Error, ErrorKind, Result};
 
-/// How many callers may be waiting, and for how long. Some questions have the whole group asked.
+/// How many askers may be waiting, and for how long. Some questions have the whole group asked.
 const INCOMING_MAX: usize = 256;
 const INCOMING_TIME: Duration = Duration::from_secs(60);
 /// Stands for the listener behind the status socket.
@@ -49,7 +49,7 @@ enum Stage {
     Asking(QuestionSocket),
 }
 
-/// Somebody's call to us.
+/// Somebody's question to us.
 struct Incoming {
     connection: QuestionSocket,
     deadline: Instant,
@@ -144,7 +144,7 @@ impl Connector {
         socket: Descriptor,
         is_local: bool,
     ) -> Result<()> {
-        let role = Role::Caller { id: question.address.id };
+        let role = Role::Asker { id: question.address.id };
         let (handshake, key) =
             (Handshake::new(socket, is_local, role, Some(question.credential))?, self.fresh_key());
         self.poller.add(&handshake.socket, key)?;
@@ -192,7 +192,7 @@ impl Connector {
         match next? {
             Next::Wait => return Ok(None),
             Next::Answered => {}
-            _ => return Err(broken("it has no room for callers")),
+            _ => return Err(broken("it has no room for questions")),
         }
         if let Some(Attempt { stage: Stage::Proving(handshake), .. }) =
             self.questions.attempts.remove(&key)
@@ -246,10 +246,10 @@ impl Connector {
         }
     }
 
-    /// A caller has proved itself.
+    /// An asker has proved itself.
     pub(super) fn take_question(&mut self, key: u64) {
         if let Some(handshake) = self.remove_handshake(key)
-            && handshake.welcome_caller(&self.local).is_ok()
+            && handshake.welcome_asker(&self.local).is_ok()
         {
             self.begin_incoming(handshake.socket);
         }
@@ -284,7 +284,7 @@ impl Connector {
     fn advance_incoming(&mut self, key: u64) {
         let Some(incoming) = self.questions.incoming.get_mut(&key) else { return };
         if incoming.has_asked {
-            // There is room for more of the answer. Otherwise the caller has hung up, or speaks out of turn.
+            // There is room for more of the answer. Otherwise the asker has hung up, or speaks out of turn.
             if !matches!(incoming.connection.write(), Ok(false)) {
                 self.end_incoming(key);
             }

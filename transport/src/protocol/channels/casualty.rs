@@ -3,7 +3,7 @@
 //! Only a link that breaks without a farewell shows a death, since a rank that has left refuses a connection just
 //! as a dead one does. Whoever sees that, or first hears of it, tells all ranks that it has a link to.
 //!
-//! A rank whose own request fails is *stricken*, and says so before its program can act on the error. If it then
+//! A rank whose own request fails *blames* the casualty, and says so before its program can act on the error. If it then
 //! leaves or exits, the others name the casualty and not that rank.
 
 use super::{ChannelId, ContextId};
@@ -104,7 +104,7 @@ impl Protocol {
         }
     }
 
-    /// Why the other end of a channel has gone, if it had said that it was stricken.
+    /// Why the other end of a channel has gone, if it had blamed the casualty.
     pub(super) fn passed_on_error(&self, id: ChannelId) -> Option<Error> {
         let channel = Some(&self.channels[id]).filter(|channel| channel.blames_casualty)?;
         Some(self.casualty(ContextId(channel.local.context))?.error.clone())

@@ -1,6 +1,6 @@
 //! Bytes that a rail has brought for GPU memory.
 
-use super::Berth;
+use super::StagingUse;
 use crate::Span;
 use crate::protocol::Protocol;
 use crate::protocol::access::is_of_access;
@@ -12,9 +12,9 @@ impl Protocol {
         if is_of_access(target) { self.request_of_part(target) } else { Some(target) }
     }
 
-    pub(super) fn berth_of(&self, target: u32) -> Option<Berth> {
+    pub(super) fn staging_of(&self, target: u32) -> Option<StagingUse> {
         match self.request_behind(target) {
-            Some(index) => self.devices.jobs.get(&index).map(|job| job.berth),
+            Some(index) => self.devices.jobs.get(&index).map(|job| job.used),
             None => self.devices.regions.get(&target).copied(),
         }
     }
@@ -55,15 +55,15 @@ impl Protocol {
         bytes: Span,
     ) {
         let bytes = bytes.part(0, place.len);
-        let Some(berth) = self.berth_of(target).filter(|_| bytes.len > 0) else { return };
+        let Some(used) = self.staging_of(target).filter(|_| bytes.len > 0) else { return };
         if !is_of_access(target) && self.awaits_stream(target) {
             // Nothing has been asked for, so this is the next piece of an eager message.
             // SAFETY: passed on from the caller.
             let bytes = unsafe { std::slice::from_raw_parts(bytes.at, bytes.len) };
             return self.job(target).early_bytes.extend_from_slice(bytes);
         }
-        let station = &mut self.devices.stations[berth.station];
-        // SAFETY: passed on from the caller. Requests and withdrawals wait for the station's copies.
-        unsafe { station.upload(station.reveal(place), bytes) };
+        let staging = &mut self.devices.stagings[used.staging];
+        // SAFETY: passed on from the caller. Requests and withdrawals wait for the staging area's copies.
+        unsafe { staging.upload(staging.reveal(place), bytes) };
     }
 }

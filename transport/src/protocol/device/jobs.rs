@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Berth, Devices};
-use crate::cuda::{Course, DeviceSpan, Event, Position, Stream};
+use super::{Devices, StagingUse};
+use crate::cuda::{CopyKind, DeviceSpan, Event, Position, Stream};
 use crate::links::Rails;
 use crate::protocol::Protocol;
 use crate::protocol::peer::Urgent;
@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result, Span};
 
 #[derive(Default)]
 pub(super) struct Job {
-    pub berth: Berth,
+    pub used: StagingUse,
     memory: DeviceSpan,
     is_written: bool,
     /// The caller's stream, until it has got to where it was at the call.
@@ -23,7 +23,7 @@ pub(super) struct Job {
     pub is_wanted: bool,
     /// A card may have written the memory.
     needs_flush: bool,
-    /// By course, where its last copy ends.
+    /// By kind of copy, where its last copy ends.
     pub until: [Position; 3],
     /// Why its stream will never get there.
     pub failure: Option<Error>,
@@ -44,7 +44,7 @@ impl Protocol {
             return Ok(Span::EMPTY);
         }
         let context = memory.context()?;
-        let berth = self.berth_for(rails, context)?;
+        let used = self.staging_for(rails, context)?;
         let gate = stream.map(|stream| stream.mark(context)).transpose()?.flatten();
         let (index, slot) = self.requests.upcoming();
         slot.flags.has_job = true;
@@ -52,7 +52,7 @@ impl Protocol {
             self.devices.gated.push(index);
             self.devices.pace.hurry();
         }
-        let job = Job { berth, memory, is_written, gate, ..Job::default() };
+        let job = Job { used, memory, is_written, gate, ..Job::default() };
         self.devices.jobs.insert(index, job);
         Ok(memory.disguised())
     }
@@ -78,15 +78,15 @@ impl Protocol {
     }
 
     fn resume(&mut self, index: u32) {
-        let Devices { jobs, stations, .. } = &mut self.devices;
+        let Devices { jobs, stagings, .. } = &mut self.devices;
         let job = jobs.get_mut(&index).expect("a gated request has a job");
-        let (station, early_bytes) =
-            (&mut stations[job.berth.station], std::mem::take(&mut job.early_bytes));
+        let (staging, early_bytes) =
+            (&mut stagings[job.used.staging], std::mem::take(&mut job.early_bytes));
         job.gate = None;
         if !early_bytes.is_empty() {
             // SAFETY: the request does not end before the upload has.
-            unsafe { station.upload(job.memory, Span::of(&early_bytes)) };
-            job.until[Course::Up as usize] = station.mark(Course::Up);
+            unsafe { staging.upload(job.memory, Span::of(&early_bytes)) };
+            job.until[CopyKind::Upload as usize] = staging.mark(CopyKind::Upload);
         }
         let (id, is_wanted, failure) =
             (self.requests.id(index), std::mem::take(&mut job.is_wanted), job.failure.clone());
@@ -109,21 +109,21 @@ impl Protocol {
     /// Takes over the requests with jobs that the rest of the protocol is done with.
     fn begin_copying(&mut self) {
         for (index, outcome) in self.requests.to_copy.drain(..) {
-            let Devices { jobs, stations, gated, copying, .. } = &mut self.devices;
+            let Devices { jobs, stagings, gated, copying, .. } = &mut self.devices;
             let job = jobs.get_mut(&index).expect("it has one");
-            let station = &mut stations[job.berth.station];
+            let staging = &mut stagings[job.used.staging];
             job.outcome = outcome;
             let has_failed =
                 job.outcome.as_ref().is_some_and(|it| it.kind() != ErrorKind::Truncated);
             if has_failed {
                 job.early_bytes.clear();
-                job.until[Course::Down as usize] = station.mark(Course::Down);
+                job.until[CopyKind::Download as usize] = staging.mark(CopyKind::Download);
             }
             if job.early_bytes.is_empty() && job.gate.take().is_some() {
                 gated.retain(|other| *other != index);
             }
             if job.is_written {
-                job.until[Course::Up as usize] = station.mark(Course::Up);
+                job.until[CopyKind::Upload as usize] = staging.mark(CopyKind::Upload);
             }
             copying.push(index);
         }
@@ -131,18 +131,17 @@ impl Protocol {
 
     pub(super) fn end_copying(&mut self) -> bool {
         self.begin_copying();
-        let Devices { jobs, stations, copying, .. } = &mut self.devices;
+        let Devices { jobs, stagings, copying, .. } = &mut self.devices;
         let ended = Vec::from_iter(copying.extract_if(.., |index| {
-            let Job { gate, berth, until, .. } = &jobs[index];
-            let has_reached =
-                |course| stations[berth.station].has_reached(course, until[course as usize]);
-            gate.is_none() && Course::ALL.into_iter().all(has_reached)
+            let Job { gate, used, until, .. } = &jobs[index];
+            let has_reached = |kind| stagings[used.staging].has_reached(kind, until[kind as usize]);
+            gate.is_none() && CopyKind::ALL.into_iter().all(has_reached)
         }));
         for &index in &ended {
             let job = self.devices.jobs.remove(&index).expect("it has one");
-            let context = self.devices.stations[job.berth.station].context;
+            let context = self.devices.stagings[job.used.staging].context;
             let unflushed = job.needs_flush.then(|| context.flush_remote_writes().err()).flatten();
-            let failure = job.failure.or_else(|| self.devices.failure_at(job.berth).cloned());
+            let failure = job.failure.or_else(|| self.devices.failure_at(job.used).cloned());
             let slot = &mut self.requests[index];
             (slot.error, slot.flags.has_job) = (failure.or(job.outcome).or(unflushed), false);
             self.requests.finish(index);
@@ -191,7 +190,7 @@ impl Protocol {
                 self.give_up_on_stream(index);
             }
         }
-        self.devices.stations.iter_mut().for_each(|station| station.settle());
+        self.devices.stagings.iter_mut().for_each(|staging| staging.settle());
         self.end_copying();
     }
 }

@@ -9,10 +9,10 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::loans::Lending;
-use super::{Berth, Devices};
+use super::{Devices, StagingUse};
 use crate::Span;
 use crate::bond::{Bulk, Client};
-use crate::cuda::{Course, Position, Station};
+use crate::cuda::{CopyKind, Position, Staging};
 use crate::links::Rails;
 use crate::protocol::Protocol;
 use crate::protocol::access::{Delivery, STAGED};
@@ -30,7 +30,7 @@ pub(super) enum Way {
 
 pub(super) struct Order {
     pub peer: PeerId,
-    pub station: usize,
+    pub staging: usize,
     /// What has yet to be downloaded. Its token comes back once no byte is `left` to deliver.
     pub rest: Delivery,
     left: usize,
@@ -40,7 +40,7 @@ pub(super) struct Order {
 
 struct Load {
     peer: PeerId,
-    berth: Berth,
+    used: StagingUse,
     chunk: Span,
     downloaded_at: Position,
     /// Orders, and how much of each it holds.
@@ -74,7 +74,7 @@ impl Outlets {
     }
 
     /// For queueing something.
-    pub fn rouse(&mut self, peer: PeerId) -> &mut Outlet {
+    pub fn mark_busy(&mut self, peer: PeerId) -> &mut Outlet {
         if !self.busy.contains(&peer) {
             self.busy.push(peer);
         }
@@ -96,10 +96,10 @@ impl Outlets {
     }
 
     /// A chunk may be used again at once, since its lane works in order.
-    pub fn forget(&mut self, peer: PeerId, stations: &mut [Station]) {
+    pub fn forget(&mut self, peer: PeerId, stagings: &mut [Staging]) {
         self.orders.retain(|_, order| order.peer != peer);
         self.loads.retain(|_, load| {
-            let spare = &mut stations[load.berth.station].spare_chunks;
+            let spare = &mut stagings[load.used.staging].spare_chunks;
             spare.extend((load.peer == peer).then_some(load.chunk));
             load.peer != peer
         });
@@ -196,11 +196,12 @@ impl Protocol {
     }
 
     fn order(&mut self, peer: PeerId, owner: u32, rest: Delivery, way: Way) {
-        let Berth { station, .. } = self.berth_of(owner).expect("GPU memory has a station");
+        let StagingUse { staging, .. } =
+            self.staging_of(owner).expect("GPU memory has a staging area");
         let is_near = self.link(peer).is_some_and(|link| link.is_shm);
         let (outlets, left) = (&mut self.devices.outlets, rest.source.len);
-        let order = outlets.orders.insert(Order { peer, station, rest, left, way, is_lent: false });
-        let outlet = outlets.rouse(peer);
+        let order = outlets.orders.insert(Order { peer, staging, rest, left, way, is_lent: false });
+        let outlet = outlets.mark_busy(peer);
         if is_near { &mut outlet.lending.queue } else { &mut outlet.to_download }.push_back(order);
         self.devices.pace.hurry();
     }
@@ -231,27 +232,29 @@ impl Protocol {
     }
 
     fn download(&mut self, peer: PeerId) -> bool {
-        let Devices { outlets: Outlets { orders, loads, by_peer, .. }, stations, .. } =
+        let Devices { outlets: Outlets { orders, loads, by_peer, .. }, stagings, .. } =
             &mut self.devices;
         let (outlet, mut moved) = (by_peer.entry(peer.0).or_default(), false);
         // A peer that takes nothing leaves most chunks to the others.
-        while let Some(index) = outlet.to_download.front().map(|order| orders[*order].station)
-            && let station = &mut stations[index]
-            && station.spare_chunks.len() > 2 * outlet.chunks
-            && let Some(chunk) = station.spare_chunks.pop()
+        while let Some(index) = outlet.to_download.front().map(|order| orders[*order].staging)
+            && let staging = &mut stagings[index]
+            && staging.spare_chunks.len() > 2 * outlet.chunks
+            && let Some(chunk) = staging.spare_chunks.pop()
         {
-            let berth = Berth { station: index, failures: station.failures() };
+            let used = StagingUse { staging: index, failures: staging.failures() };
             let token = Token(STAGED | loads.vacant_key() as u32);
             let (mut room, mut shares, mut unsent) = (chunk, Vec::new(), VecDeque::new());
             while let Some(&number) = outlet.to_download.front()
-                && let Order { rest, way, station: its_station, .. } = &mut orders[number]
+                && let Order { rest, way, staging: its_staging, .. } = &mut orders[number]
                 && room.len > 0
-                && *its_station == index
+                && *its_staging == index
             {
-                let (source, from) = (room.part(0, rest.source.len), station.reveal(rest.source));
+                let (source, from) = (room.part(0, rest.source.len), staging.reveal(rest.source));
                 // SAFETY: the chunk is the load's. The token is not back before the copy has ended, and after a
                 // failure the memory's owner waits for the lane.
-                station.lane(Course::Down).start(|queue| unsafe { queue.download(source, from) });
+                staging
+                    .lane(CopyKind::Download)
+                    .start(|queue| unsafe { queue.download(source, from) });
                 shares.push((number, source.len));
                 unsent.push_back((Delivery { source, token, ..*rest }, *way));
                 room = room.after(source.len);
@@ -260,8 +263,8 @@ impl Protocol {
                     outlet.to_download.pop_front();
                 }
             }
-            let downloaded_at = station.mark(Course::Down);
-            let load = Load { peer, berth, chunk, downloaded_at, shares, unsent, holds: 1 };
+            let downloaded_at = staging.mark(CopyKind::Download);
+            let load = Load { peer, used, chunk, downloaded_at, shares, unsent, holds: 1 };
             outlet.to_send.push_back(loads.insert(load));
             (outlet.chunks, moved) = (outlet.chunks + 1, true);
         }
@@ -271,13 +274,13 @@ impl Protocol {
     fn send_loads(&mut self, rails: &mut Rails, peer: PeerId) -> bool {
         let mut moved = false;
         while let Some(&number) = self.outlet(peer).to_send.front() {
-            let Devices { outlets, stations, .. } = &mut self.devices;
+            let Devices { outlets, stagings, .. } = &mut self.devices;
             let load = &mut outlets.loads[number];
-            let station = &stations[load.berth.station];
-            if !station.has_reached(Course::Down, load.downloaded_at) {
+            let staging = &stagings[load.used.staging];
+            if !staging.has_reached(CopyKind::Download, load.downloaded_at) {
                 break;
             }
-            if let Some(cause) = station.failure_since(load.berth.failures).cloned() {
+            if let Some(cause) = staging.failure_since(load.used.failures).cloned() {
                 self.break_off(peer, &cause);
                 return true;
             }
@@ -302,8 +305,8 @@ impl Protocol {
         let loads = &mut self.devices.outlets.loads;
         loads[number].holds -= 1;
         if loads[number].holds == 0 {
-            let Load { peer, berth, chunk, shares, .. } = loads.remove(number);
-            self.devices.stations[berth.station].spare_chunks.push(chunk);
+            let Load { peer, used, chunk, shares, .. } = loads.remove(number);
+            self.devices.stagings[used.staging].spare_chunks.push(chunk);
             self.outlet(peer).chunks -= 1;
             shares.into_iter().for_each(|(order, bytes)| self.count_delivered(order, bytes));
         }

@@ -7,9 +7,9 @@ use std::collections::VecDeque;
 use bytemuck::Zeroable;
 
 use super::leaving::{Order, Way};
-use super::{Berth, Devices};
+use super::{Devices, StagingUse};
 use crate::bond::Client;
-use crate::cuda::{Course, Export, Position};
+use crate::cuda::{CopyKind, Export, Position};
 use crate::links::Rails;
 use crate::protocol::Protocol;
 use crate::protocol::access::{Refusal, is_of_access};
@@ -32,26 +32,26 @@ pub(super) struct Lending {
 /// A frame that waits for a copy.
 pub(super) struct Answer {
     pub peer: PeerId,
-    berth: Berth,
-    course: Course,
+    used: StagingUse,
+    kind: CopyKind,
     due_at: Position,
     header: Header,
     /// What the header's `tag` becomes if the copy fails.
-    excuse: u64,
+    tag_on_failure: u64,
     /// The target that the copy fills, and with how many bytes.
     landing: Option<(u32, usize)>,
 }
 
 impl Protocol {
     pub(super) fn lend(&mut self, rails: &mut Rails, id: PeerId) -> bool {
-        let Devices { outlets, stations, .. } = &mut self.devices;
+        let Devices { outlets, stagings, .. } = &mut self.devices;
         let (peer, mut moved) = (&mut self.peers[id.0 as usize], false);
         let outlet = outlets.by_peer.entry(id.0).or_default();
         while let Some(&number) = outlet.lending.queue.front() {
-            let Order { station, rest, is_lent, .. } = &mut outlets.orders[number];
-            let station = &mut stations[*station];
-            let source = station.reveal(rest.source);
-            if let Ok(export) = station.exporter.export(source) {
+            let Order { staging, rest, is_lent, .. } = &mut outlets.orders[number];
+            let staging = &mut stagings[*staging];
+            let source = staging.reveal(rest.source);
+            if let Ok(export) = staging.exporter.export(source) {
                 let offered = outlet.lending.offered.filter(|(offered, _)| *offered == export);
                 let (_, told) = outlet.lending.offered.insert(offered.unwrap_or((export, 0)));
                 for body in &bytemuck::cast::<_, Bodies>(export)[*told..] {
@@ -91,7 +91,7 @@ impl Protocol {
         std::mem::take(&mut order.is_lent).then_some(())?;
         let (way, len) = (order.way, order.rest.source.len);
         if header.tag == UNBORROWED {
-            outlets.rouse(peer).to_download.push_back(number);
+            outlets.mark_busy(peer).to_download.push_back(number);
             self.devices.pace.hurry();
             return Some(());
         }
@@ -124,27 +124,28 @@ impl Protocol {
         let (target, len) = (self.target_of(header), loan.len as usize);
         self.link(peer).filter(|link| link.is_shm)?;
         let place = self.bulk_landing(peer, target, header.tag as usize, len)?;
-        let berth = self.berth_of(target).filter(|_| place.is_on_device())?;
-        let Devices { stations, offers, .. } = &mut self.devices;
-        let station = &mut stations[berth.station];
-        let (to, from) = (station.reveal(place), (peer.0, offers.get(&peer.0)?, loan.at));
-        let (imports, lane) = station.imports();
+        let used = self.staging_of(target).filter(|_| place.is_on_device())?;
+        let Devices { stagings, offers, .. } = &mut self.devices;
+        let staging = &mut stagings[used.staging];
+        let (to, from) = (staging.reveal(place), (peer.0, offers.get(&peer.0)?, loan.at));
+        let (imports, lane) = staging.imports();
         // SAFETY: requests and withdrawals wait for the copy, and the peer for the answer.
         let due_at = unsafe { imports.copy(lane, to, from) }?;
         if let Some(index) = self.request_behind(target) {
-            self.job(index).until[Course::Across as usize] = due_at;
+            self.job(index).until[CopyKind::BetweenGpus as usize] = due_at;
         }
         if is_of_access(target) {
             self.peer(peer).traffic.add_received(0, loan.len);
         }
-        let (course, excuse, landing) = (Course::Across, UNBORROWED, Some((target, len)));
+        let (kind, tag_on_failure, landing) =
+            (CopyKind::BetweenGpus, UNBORROWED, Some((target, len)));
         self.answer_after_copy(Answer {
             peer,
-            berth,
-            course,
+            used,
+            kind,
             due_at,
             header: answer,
-            excuse,
+            tag_on_failure,
             landing,
         });
         Some(())
@@ -157,16 +158,16 @@ impl Protocol {
         region: u32,
         header: Header,
     ) -> bool {
-        let Some(&berth) = self.devices.regions.get(&region) else { return false };
-        let (course, excuse) = (Course::Up, Refusal::DeviceFailed as u64);
-        let due_at = self.devices.stations[berth.station].mark(course);
+        let Some(&used) = self.devices.regions.get(&region) else { return false };
+        let (kind, tag_on_failure) = (CopyKind::Upload, Refusal::DeviceFailed as u64);
+        let due_at = self.devices.stagings[used.staging].mark(kind);
         self.answer_after_copy(Answer {
             peer,
-            berth,
-            course,
+            used,
+            kind,
             due_at,
             header,
-            excuse,
+            tag_on_failure,
             landing: None,
         });
         true
@@ -178,14 +179,14 @@ impl Protocol {
     }
 
     pub(super) fn give_answers(&mut self, rails: &Rails) -> bool {
-        let Devices { answers, stations, .. } = &mut self.devices;
+        let Devices { answers, stagings, .. } = &mut self.devices;
         let due = Vec::from_iter(answers.extract_if(.., |answer| {
-            stations[answer.berth.station].has_reached(answer.course, answer.due_at)
+            stagings[answer.used.staging].has_reached(answer.kind, answer.due_at)
         }));
-        for &Answer { peer, berth, mut header, excuse, landing, .. } in &due {
-            if self.devices.failure_at(berth).is_some() {
+        for &Answer { peer, used, mut header, tag_on_failure, landing, .. } in &due {
+            if self.devices.failure_at(used).is_some() {
                 // The bytes of a loan then come in frames, and their request ends with the failure.
-                header.tag = excuse;
+                header.tag = tag_on_failure;
             } else if let Some((target, len)) = landing {
                 // A lender that has closed the link has its memory back, and may have changed it under the copy.
                 match self.link(peer).map(|link| rails.shm.check_open(link.id)) {

@@ -27,14 +27,14 @@ use rustc_hash::FxHashMap;
 
 use super::Protocol;
 use crate::Result;
-use crate::cuda::{Context, Export, Station};
+use crate::cuda::{Context, Export, Staging};
 use crate::links::Rails;
 use crate::rail::PeerId;
 
-/// A station, and how often it had failed when something began to use it.
+/// A staging area, and how often it had failed when something began to use it.
 #[derive(Clone, Copy, Default)]
-struct Berth {
-    station: usize,
+struct StagingUse {
+    staging: usize,
     failures: u64,
 }
 
@@ -46,13 +46,13 @@ pub(super) struct Devices {
     gated: Vec<u32>,
     copying: Vec<u32>,
     /// By number.
-    regions: FxHashMap<u32, Berth>,
+    regions: FxHashMap<u32, StagingUse>,
     outlets: Outlets,
     /// The allocation that each peer's next loan is of.
     offers: FxHashMap<u32, Export>,
     answers: Vec<Answer>,
     pace: Pace,
-    stations: Vec<Station>,
+    stagings: Vec<Staging>,
 }
 
 impl Devices {
@@ -60,37 +60,37 @@ impl Devices {
         self.jobs[&request].gate.is_some()
     }
 
-    fn berth_at(&self, station: usize) -> Berth {
-        Berth { station, failures: self.stations[station].failures() }
+    fn use_of(&self, staging: usize) -> StagingUse {
+        StagingUse { staging, failures: self.stagings[staging].failures() }
     }
 
-    fn failure_at(&self, berth: Berth) -> Option<&crate::Error> {
-        self.stations[berth.station].failure_since(berth.failures)
+    fn failure_at(&self, used: StagingUse) -> Option<&crate::Error> {
+        self.stagings[used.staging].failure_since(used.failures)
     }
 }
 
 impl Protocol {
-    fn berth_for(&mut self, rails: &Rails, context: Context) -> Result<Berth> {
-        let stations = &mut self.devices.stations;
-        let known = stations.iter().position(|station| station.context == context);
+    fn staging_for(&mut self, rails: &Rails, context: Context) -> Result<StagingUse> {
+        let stagings = &mut self.devices.stagings;
+        let known = stagings.iter().position(|staging| staging.context == context);
         if known.is_none() {
-            // SAFETY: a station drops the leases before the memory.
-            stations.push(Station::new(context, |pinned| unsafe { rails.network.vouch(pinned) })?);
+            // SAFETY: a staging area drops the leases before the memory.
+            stagings.push(Staging::new(context, |pinned| unsafe { rails.network.vouch(pinned) })?);
         }
-        let station = known.unwrap_or(stations.len() - 1);
-        Ok(self.devices.berth_at(station))
+        let staging = known.unwrap_or(stagings.len() - 1);
+        Ok(self.devices.use_of(staging))
     }
 
     /// Sets aside all that transfers in `context` will need.
     pub fn prepare_device(&mut self, rails: &Rails, context: Context) -> Result<()> {
-        self.berth_for(rails, context).map(drop)
+        self.staging_for(rails, context).map(drop)
     }
 
     /// Returns whether anything moved.
     #[cold]
     #[inline(never)]
     pub fn poll_devices(&mut self, rails: &mut Rails) -> bool {
-        self.devices.stations.iter_mut().for_each(Station::poll);
+        self.devices.stagings.iter_mut().for_each(Staging::poll);
         let moved = self.pass_gates()
             | self.pump_outlets(rails)
             | self.give_answers(rails)
@@ -105,11 +105,11 @@ impl Protocol {
 
     /// Drops all that was under way with a peer whose link has been closed. Its requests are the caller's to fail.
     pub(super) fn forget_device_work(&mut self, peer: PeerId) {
-        let Devices { outlets, offers, answers, stations, .. } = &mut self.devices;
-        outlets.forget(peer, stations);
+        let Devices { outlets, offers, answers, stagings, .. } = &mut self.devices;
+        outlets.forget(peer, stagings);
         answers.retain(|answer| answer.peer != peer);
         offers.remove(&peer.0);
-        for (imports, lane) in stations.iter_mut().map(Station::imports) {
+        for (imports, lane) in stagings.iter_mut().map(Staging::imports) {
             imports.forget(lane, peer.0);
         }
     }
@@ -121,17 +121,17 @@ impl Protocol {
         number: u32,
         context: Context,
     ) -> Result<()> {
-        let berth = self.berth_for(rails, context)?;
-        self.devices.regions.insert(number, berth);
+        let used = self.staging_for(rails, context)?;
+        self.devices.regions.insert(number, used);
         Ok(())
     }
 
     /// Blocks until no copy touches a region that has been removed, and whose replies are over.
     pub fn settle_device_region(&mut self, number: u32) {
-        if let Some(berth) = self.devices.regions.remove(&number) {
-            let station = &mut self.devices.stations[berth.station];
-            station.settle();
-            if let Err(cause) = station.context.flush_remote_writes() {
+        if let Some(used) = self.devices.regions.remove(&number) {
+            let staging = &mut self.devices.stagings[used.staging];
+            staging.settle();
+            if let Err(cause) = staging.context.flush_remote_writes() {
                 tracing::warn!("writes to a withdrawn region may not show yet: {cause}");
             }
         }

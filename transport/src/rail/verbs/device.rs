@@ -4,14 +4,16 @@ use std::io;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use fishplate_mr_cache::{self as mr_cache, Access, Cache, Handle, Lease, Registrar};
 use rdma_mummy_sys::ibv_access_flags;
 
-use super::port::{self, Port};
+use super::port::Port;
+use super::selection::{Selection, select};
 use super::sys::{Context, MemoryRegion};
 use super::{VerbsCounters, memlock};
+use crate::os::lock;
 use crate::{Error, ErrorKind, Result, Span, VerbsChoice};
 
 /// The owner may watch its memory, or hear of a write through another device, so ordering stays strict.
@@ -75,7 +77,7 @@ impl Device {
             return Err(Error::invalid(format_args!("the MTU is {mtu}, and none of {known:?}")));
         }
         memlock::check()?;
-        let open = |port::Selection { name, context, port, completions_max, reads_max }| {
+        let open = |Selection { name, context, port, completions_max, reads_max }| {
             let pinner = Pinner { context: Arc::clone(&context), registrations: Arc::default() };
             Self {
                 name,
@@ -90,7 +92,7 @@ impl Device {
                 cache: Cache::new(pinner),
             }
         };
-        Ok(port::select(choice)?.into_iter().map(open).collect())
+        Ok(select(choice)?.into_iter().map(open).collect())
     }
 
     /// What `FISHPLATE_RAILS` would call it.
@@ -217,7 +219,7 @@ impl Device {
     }
 
     pub(super) fn port(&self) -> Port {
-        *self.port.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.port)
     }
 
     /// Reads the port's state and addresses again, for links that are yet to be made.
@@ -226,7 +228,7 @@ impl Device {
         let port = Port::query(&self.context, number, &self.choice).map_err(|why| {
             Error::new(ErrorKind::System, format_args!("{} port {number} {why}", self.name))
         })?;
-        *self.port.lock().unwrap_or_else(PoisonError::into_inner) = port;
+        *lock(&self.port) = port;
         Ok(port)
     }
 

@@ -8,6 +8,7 @@ mod buffers;
 mod counters;
 mod credits;
 mod device;
+mod failures;
 mod geometry;
 #[cfg(feature = "cuda")]
 mod gpu;
@@ -18,10 +19,11 @@ mod offer;
 mod outbox;
 mod port;
 mod request_id;
+mod selection;
+mod set_up;
 mod sys;
 mod table;
 
-use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -29,22 +31,14 @@ pub use counters::VerbsCounters;
 pub(crate) use device::{Device, Facts, Region};
 pub(crate) use memlock::limit_bytes as lockable_bytes;
 pub(crate) use offer::Offer;
-use rustix::io::Errno;
-use rustix::net::RecvFlags;
 
-use self::geometry::Geometry;
 use self::link::Link;
-use self::sys::{Channel, Event};
+use self::sys::Channel;
 use self::table::{Polled, Table};
-use super::{
-    Backlog, Errand, Exposure, Limits, LinkId, PathId, Rail, RailKind, Sink, Taken, Token,
-};
-use crate::error::During;
-use crate::os::fork::Descriptor;
-use crate::os::poller::{Poller, rail_key};
-use crate::topology::prefer_node;
+use super::{Backlog, Errand, Exposure, LinkId, PathId, Rail, Sink, Taken, Token};
+use crate::Span;
+use crate::os::poller::Poller;
 use crate::wire::{Header, RemoteKey};
-use crate::{Error, ErrorKind, Result, Span};
 
 /// Keys for the poller. A link's socket has the link's id.
 const CHANNEL_KEY: u32 = u32::MAX;
@@ -94,82 +88,8 @@ impl Verbs {
         }
     }
 
-    /// Makes a queue pair with its receives posted, as large as the limit on locked memory allows. An
-    /// `extra` one is meant for stripes, which need few frames.
-    pub fn open(&mut self, is_extra: bool) -> Result<(LinkId, Offer)> {
-        let channel = self.channel()?;
-        self.read_events();
-        if self.port_changed {
-            self.device.refresh_port()?;
-            self.port_changed = false;
-        }
-        let mut opened = Err(Errno::NOMEM.into());
-        for geometry in Geometry::candidates(buffers::lockable_bytes())
-            .filter(|it| !is_extra || it.suits_an_extra_link())
-        {
-            let insert = || self.table.insert(&self.device, &channel, &geometry);
-            opened = prefer_node(self.device.node, || self.device.with_room(insert));
-            if opened.is_ok() {
-                tracing::debug!(
-                    "a link on {} pins {} bytes",
-                    self.device.name,
-                    geometry.pinned_bytes()
-                );
-                break;
-            }
-        }
-        self.listed.reserve(self.table.seat_count());
-        let action = format_args!("make a queue pair on {}", self.device.name);
-        opened.map_err(|cause| memlock::error(action, cause))
-    }
-
-    /// Makes the link ready to receive and send. Nothing may be sent until the peer has done the
-    /// same.
-    pub fn connect(&mut self, link: LinkId, theirs: &Offer) -> Result<()> {
-        self.table.get_mut(link).ok_or_else(closed)?.connect(&self.device, theirs)
-    }
-
-    /// Starts to find out whether packets pass between the two queue pairs.
-    pub fn probe(&mut self, link: LinkId) {
-        if let Some(link) = self.table.get_mut(link) {
-            link.ping(&mut self.counters);
-        }
-    }
-
-    /// The outcome of `probe`, once `poll` has seen it.
-    pub fn probed(&self, link: LinkId) -> Option<Result<()>> {
-        let Some(link) = self.table.get(link) else { return Some(Err(closed())) };
-        link.failure.clone().map(Err).or(link.answered.then_some(Ok(())))
-    }
-
-    /// Puts the link into service. Only from now on are its arrivals reported, earlier ones first,
-    /// and so are its failure and the end of `socket`.
-    pub fn attach(&mut self, id: LinkId, path: PathId, socket: Descriptor) -> Result<Limits> {
-        let link = self.table.get_mut(id).ok_or_else(closed)?;
-        if let Some(failure) = &link.failure {
-            return Err(failure.clone());
-        }
-        self.poller.add(&socket, rail_key(RailKind::Verbs, self.card, id.0))?;
-        (link.path, link.socket) = (path, Some(socket));
-        self.attached.push(id);
-        Ok(link.limits)
-    }
-
     pub fn counters(&self) -> VerbsCounters {
         self.device.complete(self.counters)
-    }
-
-    fn channel(&mut self) -> Result<Arc<Channel>> {
-        if let Some(channel) = &self.channel {
-            return Ok(Arc::clone(channel));
-        }
-        let channel = Channel::new(&self.device.context).during("make a completion channel")?;
-        self.poller.add(&channel, rail_key(RailKind::Verbs, self.card, CHANNEL_KEY))?;
-        let watched = self
-            .poller
-            .add(&*self.device.context, rail_key(RailKind::Verbs, self.card, EVENTS_KEY));
-        watched.inspect_err(|_| self.poller.remove(&channel))?;
-        Ok(Arc::clone(self.channel.insert(Arc::new(channel))))
     }
 
     /// Runs `gather` on a link, and remembers to flush it.
@@ -224,68 +144,6 @@ impl Verbs {
         }
         moved
     }
-
-    /// Reports the links in service that have failed. `stop` brings out what they had received.
-    #[cold]
-    fn report_failures(&mut self, sink: &mut impl Sink<PathId>) -> bool {
-        let mut moved = false;
-        self.failing = false;
-        for link in self.table.links() {
-            if let Some(failure) = &link.failure
-                && let Some(socket) = link.socket.take()
-            {
-                self.poller.remove(socket);
-                sink.handle_failure(link.path, failure.clone());
-                moved = true;
-            }
-        }
-        moved
-    }
-
-    #[cold]
-    fn fail_all(&mut self, cause: impl Display) {
-        self.table.links().filter(|link| link.failure.is_none()).for_each(|link| link.fail(&cause));
-        self.failing = true;
-    }
-
-    fn read_events(&mut self) {
-        while let Some(event) = self.device.context.next_event() {
-            tracing::debug!("{} reports {event:?}", self.device.name);
-            match event {
-                Event::QueuePairFailed { number, cause } => {
-                    let links =
-                        self.table.links().filter(|link| link.queue_pair_number() == number);
-                    links.for_each(|link| link.fail(cause));
-                    self.failing = true;
-                }
-                Event::DeviceFailed { cause } => self.fail_all(cause),
-                // Links ride out a short outage by their retries.
-                Event::PortChanged { port } => {
-                    self.port_changed |= port == self.device.port().number.into()
-                }
-                Event::Other => {}
-            }
-        }
-    }
-
-    fn read_socket(&mut self, id: LinkId, sink: &mut impl Sink<PathId>) {
-        let Some(link) = self.table.get_mut(id) else { return };
-        let Some(socket) = &link.socket else { return };
-        match rustix::net::recv(socket, &mut [0; 64], RecvFlags::DONTWAIT) {
-            Err(Errno::AGAIN | Errno::INTR) => return,
-            // The socket may run over another network than the queue pair.
-            Err(Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH) => {
-                self.poller.remove(socket);
-                link.is_in_doubt = true;
-                link.ping(&mut self.counters);
-                return sink.handle_unwatched(link.path);
-            }
-            Ok((0, _)) => link.fail("the peer closed its connection"),
-            Ok(_) => link.fail("the peer sent bytes outside the link"),
-            Err(cause) => link.fail(cause),
-        }
-        self.failing = true;
-    }
 }
 
 #[inline]
@@ -294,11 +152,6 @@ fn list(listed: &mut Vec<LinkId>, id: LinkId, link: &mut Link) {
         link.listed = true;
         listed.push(id);
     }
-}
-
-#[cold]
-fn closed() -> Error {
-    Error::new(ErrorKind::Cancelled, "the RDMA link was closed")
 }
 
 impl Rail for Verbs {

@@ -1,20 +1,15 @@
-//! Choosing a device, a port and a source address.
+//! A port's speed and MTU, and the choice of its source address.
 
 use std::fmt;
 use std::net::Ipv6Addr;
-use std::sync::Arc;
 
 use rdma_mummy_sys::{ibv_port_attr, ibv_port_state};
 
-use super::sys::{Context, DeviceList, Gid};
-use crate::wire::CARDS_MAX;
-use crate::{Error, ErrorKind, Result, VerbsChoice};
+use super::sys::{Context, Gid};
+use crate::VerbsChoice;
 
 const LINK_LAYER_ETHERNET: u8 = 2;
 const FLAG_GLOBAL_HEADER_REQUIRED: u8 = 1;
-/// The most reads that we let a queue pair have under way. Each takes room on the device.
-const READS_MAX: i32 = 16;
-
 /// An active port, and how it is addressed.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Port {
@@ -76,7 +71,7 @@ impl fmt::Display for Port {
 }
 
 /// Lower is better: version 2 before version 1, routable before link-local, IPv4 before IPv6.
-fn gid_rank(gid: &Gid) -> (bool, bool, bool) {
+pub(super) fn gid_rank(gid: &Gid) -> (bool, bool, bool) {
     let ipv4 = gid.address.to_ipv4_mapped();
     let link_local =
         ipv4.map_or(Ipv6Addr::is_unicast_link_local(&gid.address), |a| a.is_link_local());
@@ -92,102 +87,6 @@ fn megabits_per_second(port: &ibv_port_attr) -> u32 {
     let lanes = LANES.get(port.active_width.trailing_zeros() as usize);
     let lane_megabits = LANE_MEGABITS.get(speed.trailing_zeros() as usize);
     lanes.unwrap_or(&1) * lane_megabits.unwrap_or(&LANE_MEGABITS[0])
-}
-
-/// An open device and the port to use.
-pub(super) struct Selection {
-    pub name: String,
-    pub context: Arc<Context>,
-    pub port: Port,
-    pub completions_max: u32,
-    pub reads_max: u8,
-}
-
-impl Selection {
-    /// Equal for ports that could reach the same peers.
-    fn kind(&self) -> impl PartialEq + use<> {
-        (self.name.starts_with("rxe"), self.port.ethernet, gid_rank(&self.port.gid))
-    }
-
-    /// Lower is better: cards before Soft-RoCE, then by speed. The name makes all ranks agree on a
-    /// tie.
-    fn rank(&self) -> impl Ord + use<> {
-        let speed = std::cmp::Reverse(self.port.megabits_per_second);
-        (self.name.starts_with("rxe"), speed, gid_rank(&self.port.gid), self.name.clone())
-    }
-}
-
-/// The best port that `choice` allows, and the others on the same kind of network.
-pub(super) fn select(choice: &VerbsChoice) -> Result<Vec<Selection>> {
-    let wanted = choice.device.as_deref();
-    let unavailable = |why: &dyn fmt::Display| match wanted {
-        Some(name) => {
-            Error::new(ErrorKind::System, format_args!("cannot use RDMA device {name}: {why}"))
-        }
-        None => Error::new(ErrorKind::System, format_args!("cannot use RDMA: {why}")),
-    };
-    let list = DeviceList::new().map_err(|cause| match cause.raw_os_error() {
-        Some(libc::EOPNOTSUPP) => unavailable(&"libibverbs.so.1 is not installed"),
-        Some(libc::ENOSYS) => unavailable(&"this host has no RDMA device"),
-        _ => Error::system("list the RDMA devices", cause),
-    })?;
-    let mut names: Vec<_> = list.iter().map(|device| device.name()).collect();
-    names.sort();
-    if names.is_empty() {
-        return Err(unavailable(&"this host has no RDMA device that libibverbs has a driver for"));
-    }
-    if let Some(name) = wanted.filter(|wanted| !names.iter().any(|name| name == wanted)) {
-        let names = names.join(", ");
-        return Err(Error::invalid(format_args!(
-            "there is no RDMA device {name}; available: {names}"
-        )));
-    }
-
-    let (mut usable, mut reasons) = (Vec::new(), Vec::new());
-    for device in list.iter().filter(|device| wanted.is_none_or(|name| name == device.name())) {
-        let name = device.name();
-        // EFA and usNIC have no reliable connections, and iWARP makes them only through rdma_cm.
-        if !device.has_infiniband_transport() {
-            reasons.push(format!("{name} is neither InfiniBand nor RoCE"));
-            continue;
-        }
-        let opened = device.open().and_then(|context| Ok((context.attributes()?, context)));
-        let (attributes, context) = match opened {
-            Ok(opened) => opened,
-            Err(cause) => {
-                reasons.push(Error::system(format_args!("open {name}"), cause).to_string());
-                continue;
-            }
-        };
-        for number in choice.port.map_or(1..=attributes.phys_port_cnt, |port| port..=port) {
-            if number > attributes.phys_port_cnt {
-                reasons.push(format!("{name} has no port {number}"));
-                continue;
-            }
-            match Port::query(&context, number, choice) {
-                // Each port reads its own events, and so needs a context of its own.
-                Ok(port) => match device.open() {
-                    Ok(context) => usable.push(Selection {
-                        name: name.clone(),
-                        context: Arc::new(context),
-                        port,
-                        completions_max: attributes.max_cqe as u32,
-                        reads_max: attributes
-                            .max_qp_rd_atom
-                            .min(attributes.max_qp_init_rd_atom)
-                            .clamp(1, READS_MAX) as u8,
-                    }),
-                    Err(cause) => {
-                        reasons.push(Error::system(format_args!("open {name}"), cause).to_string())
-                    }
-                },
-                Err(why) => reasons.push(format!("{name} port {number} {why}")),
-            }
-        }
-    }
-    usable.sort_by_key(Selection::rank);
-    let best = usable.first().ok_or_else(|| unavailable(&reasons.join("; ")))?.kind();
-    Ok(usable.into_iter().filter(|other| other.kind() == best).take(CARDS_MAX).collect())
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use fishplate_transport::simulation::test_seed;
 use proptest::prelude::*;
 use world::{NEVER, World};
 
-use super::agreement::{FAN_OUT, Setback};
+use super::agreement::{FAN_OUT, Failure};
 use super::message::Message;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -139,7 +139,7 @@ fn a_majority_goes_on_after_the_wait_and_latecomers_hear_so() {
         prompt.sort_unstable();
         for (number, rank) in world.living() {
             match late.contains(&number) {
-                true => assert!(matches!(rank.outcome(), Some(Err(Setback::LeftOut)))),
+                true => assert!(matches!(rank.outcome(), Some(Err(Failure::LeftOut)))),
                 false => {
                     assert!(rank.members().unwrap() == prompt && rank.ended_at < Some(16 * SECOND))
                 }
@@ -161,7 +161,7 @@ fn a_minority_gives_up_and_names_the_absent() {
         world.run();
         for (_, rank) in world.living().filter(|(_, rank)| rank.calls_at < NEVER) {
             assert!(
-                matches!(rank.outcome(), Some(Err(Setback::TooFew { absent })) if absent.contains(&0))
+                matches!(rank.outcome(), Some(Err(Failure::TooFew { absent })) if absent.contains(&0))
             );
             assert!(rank.ended_at < Some(30 * SECOND), "{:?}", rank.ended_at);
         }
@@ -182,7 +182,7 @@ fn a_named_rank_is_not_waited_for() {
         world.run();
         for (number, rank) in world.living().filter(|(_, rank)| rank.calls_at < NEVER) {
             match number == named {
-                true => assert!(matches!(rank.outcome(), Some(Err(Setback::LeftOut)))),
+                true => assert!(matches!(rank.outcome(), Some(Err(Failure::LeftOut)))),
                 false => assert!(rank.ended_at < Some(SECOND)),
             }
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::super::agreement::{Agreement, News};
-use super::super::message::{Ballot, Member, Message, Proposal, Report, Roll};
+use super::super::message::{Ballot, Member, MemberList, Message, Proposal, Report};
 use super::LONG_WAIT;
 use super::world::{contexts_of, terms_of};
 
@@ -25,7 +25,7 @@ fn first_proposal() -> Arc<Proposal> {
     let members = voters.iter().map(|&rank| Member { rank, contexts: contexts_of(rank) }).collect();
     Arc::new(Proposal {
         ballot,
-        roll: Roll { origin: ballot, overrides: Default::default(), members },
+        list: MemberList { origin: ballot, overrides: Default::default(), members },
         voters,
     })
 }
@@ -60,6 +60,6 @@ fn a_leader_proposes_what_only_another_rank_has_accepted() {
     assert_eq!(sent.len(), 3);
     assert!(
         sent.iter()
-            .all(|(_, message)| matches!(message, Message::Propose(it) if it.roll == earlier.roll))
+            .all(|(_, message)| matches!(message, Message::Propose(it) if it.list == earlier.list))
     );
 }

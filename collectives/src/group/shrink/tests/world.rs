@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use fishplate_transport::simulation::Rng;
 
-use super::super::agreement::{Agreement, News, Setback, Terms};
-use super::super::message::{Ballot, Message, Roll};
+use super::super::agreement::{Agreement, Failure, News, Terms};
+use super::super::message::{Ballot, MemberList, Message};
 
 const TICK: Duration = Duration::from_millis(250);
 pub const NEVER: Duration = Duration::from_secs(1 << 20);
@@ -36,7 +36,7 @@ pub struct Rank {
 }
 
 impl Rank {
-    pub fn outcome(&self) -> Option<&Result<Roll, Setback>> {
+    pub fn outcome(&self) -> Option<&Result<MemberList, Failure>> {
         self.agreement.as_ref()?.outcome.as_ref()
     }
 
@@ -257,7 +257,7 @@ impl World {
     pub fn agreed_members(&self) -> Option<Vec<u32>> {
         let mut rolls = self.living().filter_map(|(_, rank)| rank.outcome()?.as_ref().ok());
         let first = rolls.next()?;
-        assert!(rolls.all(|roll| roll == first), "the ranks have different groups");
+        assert!(rolls.all(|list| list == first), "the ranks have different groups");
         assert!(first.members.iter().all(|member| member.contexts == contexts_of(member.rank)));
         Some(first.members.iter().map(|member| member.rank).collect())
     }

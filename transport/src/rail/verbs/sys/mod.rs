@@ -10,7 +10,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
-pub(super) use context::{Context, DeviceList, Event, Gid, MemoryRegion};
+pub(super) use context::{Context, DeviceList, Event, Gid, ListedDevice, MemoryRegion};
 pub(super) use queues::{Channel, CompletionQueue, QueuePair, Route, describe_status};
 
 /// Takes the result of a call that returns null and sets `errno`.

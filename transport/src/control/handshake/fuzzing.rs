@@ -6,9 +6,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::greeting::{Arriving, Greeting};
-use super::handshake::{Handshake, Local, Next, Role};
-use super::keyring::Keyring;
+use super::{Handshake, Next, Role};
 use crate::cards::Cards;
+use crate::control::keyring::Keyring;
+use crate::control::local::Local;
 use crate::engine::shared::Shared;
 use crate::os::fork::Descriptor;
 use crate::os::poller::Bell;

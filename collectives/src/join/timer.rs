@@ -7,27 +7,27 @@ use fishplate_transport::{Connecting, Error, ErrorKind, Result, SendComm, Settin
 
 use super::waiter::Waiter;
 
-pub(crate) struct Vigil {
+pub(crate) struct JoinTimer {
     /// Who is to be warned of, and when.
     warning: Option<(u32, Instant)>,
     deadline: Instant,
     timeout: Duration,
 }
 
-impl Vigil {
+impl JoinTimer {
     /// One who is no rank has nothing to warn of.
     pub fn new(rank: Option<u32>, settings: &Settings) -> Self {
         let warning = rank.map(|rank| (rank, Instant::now() + STALL_WARNING_TIME));
         Self { warning, deadline: settings.deadline(), timeout: settings.timeout }
     }
 
-    /// When `look` next has something to do.
-    pub fn next_look(&self) -> Instant {
+    /// When `check` next has something to do.
+    pub fn next_check(&self) -> Instant {
         self.warning.map_or(self.deadline, |(_, due)| due.min(self.deadline))
     }
 
     /// `facts` say what is being waited for.
-    pub fn look(&mut self, facts: impl FnOnce() -> String) -> Result<()> {
+    pub fn check(&mut self, facts: impl FnOnce() -> String) -> Result<()> {
         let (now, timeout) = (Instant::now(), self.timeout);
         if now >= self.deadline {
             let message =
@@ -53,13 +53,13 @@ impl Vigil {
         waiter.will_wait_for(connecting.canceller());
         // A try that starts at the last moment still learns why it fails.
         let least = Instant::now() + Duration::from_millis(100);
-        while !connecting.test_until(self.next_look().max(least)) {
-            self.look(&facts)?;
+        while !connecting.test_until(self.next_check().max(least)) {
+            self.check(&facts)?;
         }
         match connecting.wait() {
             // The domain's own timeout is as long as ours, and knows less.
             Err(error) if error.kind() == ErrorKind::TimedOut => {
-                self.look(facts).map(|()| Err(error))
+                self.check(facts).map(|()| Err(error))
             }
             outcome => Ok(outcome),
         }

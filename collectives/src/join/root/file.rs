@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use fishplate_transport::{Error, ErrorKind, Result};
 
 /// Dropping it removes the file. One that a killed job has left misleads nobody: its ports are only tried.
-pub(crate) struct Notice(PathBuf);
+pub(crate) struct RootFile(PathBuf);
 
-impl Notice {
+impl RootFile {
     pub fn post(
         folder: &Path,
         name: &str,
@@ -35,7 +35,7 @@ impl Notice {
     }
 }
 
-impl Drop for Notice {
+impl Drop for RootFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
     }

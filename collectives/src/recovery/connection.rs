@@ -8,16 +8,17 @@ use std::time::{Duration, Instant};
 use fishplate_transport::raw::Span;
 use fishplate_transport::{Domain, Error, ErrorKind, Request, Result, SendComm};
 
-use super::liaison::Event;
-use super::tracker::message::{Notice, Petition};
+use super::tracker::message::{ToRank, ToTracker};
 use super::tracker::{Tracker, domain_for_tracking};
-use crate::join::{ANSWER_TAG, CARD_TAG, Job, Root, Vigil, Waiter, spawn};
-use crate::lock;
+use super::worker::Event;
+use crate::join::{ANSWER_TAG, Job, JoinTimer, PROFILE_TAG, Root, Waiter};
+use fishplate_transport::raw::lock;
+use fishplate_transport::raw::spawn;
 
 /// After a tracker has died on us, before we try for the next.
 const PAUSE: Duration = Duration::from_millis(20);
 
-pub(super) struct Line {
+pub(super) struct TrackerConnection {
     root: Root,
     job: Job,
     domain: Domain,
@@ -29,7 +30,7 @@ pub(super) struct Line {
     hosted: Mutex<Option<Tracker>>,
 }
 
-impl Line {
+impl TrackerConnection {
     pub fn new(root: Root, job: Job, domain: &Domain, [rank, size]: [u32; 2]) -> Result<Arc<Self>> {
         let domain = domain_for_tracking(domain.settings())?;
         let (waiter, comm, hosted) = Default::default();
@@ -38,14 +39,14 @@ impl Line {
 
     /// The thread ends with `Event::Unreachable` or, after `Event::Connected`, with `Event::Disconnected`.
     pub fn dial(self: &Arc<Self>, events: Sender<Event>, may_host: bool) -> Result<JoinHandle<()>> {
-        let line = self.clone();
-        spawn("fishplate-line", move || {
-            let last = match line.connect(may_host) {
+        let tracker = self.clone();
+        spawn("fishplate-news", move || {
+            let last = match tracker.connect(may_host) {
                 Ok(comm) => {
-                    let comm = lock(&line.comm).insert(Arc::new(comm)).clone();
+                    let comm = lock(&tracker.comm).insert(Arc::new(comm)).clone();
                     let _ = events.send(Event::Connected);
-                    let Err(cause) = line.listen(&comm, &events);
-                    *lock(&line.comm) = None;
+                    let Err(cause) = tracker.listen(&comm, &events);
+                    *lock(&tracker.comm) = None;
                     Event::Disconnected(cause)
                 }
                 Err(cause) => Event::Unreachable(cause),
@@ -55,10 +56,10 @@ impl Line {
     }
 
     /// If the connection has been lost, the thread says so.
-    pub fn send(&self, petition: &Petition) -> Result<()> {
+    pub fn send(&self, message: &ToTracker) -> Result<()> {
         let comm = lock(&self.comm).clone();
         let comm = comm.ok_or_else(|| Error::new(ErrorKind::PeerFailed, "the tracker is gone"))?;
-        comm.send(&petition.encode(), CARD_TAG)
+        comm.send(&message.encode(), PROFILE_TAG)
     }
 
     /// Ends the thread.
@@ -82,13 +83,13 @@ impl Line {
                 *hosted = tracker.inspect_err(|cause| tracing::info!("{cause}")).ok();
             }
         }
-        let mut vigil = Vigil::new(Some(self.rank), settings);
+        let mut timer = JoinTimer::new(Some(self.rank), settings);
         loop {
             let keeper = "the tracker or rank 0";
-            match self.root.reach(&self.domain, &self.job, &mut vigil, &self.waiter, keeper) {
+            match self.root.reach(&self.domain, &self.job, &mut timer, &self.waiter, keeper) {
                 Err(cause) if cause.kind() == ErrorKind::PeerFailed => {
                     self.waiter.sleep_until(Instant::now() + PAUSE)?;
-                    vigil.look(|| cause.to_string())?;
+                    timer.check(|| cause.to_string())?;
                 }
                 outcome => return outcome,
             }
@@ -96,7 +97,7 @@ impl Line {
     }
 
     fn listen(&self, comm: &SendComm, events: &Sender<Event>) -> Result<std::convert::Infallible> {
-        let (replies, mut buffer) = (comm.replies(), vec![0u8; Notice::bytes_max(self.size)]);
+        let (replies, mut buffer) = (comm.replies(), vec![0u8; ToRank::bytes_max(self.size)]);
         loop {
             let id = comm.engine().drive(|driver| {
                 // SAFETY: the request keeps the buffer.
@@ -107,13 +108,13 @@ impl Line {
             });
             let received: fishplate_transport::Received;
             (received, buffer) = self.waiter.wait(Request::from_raw(comm.engine(), id, buffer))?;
-            let notice = Notice::decode(&buffer[..received.bytes]).unwrap_or_else(|| {
+            let message = ToRank::decode(&buffer[..received.bytes]).unwrap_or_else(|| {
                 let message = "FISHPLATE_RECOVER is on here, but not on rank 0";
-                Notice::Failed(Error::new(ErrorKind::Mismatch, message))
+                ToRank::Failed(Error::new(ErrorKind::Mismatch, message))
             });
-            match notice {
-                Notice::Probe => comm.send(&Petition::Alive.encode(), CARD_TAG)?,
-                notice => drop(events.send(Event::Notice(notice))),
+            match message {
+                ToRank::Probe => comm.send(&ToTracker::Alive.encode(), PROFILE_TAG)?,
+                message => drop(events.send(Event::ToRank(message))),
             }
         }
     }

@@ -11,16 +11,16 @@ use std::time::{Duration, Instant};
 use bytemuck::{Pod, Zeroable};
 use fishplate_transport::{Error, ErrorKind, Result};
 
-use super::desk::{Contact, Position, Standing, Ticket};
+use super::standing::{Position, Standing, StandingAddress, Ticket};
 use crate::UniqueId;
-use crate::lock;
+use fishplate_transport::raw::lock;
 
 /// Each costs a connection. In a larger clique a process asks those that follow it in the list, so a refusal
 /// reaches the rest from one asker to the next.
-const WITNESSES_MAX: usize = 32;
+const OTHERS_MAX: usize = 32;
 /// The longest time between two looks at the others.
 pub(super) const PAUSE_MAX: Duration = Duration::from_millis(250);
-/// A desk has the grace to answer in, within these bounds.
+/// A server has the grace to answer in, within these bounds.
 const ANSWER_TIME_MIN: Duration = Duration::from_secs(2);
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(3600);
 
@@ -29,25 +29,25 @@ const NO_ID: [u8; UniqueId::BYTES] = [0; UniqueId::BYTES];
 /// A process of a clique, named by one of its devices.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Witness {
+pub(super) struct OtherProcess {
     pub device: u64,
-    pub contact: Contact,
+    pub address: StandingAddress,
 }
 
 /// What a process knows of the last clique of a list.
-pub(super) struct Acquaintance {
+pub(super) struct LastClique {
     ticket: Ticket,
-    witnesses: Mutex<Vec<Witness>>,
+    others: Mutex<Vec<OtherProcess>>,
 }
 
-impl Acquaintance {
+impl LastClique {
     /// `ranks` starts with a rank of this process, and goes round the list.
-    pub fn new(ticket: Ticket, ranks: impl Iterator<Item = Witness>) -> Self {
+    pub fn new(ticket: Ticket, ranks: impl Iterator<Item = OtherProcess>) -> Self {
         let mut processes = BTreeSet::new();
         let others = ranks
-            .filter(|witness| processes.insert(bytemuck::bytes_of(&witness.contact).to_vec()))
+            .filter(|other| processes.insert(bytemuck::bytes_of(&other.address).to_vec()))
             .skip(1);
-        Self { ticket, witnesses: Mutex::new(others.take(WITNESSES_MAX).collect()) }
+        Self { ticket, others: Mutex::new(others.take(OTHERS_MAX).collect()) }
     }
 
     pub fn note_collectives(&self, collectives: u64) {
@@ -68,10 +68,10 @@ impl Acquaintance {
 }
 
 /// One ask for the next clique. The others see this process as asking for as long as it lives.
-pub(super) struct Reunion<'a> {
-    acquaintance: &'a Acquaintance,
+pub(super) struct RepeatAsk<'a> {
+    last_clique: &'a LastClique,
     grace: Duration,
-    witnesses: Vec<Witness>,
+    others: Vec<OtherProcess>,
     /// Ours before this ask, and the furthest of anybody's.
     start: Position,
     furthest: Position,
@@ -87,9 +87,9 @@ struct Doubt {
     cause: String,
 }
 
-impl<'a> Reunion<'a> {
-    pub fn begin(acquaintance: &'a Acquaintance, grace: Duration) -> Self {
-        let before = acquaintance.ticket.update(|standing| {
+impl<'a> RepeatAsk<'a> {
+    pub fn begin(last_clique: &'a LastClique, grace: Duration) -> Self {
+        let before = last_clique.ticket.update(|standing| {
             let before = *standing;
             standing.position.asks += 1;
             (standing.is_asking, standing.unique_id) = (1, NO_ID);
@@ -100,9 +100,9 @@ impl<'a> Reunion<'a> {
             cause: "this process still held the old one".to_owned(),
         });
         Self {
-            acquaintance,
+            last_clique,
             grace,
-            witnesses: lock(&acquaintance.witnesses).clone(),
+            others: lock(&last_clique.others).clone(),
             start: before.position,
             furthest: before.position,
             unique_id: NO_ID,
@@ -115,11 +115,11 @@ impl<'a> Reunion<'a> {
     /// Comes before the callback, which may itself wait for the others, and could not be interrupted.
     pub fn await_askers(&mut self) -> Result<()> {
         let mut pause = Duration::from_micros(200);
-        self.look()?;
+        self.check()?;
         while self.doubt.is_some() && !self.awaited.is_empty() {
             std::thread::sleep(pause);
             pause = (pause * 3 / 2).min(PAUSE_MAX);
-            self.look()?;
+            self.check()?;
         }
         // What doubt is left is over a process that has ended, and the callback may be what replaces it.
         self.doubt = None;
@@ -128,18 +128,18 @@ impl<'a> Reunion<'a> {
 
     pub fn note_unique_id(&mut self, unique_id: UniqueId) {
         self.unique_id = unique_id.to_bytes();
-        self.acquaintance.ticket.update(|standing| standing.unique_id = self.unique_id);
+        self.last_clique.ticket.update(|standing| standing.unique_id = self.unique_id);
     }
 
     /// Finds out where the others stand, and fails if they have been in doubt for too long.
-    pub fn look(&mut self) -> Result<()> {
+    pub fn check(&mut self) -> Result<()> {
         let since = Instant::now();
-        let contacts: Vec<_> = self.witnesses.iter().map(|witness| witness.contact).collect();
+        let addresses: Vec<_> = self.others.iter().map(|other| other.address).collect();
         let deadline = since + self.grace.clamp(ANSWER_TIME_MIN, ANSWER_TIME_MAX);
-        let answers = self.acquaintance.ticket.ask_around(&contacts, deadline);
+        let answers = self.last_clique.ticket.ask_around(&addresses, deadline);
         (self.awaited, self.ended) = Default::default();
         for (index, answer) in answers.into_iter().enumerate() {
-            let device = self.witnesses[index].device;
+            let device = self.others[index].device;
             if let Some(what) = self.judge(device, answer) {
                 let cause = format!("the process of device {device} {what}");
                 self.doubt.get_or_insert(Doubt { since, cause });
@@ -194,11 +194,11 @@ impl<'a> Reunion<'a> {
     }
 }
 
-impl Drop for Reunion<'_> {
+impl Drop for RepeatAsk<'_> {
     /// This ask has made up for what it saw, so that causes no doubt in the next.
     fn drop(&mut self) {
-        self.acquaintance.catch_up(self.furthest);
-        lock(&self.acquaintance.witnesses).retain(|witness| !self.ended.contains(&witness.device));
-        self.acquaintance.ticket.update(|standing| standing.is_asking = 0);
+        self.last_clique.catch_up(self.furthest);
+        lock(&self.last_clique.others).retain(|other| !self.ended.contains(&other.device));
+        self.last_clique.ticket.update(|standing| standing.is_asking = 0);
     }
 }

@@ -1,11 +1,11 @@
-//! Setting up the rail that a handshake has chosen.
+//! Our half of a link on each kind of rail, from its making to its use.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use super::greeting::{Greeting, broken};
-use super::handshake::Purpose;
-use super::sockets;
+use super::Purpose;
+use super::greeting::Greeting;
 use crate::bond::PathSpec;
+use crate::control::sockets::{self, broken};
 use crate::engine::Driver;
 use crate::links::{Link, Rails};
 use crate::os::fork::Descriptor;

@@ -9,31 +9,32 @@
 //! | `READY` | dialler | its own half |
 //! | `GO` | acceptor | the rail that was found to work |
 //!
-//! A further path of a bond is made in the same way. A knock ends after `PROOF`. A call ends after an empty
-//! `OFFER`, and its question follows.
+//! A further path of a bond is made in the same way. A *knock*, which only asks whether the peer still lives, ends
+//! after `PROOF`. A connection for a watch's question ends its handshake with an empty `OFFER`.
 //!
 //! From `PROOF` on, every greeting is signed. The dialler proves itself first, so a stranger learns nothing
 //! that depends on the secret, and no memory is passed before both have.
 
-use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
+#[cfg(feature = "simulation")]
+pub(crate) mod fuzzing;
+mod greeting;
+mod half;
+mod link;
+mod proof;
 
 use bytemuck::Zeroable;
+use greeting::Arriving;
+pub(super) use greeting::Greeting;
+use half::Half;
 
-use super::greeting::{Arriving, Greeting, broken, gone};
-use super::keyring::Keyring;
-use super::negotiation::{Half, Pair};
-use super::routes::BondRoutes;
-use super::sockets::{self, dial_error};
-use crate::bond::Sizes;
-use crate::cards::{Attachment, Cards, mapped};
-use crate::engine::Driver;
-use crate::engine::shared::Shared;
+use super::local::Local;
+use super::sockets::{self, broken, dial_error, gone};
+use crate::cards::{Attachment, mapped};
 use crate::os::fence;
 use crate::os::fork::Descriptor;
 use crate::rail::{PeerId, RailKind};
 use crate::trust::random;
-use crate::{Address, Credential, Error, ErrorKind, Result};
+use crate::{Credential, Error, ErrorKind, Result};
 
 const HELLO: u8 = 1;
 const CHALLENGE: u8 = 2;
@@ -49,27 +50,6 @@ const QUESTION: u32 = u32::MAX;
 const REFUSED: u8 = 1;
 const CROSSED: u8 = 2;
 const GONE: u8 = 3;
-
-/// What all the handshakes of a domain have in common.
-pub(super) struct Local {
-    pub shared: std::sync::Arc<Shared>,
-    pub address: Address,
-    pub name: String,
-    pub keyring: Keyring,
-    pub cards: std::sync::Arc<Cards>,
-    /// By the number that both sides know them by.
-    pub bonds: BTreeMap<u64, BondRoutes>,
-}
-
-impl Local {
-    pub fn drive<R>(&self, action: impl FnOnce(&mut Driver) -> R) -> R {
-        let driver = &mut self.shared.enter_as_guest().driver;
-        let result = action(driver);
-        driver.flush();
-        driver.wake_sleepers();
-        result
-    }
-}
 
 /// What a connection is meant to become.
 #[derive(Clone, Copy, Default)]
@@ -99,7 +79,7 @@ pub(super) enum Role {
         route: usize,
     },
     /// Has a question for a watch of this domain.
-    Caller {
+    Asker {
         id: u64,
     },
     /// Only wants to know who is there.
@@ -115,7 +95,7 @@ pub(super) enum Next {
     Probing,
     /// Call `attach`.
     Agreed,
-    /// The enquiry has its answer in `theirs`, or the caller may ask.
+    /// The enquiry has its answer in `theirs`, or the question may follow.
     Answered,
     /// The peer is dialling us too, and its connection is the one to keep. Or a knock has its answer.
     Crossed,
@@ -157,7 +137,7 @@ impl Handshake {
             theirs,
             peer: None,
             purpose: Purpose {
-                path: if matches!(role, Role::Caller { .. }) { QUESTION } else { 0 },
+                path: if matches!(role, Role::Asker { .. }) { QUESTION } else { 0 },
                 ..Purpose::default()
             },
             path_listener: None,
@@ -194,7 +174,7 @@ impl Handshake {
     }
 
     /// Where it has dialled from, and what it calls itself.
-    pub fn describe_caller(&self) -> String {
+    pub fn describe_dialler(&self) -> String {
         let place = sockets::remote_address(&self.socket)
             .map_or("this host".to_owned(), |at| at.to_string());
         match self.theirs.text() {
@@ -216,10 +196,6 @@ impl Handshake {
     pub fn bond(&self) -> u64 {
         let fresh = bytemuck::cast::<_, [u64; 2]>(self.nonces[1])[0] | 1;
         if self.purpose.bond == 0 { fresh } else { self.purpose.bond }
-    }
-
-    fn pair<'a>(&'a self, local: &'a Local) -> Pair<'a> {
-        Pair { own: &local.address, theirs: &self.theirs.address, purpose: self.purpose }
     }
 
     pub fn is_probing(&self) -> bool {
@@ -304,66 +280,24 @@ impl Handshake {
             }
             (
                 CHALLENGE,
-                Role::Dialler { id, .. } | Role::PathDialler { id, .. } | Role::Caller { id },
+                Role::Dialler { id, .. } | Role::PathDialler { id, .. } | Role::Asker { id },
             ) if *id == greeting.address.id => {
                 self.nonces[1] = greeting.nonce;
                 self.send(local, Greeting::new(PROOF, &local.name), &[]).map(|()| Next::Wait)
             }
-            (CHALLENGE, Role::Dialler { .. } | Role::PathDialler { .. } | Role::Caller { .. }) => {
+            (CHALLENGE, Role::Dialler { .. } | Role::PathDialler { .. } | Role::Asker { .. }) => {
                 Err(gone("another process listens there"))
             }
-            (CHALLENGE, _) | (OFFER, Role::Caller { .. }) => Ok(Next::Answered),
+            (CHALLENGE, _) | (OFFER, Role::Asker { .. }) => Ok(Next::Answered),
             (PROOF, _) => self.check_proof(local).map(|()| Next::Proven),
             (OFFER, &(Role::Dialler { peer, .. } | Role::PathDialler { peer, .. })) => {
                 self.peer = Some(peer);
                 self.send_half(local, READY, self.named_rail(local)?, Some(files))
                     .map(|()| Next::Wait)
             }
-            (READY, _) => local.drive(|driver| {
-                if self.follow_their_rail(local, driver)? {
-                    let joined = self
-                        .half
-                        .as_mut()
-                        .map_or(Ok(()), |half| half.join(&mut driver.rails, &greeting, files));
-                    self.keep_or_fall_back(local, driver, joined)?;
-                }
-                self.probe(local, driver, true)
-            }),
+            (READY, _) => local.drive(|driver| self.handle_ready(local, driver, files)),
             _ => local.drive(|driver| self.follow_their_rail(local, driver)).map(|_| Next::Agreed),
         }
-    }
-
-    fn check_proof(&mut self, local: &Local) -> Result<()> {
-        let Greeting { bond, path, ordinal, card_ip, .. } = self.theirs;
-        if bond != 0 {
-            let routes = local
-                .bonds
-                .get(&bond)
-                .filter(|it| it.their_id == self.theirs.address.id)
-                .filter(|it| self.theirs.is_signed_by(&it.credential, &self.nonces));
-            self.credential =
-                Some(routes.ok_or_else(|| gone("it has given the connection up"))?.credential);
-            self.purpose.rail = self.named_rail(local).ok();
-        } else {
-            self.find_credential(local)?;
-        }
-        let card = if self.is_local { 0 } else { local.cards.device_for(card_ip.into(), ordinal) };
-        self.purpose =
-            Purpose { bond, path: if bond == 0 { 0 } else { path }, card, ordinal, ..self.purpose };
-        Ok(())
-    }
-
-    fn find_credential(&mut self, local: &Local) -> Result<()> {
-        let mut same_job =
-            local.keyring.iter().filter(|credential| credential.job == self.theirs.job).peekable();
-        let reason = if same_job.peek().is_none() {
-            "it belongs to another job; give each job its own port, and all ranks of one the same FISHPLATE_JOB"
-        } else {
-            "it has another secret; give both sides the same FISHPLATE_SECRET, or the same file ~/.config/fishplate/secret"
-        };
-        self.credential =
-            same_job.find(|credential| self.theirs.is_signed_by(credential, &self.nonces)).copied();
-        self.credential.map(drop).ok_or_else(|| Error::new(ErrorKind::Refused, reason))
     }
 
     /// Whether the dialler, which has proved itself, only has a question.
@@ -372,17 +306,8 @@ impl Handshake {
     }
 
     /// Proves to it in turn that we know the secret.
-    pub fn welcome_caller(&self, local: &Local) -> Result<()> {
+    pub fn welcome_asker(&self, local: &Local) -> Result<()> {
         self.send(local, Greeting::new(OFFER, &local.name), &[])
-    }
-
-    pub fn admit(&mut self, local: &Local, peer: PeerId) -> Result<()> {
-        self.peer = Some(peer);
-        let rail = match self.purpose.bond {
-            0 => self.pair(local).best_rail(self.is_local)?,
-            _ => self.named_rail(local)?,
-        };
-        self.send_half(local, OFFER, rail, None)
     }
 
     /// Tells the peer why we end the handshake: because of `cause`, or else because two have crossed.
@@ -397,118 +322,5 @@ impl Handshake {
             None => CROSSED,
         };
         let _ = self.send(local, greeting, &[]);
-    }
-
-    /// The rail in the peer's last greeting, if we may use it over this socket.
-    fn named_rail(&self, local: &Local) -> Result<RailKind> {
-        let rail = RailKind::ALL.into_iter().find(|rail| *rail as u8 == self.theirs.rail);
-        rail.filter(|rail| local.address.has(*rail) && self.is_local == (*rail == RailKind::Shm))
-            .ok_or_else(|| broken("it chose a rail that we cannot use"))
-    }
-
-    /// Makes our half, joins it to the peer's if that has come with `files`, and sends it.
-    fn send_half(
-        &mut self,
-        local: &Local,
-        step: u8,
-        rail: RailKind,
-        files: Option<Vec<OwnedFd>>,
-    ) -> Result<()> {
-        let mut reply = Greeting::new(step, &local.name);
-        local.drive(|driver| {
-            let half = Half::open(&mut driver.rails, rail, self.purpose, &mut reply)
-                .or_else(|cause| self.pair(local).fall_back(rail, cause))?;
-            let half = self.half.insert(half);
-            let joined =
-                files.map_or(Ok(()), |files| half.join(&mut driver.rails, &self.theirs, files));
-            self.keep_or_fall_back(local, driver, joined)?;
-            self.send(
-                local,
-                reply,
-                &self.half.as_ref().map(|half| half.files(&driver.rails)).unwrap_or_default(),
-            )
-        })
-    }
-
-    /// Falls back as the peer has, if it has. Returns whether our half stays.
-    fn follow_their_rail(&mut self, local: &Local, driver: &mut Driver) -> Result<bool> {
-        let is_same = self.half.as_ref().map(Half::rail) == Some(self.named_rail(local)?);
-        let outcome = if is_same { Ok(()) } else { Err(broken("the peer could not use it")) };
-        self.keep_or_fall_back(local, driver, outcome).map(|()| is_same)
-    }
-
-    fn keep_or_fall_back(
-        &mut self,
-        local: &Local,
-        driver: &mut Driver,
-        outcome: Result<()>,
-    ) -> Result<()> {
-        if let Err(cause) = outcome {
-            let rail = self.half.as_ref().map_or(RailKind::Tcp, Half::rail);
-            self.discard(driver);
-            self.half = Some(self.pair(local).fall_back(rail, cause)?);
-        }
-        Ok(())
-    }
-
-    /// At the acceptor, once both halves are joined.
-    pub fn probe(
-        &mut self,
-        local: &Local,
-        driver: &mut Driver,
-        is_first_call: bool,
-    ) -> Result<Next> {
-        let Some(outcome) = self.half.as_ref().and_then(|half| half.probe(driver, is_first_call))
-        else {
-            return Ok(Next::Probing);
-        };
-        self.keep_or_fall_back(local, driver, outcome)?;
-        self.send(local, Greeting::new(GO, &local.name), &[]).map(|()| Next::Agreed)
-    }
-
-    pub fn discard(&mut self, driver: &mut Driver) {
-        if let Some(half) = self.half.take() {
-            half.discard(&mut driver.rails);
-        }
-    }
-
-    /// Returns whether the engine has taken the link.
-    pub fn attach(mut self, local: &Local) -> bool {
-        local.drive(|driver| {
-            let is_wanted = |peer: &PeerId| match self.purpose.bond {
-                0 => !driver.protocol.is_settled(*peer),
-                _ => driver.bond_of(*peer).is_some(),
-            };
-            let Some(peer) = self.peer.filter(is_wanted) else {
-                self.discard(driver);
-                return false;
-            };
-            let (half, name) = (self.half.take().expect("a rail was agreed"), self.theirs.text());
-            let Self { socket, theirs, purpose, role, .. } = self;
-            let pair = Pair { own: &local.address, theirs: &theirs.address, purpose };
-            if let Some(bond) = driver.bond_of(peer) {
-                let route =
-                    if let Role::PathDialler { route, .. } = role { route } else { usize::MAX };
-                let attached =
-                    half.into_path(&mut driver.rails, (bond, route), socket, pair, &theirs);
-                driver.rails.bonds.expect(bond, purpose.path, false);
-                return attached
-                    .inspect_err(|cause| tracing::debug!("no further path to {name}: {cause}"))
-                    .is_ok();
-            }
-            let link = if half.rail() == RailKind::Shm {
-                half.into_shm_link(&mut driver.rails, peer, socket, pair, &theirs)
-            } else {
-                if let Some(address) = sockets::remote_address(&socket) {
-                    driver.protocol.locate(peer, address);
-                }
-                let link = driver.add_bond(peer, &name, Sizes::DEFAULT);
-                let attached =
-                    half.into_path(&mut driver.rails, (link.id, 0), socket, pair, &theirs);
-                attached.map(|()| link).inspect_err(|_| drop(driver.rails.close(link)))
-            };
-            let attached = link.map(|link| driver.handle_link(peer, link, name));
-            attached.map_err(|cause| driver.protocol.to_fail.push((peer, cause))).is_ok()
-        })
     }
 }

@@ -5,27 +5,27 @@ use std::time::{Duration, Instant};
 use fishplate_transport::raw::{Absence, Driver};
 use fishplate_transport::{Error, ErrorKind};
 
-use super::question::{Summons, Verdict};
+use super::question::{AskerState, Diagnosis};
 use super::{Position, Watch};
 use crate::fault::Fault;
 
-/// For a verdict: long enough for a claim and a survey that meet ranks that do not answer.
+/// For a diagnosis: long enough for a claim and a round of reports that meet ranks that do not answer.
 pub(super) const EXPLAINING_TIME: Duration = Duration::from_secs(6);
 const EXPLAINING_TIME_FOR_EACH_RANK: Duration = Duration::from_millis(1);
-/// A rank that has no verdict asks again this often, in case it was passed over or the asker has gone.
+/// A rank that has no diagnosis asks again this often, in case it was passed over or the asker has gone.
 const RECLAIM_PAUSE: Duration = Duration::from_millis(1500);
 /// The same past a deadline, which is enough if all ranks answer.
 const OVERTIME: Duration = Duration::from_millis(100);
 /// For word of the death, or the leave, that made a rank refuse a connection.
-const RUMOUR_TIME: Duration = Duration::from_millis(300);
+const WORD_OF_DEATH_TIME: Duration = Duration::from_millis(300);
 
-pub(super) struct Case {
+pub(super) struct Explanation {
     kind: ErrorKind,
     culprit: u32,
     farewell: u64,
     reclaim_at: Instant,
     /// We saw the cause ourselves.
-    pub is_witness: bool,
+    pub saw_cause: bool,
     /// `None` once the requests may end.
     until: Option<Instant>,
 }
@@ -43,9 +43,9 @@ impl Watch {
             return None;
         }
         self.take_news(driver, at, Instant::now());
-        let summons = Summons::new(at, None);
+        let asker = AskerState::new(at, None);
         let differing = self
-            .stances_of_the_departed(&summons)
+            .comparisons_of_the_departed(&asker)
             .find_map(|it| it.difference.map(|(sequence, call)| (it.rank, sequence, call.summary)));
         if let Some((culprit, sequence, summary)) = differing {
             let name = self.directory.name(culprit);
@@ -91,20 +91,22 @@ impl Watch {
             ErrorKind::Mismatch | ErrorKind::TimedOut => {
                 // A rank that has been asked knows that another is at work.
                 if self.farewell.is_none() {
-                    self.open_inquest(farewell);
+                    self.open_inquiry(farewell);
                 }
                 Some(if is_hurried { OVERTIME } else { self.explaining_time() })
             }
-            ErrorKind::PeerFailed if driver.casualty(self.context()).is_none() => Some(RUMOUR_TIME),
+            ErrorKind::PeerFailed if driver.casualty(self.context()).is_none() => {
+                Some(WORD_OF_DEATH_TIME)
+            }
             _ => None,
         };
         let until = time.map(|time| now + time);
-        self.case = Some(Case {
+        self.explanation = Some(Explanation {
             kind,
             culprit,
             farewell,
             reclaim_at: now + RECLAIM_PAUSE,
-            is_witness: hearsay.is_none(),
+            saw_cause: hearsay.is_none(),
             until,
         });
         driver.attend_by(now);
@@ -116,22 +118,23 @@ impl Watch {
 
     /// What other ranks have told us that dooms the group.
     pub fn bad_news(&self, driver: &Driver) -> Option<Error> {
-        let verdict = self.verdict.as_ref().and_then(Verdict::error);
-        verdict.or_else(|| Some(driver.casualty(self.context())?.error.clone()))
+        let diagnosis = self.diagnosis.as_ref().and_then(Diagnosis::error);
+        diagnosis.or_else(|| Some(driver.casualty(self.context())?.error.clone()))
     }
 
     /// Whether the requests of the failed group must wait.
     pub fn is_explaining(&self) -> bool {
-        self.case.as_ref().is_some_and(|case| case.until.is_some())
+        self.explanation.as_ref().is_some_and(|explanation| explanation.until.is_some())
     }
 
     pub fn stop_explaining(&mut self) {
-        self.case.iter_mut().for_each(|case| case.until = None);
+        self.explanation.iter_mut().for_each(|explanation| explanation.until = None);
     }
 
     /// Closes the case if it can. Returns the better error, if there is one.
     pub fn poll_explanation(&mut self, driver: &mut Driver, now: Instant) -> Option<Error> {
-        let &Case { kind, culprit, is_witness, until: Some(until), .. } = self.case.as_ref()?
+        let &Explanation { kind, culprit, saw_cause, until: Some(until), .. } =
+            self.explanation.as_ref()?
         else {
             return None;
         };
@@ -139,11 +142,10 @@ impl Watch {
             ErrorKind::PeerFailed => {
                 self.departure_behind(driver, kind, culprit).map(|fault| Some(fault.error))
             }
-            _ if self.is_presiding() && now < until => None,
-            _ => self
-                .verdict
-                .as_ref()
-                .map(|verdict| verdict.error().filter(|_| verdict.is_conclusive || !is_witness)),
+            _ if self.is_diagnosing() && now < until => None,
+            _ => self.diagnosis.as_ref().map(|diagnosis| {
+                diagnosis.error().filter(|_| diagnosis.is_conclusive || !saw_cause)
+            }),
         };
         if found.is_none() && now < until {
             driver.attend_by(until);
@@ -162,13 +164,15 @@ impl Watch {
     }
 
     fn claim_again(&mut self, driver: &mut Driver, now: Instant) {
-        let Some(case) = self.case.as_mut().filter(|_| self.inquest.is_none()) else { return };
-        if now < case.reclaim_at {
-            return driver.attend_by(case.reclaim_at);
+        let Some(explanation) = self.explanation.as_mut().filter(|_| self.inquiry.is_none()) else {
+            return;
+        };
+        if now < explanation.reclaim_at {
+            return driver.attend_by(explanation.reclaim_at);
         }
-        case.reclaim_at = now + RECLAIM_PAUSE;
-        let farewell = case.farewell;
-        self.open_inquest(farewell);
+        explanation.reclaim_at = now + RECLAIM_PAUSE;
+        let farewell = explanation.farewell;
+        self.open_inquiry(farewell);
         driver.attend_by(now);
     }
 

@@ -1,25 +1,24 @@
 //! Where rank 0 listens while the group forms, and how the others find it.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+mod file;
+mod job;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use fishplate_transport::raw::{Credential, config_folder, resolve};
+use fishplate_transport::raw::{config_folder, on_all_interfaces, resolve};
 use fishplate_transport::{Domain, Error, ErrorKind, ListenComm, Result, SendComm};
 
-use super::notice::{self, Notice};
-use super::vigil::Vigil;
+use self::file::RootFile;
+pub(crate) use self::job::Job;
+use self::job::of_job;
+use super::timer::JoinTimer;
 use super::waiter::Waiter;
-use crate::call::mix;
 
-/// Below the ports that the kernel hands out, and those of Kubernetes' services.
-const GUESSED_PORTS: std::ops::Range<u16> = 20_000..30_000;
-const GUESSES: u64 = 4;
 /// How long to look for rank 0 in a folder that other hosts most likely do not see.
 const UNSHARED_FOLDER_TIME: Duration = Duration::from_secs(10);
-/// How long rank 0 waits to hear whose a taken port is.
-const TWIN_ANSWER_TIME: Duration = Duration::from_secs(1);
 /// The pause between two tries is this part of the time since the first, within these bounds.
 const PAUSE_SHARE: u32 = 8;
 const PAUSE_MIN: Duration = Duration::from_millis(1);
@@ -31,38 +30,6 @@ pub(crate) enum Root {
     At { host: String, port: Option<u16>, is_loopback: bool },
     /// Rank 0 listens anywhere, and says where in a file.
     Posted { folder: PathBuf, may_be_unshared: bool },
-}
-
-/// The job whose ranks are to meet.
-pub(crate) struct Job {
-    pub name: String,
-    pub credential: Credential,
-}
-
-impl Job {
-    /// The one that the domain's settings and the launcher name between them.
-    pub fn new(domain: &Domain, launchers_name: &str) -> Result<Self> {
-        let name = [domain.settings().job.as_deref().unwrap_or_default(), launchers_name].concat();
-        Ok(Self { credential: domain.credential_for(&name)?, name })
-    }
-
-    fn answers_at(&self, domain: &Domain, sockets: Vec<SocketAddr>) -> bool {
-        let mut connecting = domain.look_for(sockets, self.credential, true);
-        connecting.test_until(Instant::now() + TWIN_ANSWER_TIME) && connecting.wait().is_ok()
-    }
-
-    fn hash(&self, seed: u64) -> u64 {
-        self.name.bytes().fold(mix(1, seed), |hash, byte| mix(hash, byte.into()))
-    }
-
-    fn file_name(&self) -> String {
-        format!("fishplate-root-{:016x}", self.hash(0))
-    }
-
-    fn ports(&self) -> impl Iterator<Item = u16> {
-        let port = |guess| (self.hash(guess) >> 32) as usize % GUESSED_PORTS.len();
-        (0..GUESSES).map(move |guess| GUESSED_PORTS.start + port(guess) as u16)
-    }
 }
 
 impl FromStr for Root {
@@ -111,19 +78,7 @@ impl Root {
     /// Beside the secret, which has to reach all hosts anyway. `is_here` says that rank 0 is on this one.
     pub fn posted_at_home(is_here: bool) -> Option<Self> {
         let folder = config_folder()?;
-        Some(Self::Posted { may_be_unshared: !is_here && notice::is_on_own_disk(&folder), folder })
-    }
-
-    pub fn check(&self, job: &Job) -> Result<()> {
-        match self {
-            Self::Posted { folder, .. } if job.name.is_empty() => {
-                Err(Error::invalid(format_args!(
-                    "to meet through the folder {}, a job needs a name of its own: set FISHPLATE_JOB",
-                    folder.display()
-                )))
-            }
-            _ => Ok(()),
-        }
+        Some(Self::Posted { may_be_unshared: !is_here && file::is_on_own_disk(&folder), folder })
     }
 
     /// What to try if ranks stay away. It continues a sentence.
@@ -142,7 +97,7 @@ impl Root {
     fn sockets(&self, job: &Job) -> Result<Vec<SocketAddr>> {
         let (host, port) = match self {
             Self::At { host, port, .. } => (host, port),
-            Self::Posted { folder, .. } => return notice::read(folder, &job.file_name()),
+            Self::Posted { folder, .. } => return file::read(folder, &job.file_name()),
         };
         let ports = port.map_or_else(|| job.ports().collect(), |port| vec![port]);
         let ips = resolve(&match host.contains(':') {
@@ -164,32 +119,19 @@ impl Root {
         let Self::At { is_loopback, .. } = self else { return None };
         let sockets = self.sockets(job).ok()?;
         let mut ips =
-            sockets.into_iter().filter(|it| !it.ip().is_unspecified()).filter_map(|root| {
-                let socket =
-                    UdpSocket::bind(if root.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
-                // This sends nothing. It only picks a route.
-                Some(
-                    socket
-                        .connect(root)
-                        .and_then(|()| socket.local_addr())
-                        .ok()?
-                        .ip()
-                        .to_canonical(),
-                )
-            });
+            sockets.into_iter().filter(|it| !it.ip().is_unspecified()).filter_map(ip_towards);
         ips.find(|ip| ip.is_loopback() == *is_loopback)
     }
 
-    /// For the `keeper`: rank 0 or a tracker. Ranks find the listener for as long as the notice lives, if there is one.
+    /// For the `keeper`: rank 0 or a tracker. Ranks find the listener for as long as the root file lives, if there is one.
     pub fn listen(
         &self,
         domain: &Domain,
         job: &Job,
         keeper: &str,
-    ) -> Result<(ListenComm, Option<Notice>)> {
+    ) -> Result<(ListenComm, Option<RootFile>)> {
         let everywhere = |port: u16| {
-            let at = |ip: IpAddr| domain.listen_for((ip, port).into(), job.credential);
-            at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| at(Ipv4Addr::UNSPECIFIED.into()))
+            on_all_interfaces(|ip| domain.listen_for((ip, port).into(), job.credential))
         };
         let listener = match self {
             Self::Posted { folder, .. } => {
@@ -197,7 +139,7 @@ impl Root {
                 let port = listener.local_address().map_or(0, |bound| bound.port());
                 let address = listener.handle().address();
                 let sockets = address.sockets().chain([(Ipv4Addr::LOCALHOST, port).into()]);
-                return Ok((listener, Some(Notice::post(folder, &job.file_name(), sockets)?)));
+                return Ok((listener, Some(RootFile::post(folder, &job.file_name(), sockets)?)));
             }
             // A name may stand for other addresses on other hosts, and need not resolve on this one.
             Self::At { host, port, is_loopback: false }
@@ -250,7 +192,7 @@ impl Root {
         &self,
         domain: &Domain,
         job: &Job,
-        vigil: &mut Vigil,
+        timer: &mut JoinTimer,
         waiter: &Waiter,
         keeper: &str,
     ) -> Result<SendComm> {
@@ -265,7 +207,7 @@ impl Root {
                 Ok(sockets) => {
                     let connecting = domain.look_for(sockets.clone(), job.credential, is_guess);
                     let silence = || facts(&format_args!("no answer from {sockets:?}"));
-                    match vigil.connect(connecting, waiter, silence)? {
+                    match timer.connect(connecting, waiter, silence)? {
                         Ok(comm) => return Ok(comm),
                         Err(cause)
                             if matches!(
@@ -289,10 +231,17 @@ impl Root {
                 return Err(Error::invalid(facts(&cause)));
             }
             let pause = (start.elapsed() / PAUSE_SHARE).clamp(PAUSE_MIN, PAUSE_MAX);
-            waiter.sleep_until(vigil.next_look().min(Instant::now() + pause))?;
-            vigil.look(|| facts(&cause))?;
+            waiter.sleep_until(timer.next_check().min(Instant::now() + pause))?;
+            timer.check(|| facts(&cause))?;
         }
     }
+}
+
+/// The address that the kernel would send from. Connecting a UDP socket sends nothing.
+fn ip_towards(remote: SocketAddr) -> Option<IpAddr> {
+    let socket = UdpSocket::bind(if remote.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+    socket.connect(remote).ok()?;
+    Some(socket.local_addr().ok()?.ip().to_canonical())
 }
 
 /// Or the last error. There is at least one try.
@@ -304,10 +253,6 @@ fn first_success<T>(mut tries: impl Iterator<Item = Result<T>>) -> Result<T> {
         outcome = next;
     }
     outcome
-}
-
-fn of_job(job: &Job) -> String {
-    if job.name.is_empty() { String::new() } else { format!(" of job {:?}", job.name) }
 }
 
 impl std::fmt::Display for Root {

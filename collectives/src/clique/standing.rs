@@ -1,6 +1,6 @@
 //! Tells other processes where this one stands with a clique, whatever its own threads are doing.
 //!
-//! A desk is a listener and a sleeping thread on a domain of their own, so they stay out of the devices'
+//! A server is a listener and a sleeping thread on a domain of their own, so they stay out of the devices'
 //! engines. Nobody connects to it until a clique is asked for again.
 
 use std::collections::BTreeMap;
@@ -11,14 +11,13 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
-use fishplate_transport::raw::without_signals;
+use fishplate_transport::raw::spawn;
 use fishplate_transport::{
-    Domain, Error, ErrorKind, Handle, ListenComm, RailChoice, RecvComm, Result, Settings,
+    Domain, ErrorKind, Handle, ListenComm, RailChoice, RecvComm, Result, Settings,
 };
 
-use super::thread;
 use crate::UniqueId;
-use crate::lock;
+use fishplate_transport::raw::lock;
 
 /// The question is a ticket's number. The answer is its standing, or empty if there is no such ticket.
 const TAG: u64 = 0;
@@ -46,79 +45,78 @@ pub(super) struct Standing {
 /// Where to ask for one process's standing with one clique.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Contact {
-    desk: Handle,
+pub(super) struct StandingAddress {
+    server: Handle,
     ticket: u64,
 }
 
-/// A cache's desks, each opened on first use. Cliques on one host get one that listens on no outside address.
-pub(super) struct Desks {
+/// A cache's servers, each opened on first use. Cliques on one host get one that listens on no outside address.
+pub(super) struct StandingServers {
     settings: Settings,
-    on_host: Mutex<Option<Arc<Desk>>>,
-    on_network: Mutex<Option<Arc<Desk>>>,
+    on_host: Mutex<Option<Arc<Server>>>,
+    on_network: Mutex<Option<Arc<Server>>>,
 }
 
-impl Desks {
+impl StandingServers {
     pub fn new(settings: Settings) -> Self {
         Self { settings, on_host: Mutex::default(), on_network: Mutex::default() }
     }
 
     pub fn issue_ticket(&self, needs_network: bool) -> Result<Ticket> {
         let mut place = lock(if needs_network { &self.on_network } else { &self.on_host });
-        let desk = match &*place {
-            Some(desk) => desk.clone(),
+        let server = match &*place {
+            Some(server) => server.clone(),
             None => {
                 let mut settings = self.settings.clone();
                 if !needs_network {
                     settings.rails = vec![RailChoice::Shm];
                 }
-                place.insert(Arc::new(Desk::open(settings)?)).clone()
+                place.insert(Arc::new(Server::open(settings)?)).clone()
             }
         };
-        let number = desk.tickets_issued.fetch_add(1, Relaxed);
-        lock(&desk.counter.standings).insert(number, Standing::zeroed());
-        Ok(Ticket { desk, number })
+        let number = server.tickets_issued.fetch_add(1, Relaxed);
+        lock(&server.shared.standings).insert(number, Standing::zeroed());
+        Ok(Ticket { server, number })
     }
 }
 
-struct Desk {
+struct Server {
     domain: Domain,
-    counter: Arc<Counter>,
+    shared: Arc<Shared>,
     tickets_issued: AtomicU64,
-    clerk: Option<JoinHandle<()>>,
+    thread: Option<JoinHandle<()>>,
 }
 
-/// What the desk shares with its thread.
-struct Counter {
+/// What the server shares with its thread.
+struct Shared {
     listener: ListenComm,
     /// By ticket.
     standings: Mutex<BTreeMap<u64, Standing>>,
 }
 
-impl Desk {
+impl Server {
     fn open(settings: Settings) -> Result<Self> {
         let domain = Domain::new(settings)?;
-        let counter = Arc::new(Counter { listener: domain.listen()?, standings: Mutex::default() });
-        let served = counter.clone();
-        let clerk = without_signals(|| thread().spawn(move || served.serve()))
-            .map_err(|cause| Error::system("start a thread for cliques", cause))?;
-        Ok(Self { domain, counter, tickets_issued: AtomicU64::new(0), clerk: Some(clerk) })
+        let shared = Arc::new(Shared { listener: domain.listen()?, standings: Mutex::default() });
+        let served = shared.clone();
+        let thread = spawn("fishplate-cache", move || served.serve())?;
+        Ok(Self { domain, shared, tickets_issued: AtomicU64::new(0), thread: Some(thread) })
     }
 }
 
-impl Drop for Desk {
+impl Drop for Server {
     fn drop(&mut self) {
         if self.domain.engine().is_inherited() {
             // The thread is the parent's.
-            std::mem::forget(self.clerk.take());
-        } else if let Some(clerk) = self.clerk.take() {
-            self.counter.listener.close();
-            let _ = clerk.join();
+            std::mem::forget(self.thread.take());
+        } else if let Some(thread) = self.thread.take() {
+            self.shared.listener.close();
+            let _ = thread.join();
         }
     }
 }
 
-impl Counter {
+impl Shared {
     /// Answers until the listener is closed.
     fn serve(&self) {
         let mut callers = BTreeMap::<u32, RecvComm>::new();
@@ -136,40 +134,38 @@ impl Counter {
             if let Some(caller) = callers.remove(&from) {
                 let _ = caller.replies().send(standing.as_slice(), TAG);
             }
-            callers.retain(|_, caller| {
-                caller.engine().drive(|driver| driver.channel_error(caller.channel()).is_none())
-            });
+            callers.retain(|_, caller| caller.failure().is_none());
         }
     }
 }
 
-/// Keeps this process's standing with one clique at the desk.
+/// Keeps this process's standing with one clique at the server.
 pub(super) struct Ticket {
-    desk: Arc<Desk>,
+    server: Arc<Server>,
     number: u64,
 }
 
 impl Ticket {
-    pub fn contact(&self) -> Contact {
-        Contact { desk: self.desk.counter.listener.handle(), ticket: self.number }
+    pub fn address(&self) -> StandingAddress {
+        StandingAddress { server: self.server.shared.listener.handle(), ticket: self.number }
     }
 
     pub fn update<R>(&self, change: impl FnOnce(&mut Standing) -> R) -> R {
-        change(lock(&self.desk.counter.standings).entry(self.number).or_insert(Standing::zeroed()))
+        change(lock(&self.server.shared.standings).entry(self.number).or_insert(Standing::zeroed()))
     }
 
-    /// The standing at each of `contacts`, asked of all at once. `None` is from a desk that has no such ticket.
+    /// The standing at each of `addresses`, asked of all at once. `None` is from a server that has no such ticket.
     pub fn ask_around(
         &self,
-        contacts: &[Contact],
+        addresses: &[StandingAddress],
         deadline: Instant,
     ) -> Vec<Result<Option<Standing>>> {
-        let connect = |contact: &Contact| self.desk.domain.connect(&contact.desk);
-        let calls: Vec<_> = contacts.iter().map(connect).collect();
+        let connect = |address: &StandingAddress| self.server.domain.connect(&address.server);
+        let calls: Vec<_> = addresses.iter().map(connect).collect();
         let mut questions = Vec::new();
-        for (call, contact) in calls.into_iter().zip(contacts) {
+        for (call, address) in calls.into_iter().zip(addresses) {
             questions.push(call.with_deadline(deadline).wait().and_then(|comm| {
-                comm.start_send(vec![contact.ticket], TAG).with_deadline(deadline).wait().0?;
+                comm.start_send(vec![address.ticket], TAG).with_deadline(deadline).wait().0?;
                 Ok(comm.replies())
             }));
         }
@@ -185,8 +181,8 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        if !self.desk.domain.engine().is_inherited() {
-            lock(&self.desk.counter.standings).remove(&self.number);
+        if !self.server.domain.engine().is_inherited() {
+            lock(&self.server.shared.standings).remove(&self.number);
         }
     }
 }

@@ -15,17 +15,17 @@ const RUN_BYTES: usize = 256 << 10;
 
 /// Each has a lane, so that they overlap, and a long copy holds up only its like.
 #[derive(Clone, Copy)]
-pub(crate) enum Course {
-    Up,
-    Down,
-    Across,
+pub(crate) enum CopyKind {
+    Upload,
+    Download,
+    BetweenGpus,
 }
 
-impl Course {
-    pub const ALL: [Self; 3] = [Self::Up, Self::Down, Self::Across];
+impl CopyKind {
+    pub const ALL: [Self; 3] = [Self::Upload, Self::Download, Self::BetweenGpus];
 }
 
-pub(crate) struct Station {
+pub(crate) struct Staging {
     pub context: Context,
     /// Dropped first, which ends all copies.
     lanes: [Lane; 3],
@@ -43,7 +43,7 @@ pub(crate) struct Station {
     pinned: Pinned,
 }
 
-impl Station {
+impl Staging {
     pub fn new(
         context: Context,
         vouch: impl FnOnce(Span) -> Vec<Box<dyn Send + Sync>>,
@@ -69,20 +69,20 @@ impl Station {
         DeviceSpan::within(self.context, span.address(), span.len)
     }
 
-    pub fn lane(&mut self, course: Course) -> &mut Lane {
-        &mut self.lanes[course as usize]
+    pub fn lane(&mut self, kind: CopyKind) -> &mut Lane {
+        &mut self.lanes[kind as usize]
     }
 
-    /// Where the work so far on a course ends.
-    pub fn mark(&mut self, course: Course) -> Position {
-        if let Course::Up = course {
+    /// Where the work so far on a kind of copy ends.
+    pub fn mark(&mut self, kind: CopyKind) -> Position {
+        if let CopyKind::Upload = kind {
             self.start_run();
         }
-        self.lane(course).mark()
+        self.lane(kind).mark()
     }
 
-    pub fn has_reached(&self, course: Course, position: Position) -> bool {
-        self.lanes[course as usize].has_reached(position)
+    pub fn has_reached(&self, kind: CopyKind, position: Position) -> bool {
+        self.lanes[kind as usize].has_reached(position)
     }
 
     pub fn poll(&mut self) {
@@ -91,9 +91,9 @@ impl Station {
 
     /// Blocks until no copy is under way.
     pub fn settle(&mut self) {
-        for course in Course::ALL {
-            let end = self.mark(course);
-            self.lane(course).reach(end);
+        for kind in CopyKind::ALL {
+            let end = self.mark(kind);
+            self.lane(kind).reach(end);
         }
     }
 
@@ -108,7 +108,7 @@ impl Station {
         causes.next().filter(|_| self.failures() != failures)
     }
 
-    /// Takes as much of `bytes` as fits in `to`. They are there once the next mark of `Course::Up` is reached.
+    /// Takes as much of `bytes` as fits in `to`. They are there once the next mark of `CopyKind::Upload` is reached.
     ///
     /// A rail's bytes cannot wait, so this blocks for the oldest upload if the GPU is slower than the rail.
     ///
@@ -122,14 +122,14 @@ impl Station {
                 self.run = to.part(0, 0);
             }
             let (chunk, within) = (self.head / CHUNK_BYTES, self.head % CHUNK_BYTES);
-            self.lanes[Course::Up as usize].reach(self.free_at[chunk]);
+            self.lanes[CopyKind::Upload as usize].reach(self.free_at[chunk]);
             let room = self.pinned.span().part(self.head, bytes.len.min(CHUNK_BYTES - within));
             // SAFETY: the room's last upload is over, and the caller vouches for the bytes.
             unsafe { room.fill_from(bytes) };
             (to, bytes) = (to.after(room.len), bytes.after(room.len));
             (self.head, self.run.len) = (self.head + room.len, self.run.len + room.len);
             if self.head.is_multiple_of(CHUNK_BYTES) {
-                self.free_at[chunk] = self.mark(Course::Up);
+                self.free_at[chunk] = self.mark(CopyKind::Upload);
                 self.head %= UP_CHUNKS * CHUNK_BYTES;
             } else if self.run.len >= RUN_BYTES {
                 self.start_run();
@@ -142,12 +142,12 @@ impl Station {
         if to.len > 0 {
             let from = self.pinned.span().part(self.head - to.len, to.len);
             // SAFETY: the chunk is not written again until then, and the caller of `upload` vouches for the rest.
-            self.lane(Course::Up).start(|queue| unsafe { queue.upload(to, from) });
+            self.lane(CopyKind::Upload).start(|queue| unsafe { queue.upload(to, from) });
         }
     }
 
     /// The memory that others have lent, and the lane that copies from it.
     pub fn imports(&mut self) -> (&mut Imports, &mut Lane) {
-        (&mut self.imports, &mut self.lanes[Course::Across as usize])
+        (&mut self.imports, &mut self.lanes[CopyKind::BetweenGpus as usize])
     }
 }

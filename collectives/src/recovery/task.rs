@@ -4,14 +4,12 @@ use std::collections::VecDeque;
 use std::sync::mpsc::Sender;
 use std::time::Instant;
 
-use fishplate_transport::raw::{
-    CANCELLED_BY_PANIC, ChannelId, ContextId, Driver, Label, RequestId, Source, Task,
-};
+use fishplate_transport::raw::{ChannelId, ContextId, Driver, Label, RequestId, Source, Task};
 use fishplate_transport::{Error, ErrorKind, Result};
 
 use super::collective::Run;
-use super::liaison::{Errand, Event};
 use super::member::{Member, Step, Transfer, Work};
+use super::worker::{BlockingStep, Event};
 use crate::runner::Runner;
 
 /// A log may have millions of results.
@@ -31,21 +29,21 @@ pub(super) struct Epoch {
 enum Awaiting {
     Nothing,
     Requests,
-    Errand,
-    /// The liaison is telling the other ranks of our failure.
-    Resignation,
+    BlockingStep,
+    /// The worker is telling the other ranks of our failure.
+    GivingUp,
     /// It has done so.
     NothingMore,
 }
 
-pub(super) struct Steward {
+pub(super) struct RecoveryTask {
     pub member: Member,
     pub epoch: Option<Epoch>,
     /// Why the job has ended.
     pub failure: Option<Error>,
     /// The failure is this process's alone, and the others are to take it for dead.
     pub is_deserting: bool,
-    liaison: Sender<Event>,
+    worker: Sender<Event>,
     awaiting: Awaiting,
     /// Each with the length that it must have, if it is a receive.
     requests: VecDeque<(RequestId, Option<usize>)>,
@@ -55,14 +53,14 @@ pub(super) struct Steward {
     interruptions_seen: u64,
 }
 
-impl Steward {
-    pub fn new(member: Member, liaison: Sender<Event>) -> Self {
+impl RecoveryTask {
+    pub fn new(member: Member, worker: Sender<Event>) -> Self {
         Self {
             member,
             epoch: None,
             failure: None,
             is_deserting: false,
-            liaison,
+            worker,
             awaiting: Awaiting::Nothing,
             requests: VecDeque::new(),
             unstarted: VecDeque::new(),
@@ -90,26 +88,26 @@ impl Steward {
     }
 
     /// Ends the job.
-    pub fn condemn(&mut self, driver: &mut Driver, cause: Error) {
+    pub fn fail_job(&mut self, driver: &mut Driver, cause: Error) {
         if self.failure.is_none() {
             self.interrupt(driver, cause.clone());
             self.failure = Some(cause);
-            if self.awaiting == Awaiting::Errand {
-                let _ = self.liaison.send(Event::Interruption);
+            if self.awaiting == Awaiting::BlockingStep {
+                let _ = self.worker.send(Event::Interruption);
             }
         }
     }
 
-    /// Takes the liaison's answer. The inner error ends only the epoch.
+    /// Takes the worker's answer. The inner error ends only the epoch.
     pub fn handle_answer(&mut self, driver: &mut Driver, answer: Result<Result<()>>) {
-        if self.awaiting == Awaiting::Resignation {
+        if self.awaiting == Awaiting::GivingUp {
             self.awaiting = Awaiting::NothingMore;
         } else {
             self.awaiting = Awaiting::Nothing;
             match answer {
                 Ok(Ok(())) => {}
                 Ok(Err(setback)) => self.handle_setback(driver, setback),
-                Err(error) => self.condemn(driver, error),
+                Err(error) => self.fail_job(driver, error),
             }
         }
         self.step(driver);
@@ -125,7 +123,7 @@ impl Steward {
         match step {
             // SAFETY: the member is done with the call.
             Step::Finish(id) => unsafe { driver.finish_operation(id, Ok(())) },
-            Step::Warn(text) => drop(self.liaison.send(Event::Warning(text))),
+            Step::Warn(text) => drop(self.worker.send(Event::Warning(text))),
             Step::Run(run) => {
                 let id = self.start(driver, &run).unwrap_or_else(|error| driver.refuse(error));
                 self.requests.push_back((id, None));
@@ -134,16 +132,16 @@ impl Steward {
             Step::Transfer(transfers) => {
                 (self.unstarted, self.awaiting) = (transfers.into(), Awaiting::Requests);
             }
-            Step::Regroup => self.send(Errand::Regroup(self.member.stake())),
-            Step::Save(model) => self.send(Errand::Save(model)),
-            Step::Depart => self.send(Errand::Depart),
+            Step::Regroup => self.send(BlockingStep::Regroup(self.member.holdings())),
+            Step::Save(model) => self.send(BlockingStep::Save(model)),
+            Step::Depart => self.send(BlockingStep::Depart),
         }
     }
 
-    fn send(&mut self, errand: Errand) {
-        let is_last = matches!(errand, Errand::Resign(_));
-        self.awaiting = if is_last { Awaiting::Resignation } else { Awaiting::Errand };
-        if self.liaison.send(Event::Errand(errand)).is_err() {
+    fn send(&mut self, step: BlockingStep) {
+        let is_last = matches!(step, BlockingStep::GiveUp(_));
+        self.awaiting = if is_last { Awaiting::GivingUp } else { Awaiting::BlockingStep };
+        if self.worker.send(Event::BlockingStep(step)).is_err() {
             let message = "a bug in fishplate: the thread for recovery has ended";
             self.failure.get_or_insert_with(|| Error::new(ErrorKind::System, message));
             self.awaiting = Awaiting::NothingMore;
@@ -203,8 +201,8 @@ impl Steward {
         {
             let cause = self.member.calls().find_map(|id| driver.interruption(id).cloned());
             if let Some(cause) = cause.filter(|_| self.failure.is_none()) {
-                self.is_deserting = cause.to_string() == CANCELLED_BY_PANIC;
-                self.condemn(driver, cause);
+                self.is_deserting = cause.is_due_to_panic();
+                self.fail_job(driver, cause);
             }
         }
     }
@@ -212,14 +210,14 @@ impl Steward {
     /// Returns whether anything has changed.
     fn advance(&mut self, driver: &mut Driver) -> bool {
         match (self.awaiting, &self.failure) {
-            (Awaiting::Errand | Awaiting::Resignation, _) => return false,
+            (Awaiting::BlockingStep | Awaiting::GivingUp, _) => return false,
             (Awaiting::Requests, _) => {
                 let Some(outcome) = self.collect(driver) else { return false };
                 self.awaiting = Awaiting::Nothing;
                 match outcome {
                     Ok(()) => {}
                     Err(error) if is_setback(&error) => self.handle_setback(driver, error),
-                    Err(error) => self.condemn(driver, error),
+                    Err(error) => self.fail_job(driver, error),
                 }
             }
             (Awaiting::NothingMore, Some(failure)) => {
@@ -228,12 +226,12 @@ impl Steward {
                 return self.member.abandon().map(fail).count() > 0;
             }
             (_, Some(failure)) => {
-                self.send(Errand::Resign((!self.is_deserting).then(|| failure.clone())))
+                self.send(BlockingStep::GiveUp((!self.is_deserting).then(|| failure.clone())))
             }
             (_, None) => match self.member.poll() {
                 Ok(Some(step)) => self.take(driver, step),
                 Ok(None) => return false,
-                Err(error) => self.condemn(driver, error),
+                Err(error) => self.fail_job(driver, error),
             },
         }
         true
@@ -246,7 +244,7 @@ fn is_setback(error: &Error) -> bool {
     matches!(error.kind(), PeerFailed | Closed | Cancelled | Unreachable | Refused)
 }
 
-impl Task for Steward {
+impl Task for RecoveryTask {
     fn step(&mut self, driver: &mut Driver) -> bool {
         self.check_interruptions(driver);
         let mut moved = self.epoch.as_mut().is_some_and(|epoch| epoch.runner.step(driver));

@@ -2,10 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 use fishplate_transport::raw::Address;
-use fishplate_transport::{Domain, Error, ErrorKind, Result};
+use fishplate_transport::{Error, ErrorKind, Result};
 
-/// A rank's card, or an empty message that asks who is missing.
-pub(crate) const CARD_TAG: u64 = 0;
+use crate::join::Load;
+
+/// A rank's profile, or an empty message that asks who is missing.
+pub(crate) const PROFILE_TAG: u64 = 0;
 pub(crate) const ANSWER_TAG: u64 = 1;
 pub(super) const TABLE_TAG: u64 = 2;
 
@@ -31,25 +33,6 @@ pub(super) enum Answer {
 pub(super) struct Briefing {
     pub load: Load,
     pub relatives: Vec<Relative>,
-}
-
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Load {
-    /// How many ranks of the job can run at once.
-    pub running: u32,
-    /// Not 0 if ranks outnumber the cores of this one's machine.
-    pub is_crowded: u32,
-}
-
-impl Load {
-    /// Tells the engine, and returns `Membership::cores` for a group of `size`.
-    pub(super) fn apply(self, domain: &Domain, size: u32) -> Option<u32> {
-        if self.is_crowded != 0 {
-            domain.engine().set_crowded();
-        }
-        Some(self.running.max(1)).filter(|running| *running < size)
-    }
 }
 
 /// A neighbour in the tree that the table travels down.
@@ -86,8 +69,8 @@ pub(super) fn encode(answer: Result<&Answer, &Error>) -> Vec<u8> {
     bytes
 }
 
-/// What a tracker answers to the card of a rank that does not recover.
-pub(crate) fn refusal_of_card(error: &Error) -> Vec<u8> {
+/// What a tracker answers to the profile of a rank that does not recover.
+pub(crate) fn refusal_of_profile(error: &Error) -> Vec<u8> {
     encode(Err(error))
 }
 

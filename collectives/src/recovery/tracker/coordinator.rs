@@ -7,29 +7,29 @@ use std::time::{Duration, Instant};
 
 use fishplate_transport::{Error, ErrorKind, Result};
 
-use super::message::{Notice, Petition, Table};
+use super::message::{Table, ToRank, ToTracker};
 use crate::RANKS_MAX;
-use crate::join::{Card, check_overrides, loads_of, names_of};
-use crate::recovery::member::Stake;
+use crate::join::{Profile, check_overrides, loads_of, names_of};
+use crate::recovery::member::Holdings;
 use crate::recovery::plan::lost;
 
 /// A process that is silent for this long loses its place to one that claims it.
 const PROBE_TIME: Duration = Duration::from_secs(10);
 
 /// The number of a rank's connection.
-pub(super) type Line = u32;
+pub(super) type ConnectionId = u32;
 
 pub(super) enum Output {
-    Tell(Line, Notice),
+    Tell(ConnectionId, ToRank),
     Print(String),
     Note(String),
 }
 
-struct Applicant {
-    line: Line,
-    card: Box<Card>,
+struct Entrant {
+    connection: ConnectionId,
+    profile: Box<Profile>,
     attempt: u32,
-    stake: Stake,
+    holdings: Holdings,
     layout: Vec<u32>,
 }
 
@@ -42,69 +42,69 @@ enum Phase {
 }
 
 #[derive(Default)]
-pub(super) struct Roll {
+pub(super) struct Coordinator {
     /// 0 until the first rank has come.
     size: u32,
     is_hosted: bool,
     restarts: Option<u32>,
     deaths: u32,
-    places: BTreeMap<u32, (Applicant, Phase)>,
-    ranks: HashMap<Line, u32>,
+    places: BTreeMap<u32, (Entrant, Phase)>,
+    ranks: HashMap<ConnectionId, u32>,
     /// Those that want a place whose holder may be alive, with when they get it.
-    claims: BTreeMap<u32, (Applicant, Instant)>,
+    claims: BTreeMap<u32, (Entrant, Instant)>,
     enrolled: u32,
     leaving: u32,
     has_begun: bool,
     has_locals: bool,
     has_warned: bool,
     /// Why no further epoch can begin.
-    doom: Option<Error>,
+    fatal_error: Option<Error>,
     pub outcome: Option<Result<()>>,
     pub outbox: Vec<Output>,
 }
 
-impl Roll {
+impl Coordinator {
     pub fn new(size: Option<u32>, restarts: Option<u32>, is_hosted: bool) -> Self {
         Self { size: size.unwrap_or(0), restarts, is_hosted, ..Self::default() }
     }
 
-    pub fn handle(&mut self, line: Line, petition: Petition, now: Instant) {
-        match (petition, self.ranks.get(&line).copied()) {
-            (Petition::Enrol { card, attempt, stake, layout }, _) => {
-                let applicant = Applicant { line, card, attempt, stake, layout };
-                if let Err(error) = self.enrol(applicant, now) {
-                    self.tell(line, Notice::Failed(error));
+    pub fn handle(&mut self, connection: ConnectionId, message: ToTracker, now: Instant) {
+        match (message, self.ranks.get(&connection).copied()) {
+            (ToTracker::Enrol { profile, attempt, holdings, layout }, _) => {
+                let entrant = Entrant { connection, profile, attempt, holdings, layout };
+                if let Err(error) = self.enrol(entrant, now) {
+                    self.tell(connection, ToRank::Failed(error));
                 }
             }
-            (Petition::WhoIsMissing, _) => self.tell(line, Notice::Missing(self.facts())),
-            (Petition::Print(text), Some(_)) => self.outbox.push(Output::Print(text)),
-            (Petition::Warn(text), Some(_)) => {
+            (ToTracker::WhoIsMissing, _) => self.tell(connection, ToRank::Missing(self.facts())),
+            (ToTracker::Print(text), Some(_)) => self.outbox.push(Output::Print(text)),
+            (ToTracker::Warn(text), Some(_)) => {
                 if !std::mem::replace(&mut self.has_warned, true) {
                     self.outbox.push(Output::Note(text));
                 }
             }
-            (Petition::Alive, Some(rank)) => self.refuse_claim(rank),
-            (Petition::HasLocals, Some(_)) => self.has_locals = true,
-            (Petition::Leaving, Some(rank)) => {
+            (ToTracker::Alive, Some(rank)) => self.refuse_claim(rank),
+            (ToTracker::HasLocals, Some(_)) => self.has_locals = true,
+            (ToTracker::Leaving, Some(rank)) => {
                 if let Some((_, phase @ Phase::Running)) = self.places.get_mut(&rank) {
                     (*phase, self.leaving) = (Phase::Leaving, self.leaving + 1);
                 }
             }
-            (Petition::Resign(error), Some(rank)) if self.outcome.is_none() => {
+            (ToTracker::GiveUp(error), Some(rank)) if self.outcome.is_none() => {
                 self.end(Err(Error::new(
                     error.kind(),
                     format_args!("rank {rank} gave up: {error}"),
                 )));
             }
             // It waits for an answer.
-            (Petition::Resign(error), _) => self.tell(line, Notice::Failed(error)),
+            (ToTracker::GiveUp(error), _) => self.tell(connection, ToRank::Failed(error)),
             (_, None) => {}
         }
     }
 
-    pub fn handle_loss(&mut self, line: Line) {
-        self.claims.retain(|_, (claimant, _)| claimant.line != line);
-        if let Some(&rank) = self.ranks.get(&line) {
+    pub fn handle_loss(&mut self, connection: ConnectionId) {
+        self.claims.retain(|_, (claimant, _)| claimant.connection != connection);
+        if let Some(&rank) = self.ranks.get(&connection) {
             self.vacate(rank);
         }
     }
@@ -118,9 +118,8 @@ impl Roll {
         }
     }
 
-    /// It takes effect when a rank next needs an epoch.
-    pub fn doom(&mut self, error: Error) {
-        self.doom.get_or_insert(error);
+    pub fn fail_at_next_epoch(&mut self, error: Error) {
+        self.fatal_error.get_or_insert(error);
     }
 
     /// Whether `advance` would begin an epoch or end the job, for which all losses must be known.
@@ -136,14 +135,14 @@ impl Roll {
         for rank in Vec::from_iter(self.claims.iter().filter_map(is_due)) {
             let (claimant, _) = self.claims.remove(&rank).expect("it was just found");
             match self.refusal() {
-                Some(error) => self.tell(claimant.line, Notice::Failed(error)),
-                None => self.seat(claimant),
+                Some(error) => self.tell(claimant.connection, ToRank::Failed(error)),
+                None => self.place(claimant),
             }
         }
-        if let Some(doom) =
-            self.doom.clone().filter(|_| self.enrolled > 0 && self.outcome.is_none())
+        if let Some(fatal_error) =
+            self.fatal_error.clone().filter(|_| self.enrolled > 0 && self.outcome.is_none())
         {
-            self.end(Err(doom));
+            self.end(Err(fatal_error));
         } else if self.is_decisive() && self.leaving == self.size {
             self.end(Ok(()));
         } else if self.is_decisive() {
@@ -151,8 +150,8 @@ impl Roll {
         }
     }
 
-    fn tell(&mut self, line: Line, notice: Notice) {
-        self.outbox.push(Output::Tell(line, notice));
+    fn tell(&mut self, connection: ConnectionId, message: ToRank) {
+        self.outbox.push(Output::Tell(connection, message));
     }
 
     fn refusal(&self) -> Option<Error> {
@@ -161,7 +160,7 @@ impl Roll {
     }
 
     fn taken(&self, rank: u32) -> Error {
-        let process = self.places[&rank].0.card.seat.process;
+        let process = self.places[&rank].0.profile.contact.process;
         Error::new(
             ErrorKind::Mismatch,
             format_args!("rank {rank} has joined already, as {process}"),
@@ -170,46 +169,48 @@ impl Roll {
 
     fn refuse_claim(&mut self, rank: u32) {
         if let Some((claimant, _)) = self.claims.remove(&rank) {
-            self.tell(claimant.line, Notice::Failed(self.taken(rank)));
+            self.tell(claimant.connection, ToRank::Failed(self.taken(rank)));
         }
     }
 
-    fn enrol(&mut self, applicant: Applicant, now: Instant) -> Result<()> {
+    fn enrol(&mut self, entrant: Entrant, now: Instant) -> Result<()> {
         self.refusal().map_or(Ok(()), Err)?;
-        let Card { rank, size: theirs, .. } = *applicant.card;
+        let Profile { rank, size: theirs, .. } = *entrant.profile;
         let size = if self.size == 0 { theirs.min(RANKS_MAX) } else { self.size };
         if size != theirs
             || rank >= size
-            || self.ranks.get(&applicant.line).is_some_and(|it| *it != rank)
+            || self.ranks.get(&entrant.connection).is_some_and(|it| *it != rank)
         {
             let message = format!("rank {rank} expects {theirs} ranks, but the job has {size}");
             return Err(Error::new(ErrorKind::Mismatch, message));
         }
         self.size = size;
-        match self.places.get(&rank).map(|(holder, _)| (holder.line, holder.attempt)) {
-            Some((line, attempt)) if line != applicant.line && attempt >= applicant.attempt => {
+        match self.places.get(&rank).map(|(holder, _)| (holder.connection, holder.attempt)) {
+            Some((connection, attempt))
+                if connection != entrant.connection && attempt >= entrant.attempt =>
+            {
                 if self.claims.contains_key(&rank) {
                     return Err(self.taken(rank));
                 }
-                self.claims.insert(rank, (applicant, now + PROBE_TIME));
-                self.tell(line, Notice::Probe);
+                self.claims.insert(rank, (entrant, now + PROBE_TIME));
+                self.tell(connection, ToRank::Probe);
             }
-            _ => self.seat(applicant),
+            _ => self.place(entrant),
         }
         Ok(())
     }
 
-    fn seat(&mut self, applicant: Applicant) {
-        let (rank, process) = (applicant.card.rank, applicant.card.seat.process);
-        let holder = self.places.get(&rank).map(|(holder, _)| holder.line);
-        if let Some(line) = holder.filter(|line| *line != applicant.line) {
+    fn place(&mut self, entrant: Entrant) {
+        let (rank, process) = (entrant.profile.rank, entrant.profile.contact.process);
+        let holder = self.places.get(&rank).map(|(holder, _)| holder.connection);
+        if let Some(connection) = holder.filter(|connection| *connection != entrant.connection) {
             let message = format!("rank {rank} was taken for dead, and is now {process}");
-            self.tell(line, Notice::Failed(Error::new(ErrorKind::Mismatch, message)));
+            self.tell(connection, ToRank::Failed(Error::new(ErrorKind::Mismatch, message)));
             self.vacate(rank);
         }
-        self.ranks.insert(applicant.line, rank);
-        self.has_locals |= applicant.stake.has_locals != 0;
-        let before = self.places.insert(rank, (applicant, Phase::Enrolled)).map(|(_, phase)| phase);
+        self.ranks.insert(entrant.connection, rank);
+        self.has_locals |= entrant.holdings.has_locals != 0;
+        let before = self.places.insert(rank, (entrant, Phase::Enrolled)).map(|(_, phase)| phase);
         self.refuse_claim(rank);
         self.enrolled += u32::from(before != Some(Phase::Enrolled));
         if matches!(before, Some(Phase::Running | Phase::Leaving)) {
@@ -219,18 +220,20 @@ impl Roll {
 
     fn vacate(&mut self, rank: u32) {
         let Some((holder, phase)) = self.places.remove(&rank) else { return };
-        self.ranks.remove(&holder.line);
+        self.ranks.remove(&holder.connection);
         self.enrolled -= u32::from(phase == Phase::Enrolled);
         if self.outcome.is_some() {
             return;
         }
-        let cause = format!("rank {rank} ({}) has died", holder.card.seat.process);
+        let cause = format!("rank {rank} ({}) has died", holder.profile.contact.process);
         if matches!(phase, Phase::Running | Phase::Leaving) {
             self.recall(&cause);
         }
         self.deaths += 1;
         if let Some(restarts) = self.restarts.filter(|restarts| self.deaths > *restarts) {
-            self.doom(lost(format_args!("{cause}, and the restarts ({restarts}) are used up")));
+            self.fail_at_next_epoch(lost(format_args!(
+                "{cause}, and the restarts ({restarts}) are used up"
+            )));
         }
     }
 
@@ -239,18 +242,18 @@ impl Roll {
             self.places.values_mut().filter(|(_, phase)| *phase != Phase::Enrolled)
         {
             *phase = Phase::Recalled;
-            self.outbox.push(Output::Tell(holder.line, Notice::Recall(cause.to_owned())));
+            self.outbox.push(Output::Tell(holder.connection, ToRank::Recall(cause.to_owned())));
         }
         self.leaving = 0;
     }
 
     fn begin_epoch(&mut self) -> Result<()> {
         let holders = || self.places.values().map(|(holder, _)| holder);
-        let cards = Vec::from_iter(holders().map(|holder| *holder.card));
-        check_overrides(&cards)?;
+        let profiles = Vec::from_iter(holders().map(|holder| *holder.profile));
+        check_overrides(&profiles)?;
         let layout =
             holders().map(|it| &it.layout).find(|it| !it.is_empty()).cloned().unwrap_or_default();
-        if self.has_begun && holders().all(|holder| holder.stake.is_veteran == 0) {
+        if self.has_begun && holders().all(|holder| holder.holdings.has_journal == 0) {
             if self.has_locals && self.size > 1 {
                 return Err(lost(
                     "all ranks died together, so every local model is lost with all its replicas",
@@ -259,16 +262,17 @@ impl Roll {
             self.outbox
                 .push(Output::Note("no rank has survived, so the job begins afresh".to_owned()));
         }
-        let seats: std::sync::Arc<[_]> = cards.iter().map(|card| card.seat).collect();
-        for ((holder, phase), load) in self.places.values_mut().zip(loads_of(&cards)) {
+        let contacts: std::sync::Arc<[_]> =
+            profiles.iter().map(|profile| profile.contact).collect();
+        for ((holder, phase), load) in self.places.values_mut().zip(loads_of(&profiles)) {
             *phase = Phase::Running;
             let table = Table {
                 load,
                 is_hosted: self.is_hosted,
                 layout: layout.clone(),
-                seats: seats.clone(),
+                contacts: contacts.clone(),
             };
-            self.outbox.push(Output::Tell(holder.line, Notice::Table(table)));
+            self.outbox.push(Output::Tell(holder.connection, ToRank::Table(table)));
         }
         (self.enrolled, self.has_begun) = (0, true);
         Ok(())
@@ -276,8 +280,8 @@ impl Roll {
 
     fn end(&mut self, outcome: Result<()>) {
         for (holder, _) in self.places.values() {
-            let notice = outcome.clone().map_or_else(Notice::Failed, |()| Notice::Finished);
-            self.outbox.push(Output::Tell(holder.line, notice));
+            let message = outcome.clone().map_or_else(ToRank::Failed, |()| ToRank::Finished);
+            self.outbox.push(Output::Tell(holder.connection, message));
         }
         if let Err(error) = &outcome {
             self.outbox.push(Output::Note(error.to_string()));

@@ -1,4 +1,4 @@
-//! A rank's side of the registry: it hands in its card, gets the table, and passes that on.
+//! A rank's side of the registry: it hands in its profile, gets the table, and passes that on.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,20 +7,16 @@ use fishplate_transport::raw::{ChannelId, ContextId, Credential, Route};
 use fishplate_transport::{Domain, Error, ErrorKind, Result, SendComm};
 
 use super::answer::{
-    ANSWER_BYTES_MAX, ANSWER_TAG, Answer, Briefing, CARD_TAG, Load, TABLE_TAG, children_of, decode,
+    ANSWER_BYTES_MAX, ANSWER_TAG, Answer, Briefing, PROFILE_TAG, TABLE_TAG, children_of, decode,
     encode, nonsense, parent_of,
 };
-use super::card::Card;
-use super::membership::Seat;
-use super::transfer::{start_recv, start_send};
-use super::vigil::Vigil;
-use super::waiter::Waiter;
+use crate::join::{Contact, JoinTimer, Load, Profile, Waiter, start_recv, start_send};
 
 /// How long the registry may take to say who is missing.
 const QUESTION_TIME: Duration = Duration::from_secs(2);
 
 /// The context in which the table travels from rank to rank.
-pub(super) struct Relay<'a> {
+pub(crate) struct Relay<'a> {
     domain: &'a Domain,
     pub context: ContextId,
     /// To the parent, if there is one, and to the children.
@@ -43,20 +39,20 @@ impl Drop for Relay<'_> {
     }
 }
 
-pub(super) struct Enrolment<'a> {
-    pub card: Card,
+pub(crate) struct Client<'a> {
+    pub profile: Profile,
     pub credential: Credential,
     pub relay: Relay<'a>,
-    pub vigil: Vigil,
+    pub timer: JoinTimer,
     pub waiter: &'a Waiter,
 }
 
-impl Enrolment<'_> {
+impl Client<'_> {
     /// `keeper` is what to call whoever serves as the registry.
-    pub fn run(mut self, registry: &SendComm, keeper: &str) -> Result<(Load, Arc<[Seat]>)> {
-        let Card { rank, size, .. } = self.card;
+    pub fn run(mut self, registry: &SendComm, keeper: &str) -> Result<(Load, Arc<[Contact]>)> {
+        let Profile { rank, size, .. } = self.profile;
         // If this fails, so does the receive, unless a refusal has come that says more.
-        let _ = self.waiter.wait(registry.start_send(vec![self.card], CARD_TAG));
+        let _ = self.waiter.wait(registry.start_send(vec![self.profile], PROFILE_TAG));
         let Briefing { load, relatives } = self.await_briefing(registry, keeper)?;
         let expected = parent_of(rank).into_iter().chain(children_of(rank, size));
         if !relatives.iter().map(|relative| relative.rank).eq(expected) {
@@ -92,12 +88,12 @@ impl Enrolment<'_> {
             self.waiter.will_wait_for(answer.canceller());
             while !answer.test_until(match is_asking {
                 true => Instant::now() + QUESTION_TIME,
-                false => self.vigil.next_look(),
+                false => self.timer.next_check(),
             }) {
                 if is_asking {
-                    self.vigil.look(|| format!("{keeper} has stopped answering"))?;
+                    self.timer.check(|| format!("{keeper} has stopped answering"))?;
                 } else {
-                    let _ = registry.send::<u8>(&[], CARD_TAG);
+                    let _ = registry.send::<u8>(&[], PROFILE_TAG);
                 }
                 is_asking = !is_asking;
             }
@@ -105,26 +101,25 @@ impl Enrolment<'_> {
                 self.waiter.wait(answer).map_err(|error| lost(keeper, error))?;
             match decode(&bytes[..received.bytes])? {
                 Answer::Formed(briefing) => return Ok(briefing),
-                Answer::Waiting(facts) => self.vigil.look(|| facts)?,
+                Answer::Waiting(facts) => self.timer.check(|| facts)?,
             }
             is_asking = false;
         }
     }
 
-    fn table_from_parent(&self, parent: ChannelId) -> Result<Arc<[Seat]>> {
+    fn table_from_parent(&self, parent: ChannelId) -> Result<Arc<[Contact]>> {
         let engine = self.relay.domain.engine();
         let answer = start_recv(engine, parent, ANSWER_TAG, ANSWER_BYTES_MAX);
         let (received, bytes) = self.waiter.wait_on(engine, parent, answer)?;
         decode(&bytes[..received.bytes]).and_then(|_| self.table_from(parent))
     }
 
-    fn table_from(&self, sender: ChannelId) -> Result<Arc<[Seat]>> {
-        let (Card { rank, size, seat, .. }, domain) = (self.card, self.relay.domain);
-        let request = start_recv::<Seat>(domain.engine(), sender, TABLE_TAG, size as usize);
+    fn table_from(&self, sender: ChannelId) -> Result<Arc<[Contact]>> {
+        let (size, domain) = (self.profile.size, self.relay.domain);
+        let request = start_recv::<Contact>(domain.engine(), sender, TABLE_TAG, size as usize);
         let request = request.with_deadline(domain.settings().deadline());
         let (received, table) = self.waiter.wait_on(domain.engine(), sender, request)?;
-        let is_ours = bytemuck::bytes_of(&table[rank as usize]) == bytemuck::bytes_of(&seat);
-        if received.bytes == size_of_val(&table[..]) && is_ours {
+        if received.bytes == size_of_val(&table[..]) && self.profile.is_in(&table) {
             Ok(table.into())
         } else {
             Err(nonsense())
@@ -132,7 +127,7 @@ impl Enrolment<'_> {
     }
 
     /// A failure goes down the tree too, so that all name the rank at fault.
-    fn pass_on(&self, children: &[ChannelId], table: &Result<Arc<[Seat]>>) {
+    fn pass_on(&self, children: &[ChannelId], table: &Result<Arc<[Contact]>>) {
         let (engine, formed) = (self.relay.domain.engine(), Answer::Formed(Briefing::default()));
         let answer: Arc<[u8]> = encode(table.as_ref().map(|_| &formed)).into();
         let start = |child: &ChannelId| {

@@ -12,19 +12,20 @@ use rustix::net::{
 };
 
 use crate::cards::Attachment;
+use crate::control::sockets::broken;
 use crate::wire::CARDS_MAX;
 use crate::{Address, Credential, Error, ErrorKind, Result};
 
 /// Ends in the version of the handshake and of the frames. Every version must start in this way.
 const MAGIC: [u8; 8] = *b"fishpl\x00\x02";
 const VERSION_AT: usize = 6;
-pub(super) const OFFER_BYTES: usize = 64;
+const OFFER_BYTES: usize = 64;
 /// A ring and a heap.
 const FILES_MAX: usize = 2;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Greeting {
+pub(crate) struct Greeting {
     magic: [u8; 8],
     pub step: u8,
     /// 0, or why the sender ends the handshake.
@@ -100,15 +101,6 @@ impl Greeting {
             Err(cause) => Err(broken(cause)),
         }
     }
-}
-
-pub(super) fn broken(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Unreachable, cause)
-}
-
-/// The way is open, and the domain that we want is not at its end.
-pub(super) fn gone(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::PeerFailed, cause)
 }
 
 /// A greeting on its way in.

@@ -1,7 +1,7 @@
 //! Has one rank ask all others, for a warning or after a failure.
 //!
 //! Every rank may want to. Each asks the lowest rank that answers for leave, which only the first gets. That one
-//! surveys the group, and then warns, or tells all ranks its verdict. So a rank makes a few calls, and one makes two
+//! asks the group, and then warns, or tells all ranks its diagnosis. So a rank makes a few calls, and one makes two
 //! for each rank. If two ever go ahead, that only doubles the work.
 
 use std::time::{Duration, Instant};
@@ -11,9 +11,9 @@ use fishplate_transport::{Error, ErrorKind};
 
 use super::codec::Wire;
 use super::findings::{Absentees, Disagreement, explain_message_wait};
-use super::question::{Claim, Question, Summons, Verdict};
-use super::round::{Answer, CALLS_MAX, Round, Survey, Token};
-use super::testimony::Reply;
+use super::question::{AskerState, Claim, Diagnosis, Question};
+use super::report::Reply;
+use super::round::{Answer, CALLS_MAX, ReportRound, Round, Token};
 use super::{Position, Watch};
 use crate::fault::Fault;
 
@@ -33,7 +33,7 @@ pub(super) enum Purpose {
     Failure(u64),
 }
 
-pub(super) struct Inquest {
+pub(super) struct Inquiry {
     purpose: Purpose,
     /// The start of the warning.
     warning: String,
@@ -50,59 +50,59 @@ enum Phase {
         denier: Option<u32>,
     },
     Granted,
-    Surveying {
-        survey: Survey,
+    Collecting {
+        reports: ReportRound,
         since: Instant,
         recall_at: Option<Instant>,
     },
-    Announcing(Round, Verdict),
+    Announcing(Round, Diagnosis),
 }
 
 impl Watch {
     pub(super) fn open_warning(&mut self, warning: String, purpose: Purpose) {
-        self.inquest.get_or_insert(Inquest { purpose, warning, phase: Phase::Opened });
+        self.inquiry.get_or_insert(Inquiry { purpose, warning, phase: Phase::Opened });
     }
 
-    pub(super) fn open_inquest(&mut self, farewell: u64) {
+    pub(super) fn open_inquiry(&mut self, farewell: u64) {
         let purpose = Purpose::Failure(farewell);
-        self.inquest = Some(Inquest { purpose, warning: String::new(), phase: Phase::Opened });
+        self.inquiry = Some(Inquiry { purpose, warning: String::new(), phase: Phase::Opened });
     }
 
-    /// Other ranks may be waiting for our verdict, so our own program must not go on to leave.
-    pub(super) fn is_presiding(&self) -> bool {
-        self.inquest.as_ref().is_some_and(|inquest| {
-            matches!(inquest.purpose, Purpose::Failure(_))
-                && !matches!(inquest.phase, Phase::Opened | Phase::Claiming { .. })
+    /// Other ranks may be waiting for our diagnosis, so our own program must not go on to leave.
+    pub(super) fn is_diagnosing(&self) -> bool {
+        self.inquiry.as_ref().is_some_and(|inquiry| {
+            matches!(inquiry.purpose, Purpose::Failure(_))
+                && !matches!(inquiry.phase, Phase::Opened | Phase::Claiming { .. })
         })
     }
 
-    pub(super) fn handle_inquest_answer(&mut self, token: Token, answer: &Answer) {
-        let Some(Inquest { phase, .. }) = &mut self.inquest else { return };
+    pub(super) fn handle_inquiry_answer(&mut self, token: Token, answer: &Answer) {
+        let Some(Inquiry { phase, .. }) = &mut self.inquiry else { return };
         match phase {
             Phase::Claiming { round, denier, .. } => {
                 let bytes = round.takes(token).then_some(answer.as_deref().unwrap_or_default());
                 let is_lowest = denier.is_none_or(|denier| token.rank < denier);
-                match bytes.and_then(<(bool, Option<Verdict>)>::from_bytes) {
-                    Some((_, Some(verdict))) => {
-                        self.inquest = None;
-                        self.accept(verdict);
+                match bytes.and_then(<(bool, Option<Diagnosis>)>::from_bytes) {
+                    Some((_, Some(diagnosis))) => {
+                        self.inquiry = None;
+                        self.accept(diagnosis);
                     }
                     Some((true, None)) if is_lowest => *phase = Phase::Granted,
                     Some((false, None)) if is_lowest => *denier = Some(token.rank),
                     _ => {}
                 }
             }
-            Phase::Surveying { survey, .. } => survey.handle_answer(token, answer),
+            Phase::Collecting { reports, .. } => reports.handle_answer(token, answer),
             Phase::Announcing(round, _) => _ = round.takes(token),
             Phase::Opened | Phase::Granted => {}
         }
     }
 
-    pub(super) fn advance_inquest(&mut self, driver: &mut Driver, at: &Position<'_>, now: Instant) {
-        while let Some(mut inquest) = self.inquest.take() {
-            match self.next_phase(driver, at, &mut inquest, now) {
-                Next::Wait => return self.inquest = Some(inquest),
-                Next::Phase(phase) => self.inquest = Some(Inquest { phase, ..inquest }),
+    pub(super) fn advance_inquiry(&mut self, driver: &mut Driver, at: &Position<'_>, now: Instant) {
+        while let Some(mut inquiry) = self.inquiry.take() {
+            match self.next_phase(driver, at, &mut inquiry, now) {
+                Next::Wait => return self.inquiry = Some(inquiry),
+                Next::Phase(phase) => self.inquiry = Some(Inquiry { phase, ..inquiry }),
                 Next::End => {}
             }
         }
@@ -112,7 +112,7 @@ impl Watch {
         &mut self,
         driver: &mut Driver,
         at: &Position<'_>,
-        Inquest { purpose, warning, phase }: &mut Inquest,
+        Inquiry { purpose, warning, phase }: &mut Inquiry,
         now: Instant,
     ) -> Next {
         let (stall, farewell) = match *purpose {
@@ -145,40 +145,40 @@ impl Watch {
                 if round.advance(driver, directory, *calls) { Next::End } else { Next::Wait }
             }
             Phase::Granted => {
-                let survey = Survey::new(directory, Summons::new(at, farewell));
-                Next::Phase(Phase::Surveying { survey, since: now, recall_at: None })
+                let reports = ReportRound::new(directory, AskerState::new(at, farewell));
+                Next::Phase(Phase::Collecting { reports, since: now, recall_at: None })
             }
-            Phase::Surveying { survey, since, recall_at } => {
+            Phase::Collecting { reports, since, recall_at } => {
                 if let Some(time) = recall_at.filter(|time| *time > now) {
                     driver.attend_by(time);
                     return Next::Wait;
                 }
-                if !survey.advance(driver, directory) {
+                if !reports.advance(driver, directory) {
                     return Next::Wait;
                 }
-                let disagreement = Disagreement::find(&survey.replies, |it| at.call(it));
+                let disagreement = Disagreement::find(&reports.replies, |it| at.call(it));
                 if let Some(found) = disagreement.as_ref().filter(|it| !it.latecomers.is_empty())
                     && now < *since + LATECOMER_TIMES[usize::from(!found.has_majority())]
                 {
-                    survey.ask_again(found.latecomers.iter().copied());
+                    reports.ask_again(found.latecomers.iter().copied());
                     driver.attend_by(*recall_at.insert(now + RECALL_PAUSE));
                     return Next::Wait;
                 }
                 let Some(farewell) = farewell else {
-                    self.warn(at, *purpose, warning, disagreement, &survey.replies);
+                    self.warn(at, *purpose, warning, disagreement, &reports.replies);
                     return Next::End;
                 };
-                let verdict = self.judge(farewell, disagreement, &survey.replies);
-                let present = (0..).zip(&survey.replies).filter(|(_, reply)| reply.is_ok());
-                let question = Question::Accept(verdict.clone());
+                let diagnosis = self.diagnose(farewell, disagreement, &reports.replies);
+                let present = (0..).zip(&reports.replies).filter(|(_, reply)| reply.is_ok());
+                let question = Question::Accept(diagnosis.clone());
                 let round = self.directory.round(&question, present.map(|(rank, _)| rank));
-                Next::Phase(Phase::Announcing(round, verdict))
+                Next::Phase(Phase::Announcing(round, diagnosis))
             }
-            Phase::Announcing(round, verdict) => {
+            Phase::Announcing(round, diagnosis) => {
                 if !round.advance(driver, directory, CALLS_MAX) {
                     return Next::Wait;
                 }
-                self.accept(verdict.clone());
+                self.accept(diagnosis.clone());
                 Next::End
             }
         }
@@ -204,16 +204,16 @@ impl Watch {
         warn_of_stall(format_args!("{warning}: {facts}"));
     }
 
-    fn judge(
+    fn diagnose(
         &self,
         farewell: u64,
         disagreement: Option<Disagreement>,
         replies: &[Reply],
-    ) -> Verdict {
+    ) -> Diagnosis {
         let name = |rank| self.directory.name(rank);
         let conclusive = |kind, culprit, sequence, text| {
             let farewell = Fault { error: Error::new(kind, ""), culprit }.farewell(sequence);
-            Verdict { farewell, text, is_conclusive: true }
+            Diagnosis { farewell, text, is_conclusive: true }
         };
         if let Some(found) = disagreement {
             return conclusive(
@@ -230,10 +230,10 @@ impl Watch {
             return conclusive(ErrorKind::TimedOut, absent.ranks[0], absent.sequence, text);
         }
         let seen = (0..).zip(replies).find_map(|(rank, reply)| {
-            let failure = reply.as_ref().ok().filter(|it| it.is_witness)?.failure.as_ref()?;
+            let failure = reply.as_ref().ok().filter(|it| it.saw_cause)?.failure.as_ref()?;
             Some(format!("{} found this: {failure}", name(rank)))
         });
-        Verdict { farewell, text: seen.unwrap_or_default(), is_conclusive: false }
+        Diagnosis { farewell, text: seen.unwrap_or_default(), is_conclusive: false }
     }
 }
 

@@ -7,18 +7,18 @@ use fishplate_transport::raw::{Driver, STALL_TIME, Silence};
 
 use super::codec::{Wire, wire_struct};
 use super::logbook::CALLS_KEPT;
-use super::question::Summons;
+use super::question::AskerState;
 use super::{Position, RailStatus, Watch};
 use crate::call::Summary;
 use crate::host::Mark;
 
 /// For how many ranks that have left one speaks.
-const LEGACIES_MAX: usize = 1024;
+const DEPARTED_MAX: usize = 1024;
 
-pub(super) type Reply = Result<Testimony, Silence>;
+pub(super) type Reply = Result<Report, Silence>;
 
 #[derive(Clone, Default)]
-pub(super) struct Testimony {
+pub(super) struct Report {
     pub begun: u64,
     pub last_call: Option<Summary>,
     /// That call has not ended, or has failed.
@@ -30,12 +30,12 @@ pub(super) struct Testimony {
     pub other_wait: Option<OtherWait>,
     pub failure: Option<String>,
     /// It saw the cause of that itself.
-    pub is_witness: bool,
+    pub saw_cause: bool,
     /// Its own, and those of ranks that have left it their last calls.
-    pub stances: Vec<Stance>,
+    pub comparisons: Vec<Comparison>,
     pub rails: Vec<RailStatus>,
 }
-wire_struct!(Testimony {
+wire_struct!(Report {
     begun,
     last_call,
     is_inside,
@@ -43,8 +43,8 @@ wire_struct!(Testimony {
     awaited,
     other_wait,
     failure,
-    is_witness,
-    stances,
+    saw_cause,
+    comparisons,
     rails
 });
 wire_struct!(RailStatus { name, peers, peers_down, failovers });
@@ -59,13 +59,13 @@ wire_struct!(OtherWait { description, rank, milliseconds });
 
 /// How a rank's calls compare with the asker's.
 #[derive(Clone, Copy)]
-pub(super) struct Stance {
+pub(super) struct Comparison {
     pub rank: u32,
     pub begun: u64,
     /// The first that differs, with its number.
     pub difference: Option<(u64, Mark)>,
 }
-wire_struct!(Stance { rank, begun, difference });
+wire_struct!(Comparison { rank, begun, difference });
 
 const SILENCES: [Silence; 4] = [Silence::Left, Silence::Ended, Silence::Mute, Silence::OutOfReach];
 
@@ -73,30 +73,30 @@ impl Wire for Reply {
     fn put(&self, bytes: &mut Vec<u8>) {
         let silence = SILENCES.iter().position(|silence| self.as_ref().err() == Some(silence));
         silence.map(|index| index as u8).put(bytes);
-        self.iter().for_each(|testimony| testimony.put(bytes));
+        self.iter().for_each(|report| report.put(bytes));
     }
 
     fn take(bytes: &mut &[u8]) -> Option<Self> {
         match <Option<u8> as Wire>::take(bytes)? {
             Some(index) => SILENCES.get(usize::from(index)).copied().map(Err),
-            None => Testimony::take(bytes).map(Ok),
+            None => Report::take(bytes).map(Ok),
         }
     }
 }
 
 /// An answer that makes no sense counts as none.
 pub(super) fn read_reply(answer: Result<Vec<u8>, Silence>) -> Reply {
-    Testimony::from_bytes(&answer?).ok_or(Silence::Mute)
+    Report::from_bytes(&answer?).ok_or(Silence::Mute)
 }
 
 impl Watch {
-    pub(super) fn testify(
+    pub(super) fn report(
         &self,
         driver: &mut Driver,
         at: &Position<'_>,
-        summons: &Summons,
+        asker: &AskerState,
         now: Instant,
-    ) -> Testimony {
+    ) -> Report {
         let waited =
             |since: Instant| (since + STALL_TIME <= now).then(|| (now - since).as_millis() as u64);
         let other_wait = driver.longest_wait(self.context(), at.request).and_then(|wait| {
@@ -105,11 +105,11 @@ impl Watch {
         });
         let difference =
             (at.begun.saturating_sub(CALLS_KEPT) + 1..=at.begun).find_map(|sequence| {
-                let (ours, theirs) = at.call(sequence).zip(summons.call(sequence))?;
+                let (ours, theirs) = at.call(sequence).zip(asker.call(sequence))?;
                 (ours != theirs).then_some((sequence, ours))
             });
-        let own = Stance { rank: self.directory.rank, begun: at.begun, difference };
-        Testimony {
+        let own = Comparison { rank: self.directory.rank, begun: at.begun, difference };
+        Report {
             begun: at.begun,
             last_call: at.call(at.begun).map(|call| call.summary),
             is_inside: at.is_inside,
@@ -117,22 +117,22 @@ impl Watch {
             awaited: at.awaited.ranks().to_vec(),
             other_wait,
             failure: at.failure.map(ToString::to_string),
-            is_witness: self.case.as_ref().is_some_and(|case| case.is_witness),
-            stances: [own].into_iter().chain(self.stances_of_the_departed(summons)).collect(),
+            saw_cause: self.explanation.as_ref().is_some_and(|explanation| explanation.saw_cause),
+            comparisons: [own].into_iter().chain(self.comparisons_of_the_departed(asker)).collect(),
             rails: self.rails(driver),
         }
     }
 
-    pub(super) fn stances_of_the_departed(
+    pub(super) fn comparisons_of_the_departed(
         &self,
-        summons: &Summons,
-    ) -> impl Iterator<Item = Stance> {
-        self.legacies.iter().take(LEGACIES_MAX).map(|(&rank, calls)| {
+        asker: &AskerState,
+    ) -> impl Iterator<Item = Comparison> {
+        self.parting_calls.iter().take(DEPARTED_MAX).map(|(&rank, calls)| {
             let differences = calls.iter().filter_map(|&(sequence, summary)| {
-                (summons.call(sequence)?.summary != summary)
+                (asker.call(sequence)?.summary != summary)
                     .then_some((sequence, Mark { summary, digest: 0 }))
             });
-            Stance {
+            Comparison {
                 rank,
                 begun: calls.iter().map(|(sequence, _)| *sequence).max().unwrap_or(0),
                 difference: differences.min_by_key(|(sequence, _)| *sequence),
