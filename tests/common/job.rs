@@ -65,10 +65,14 @@ impl Job {
         self
     }
 
-    /// Gives every rank a CUDA driver: the stand-in, or with `FISHPLATE_TEST_GPU=real` the host's.
-    pub fn with_gpu(mut self) -> Self {
-        self.variables.extend(super::cuda::variables());
+    pub fn envs(mut self, variables: impl IntoIterator<Item = (String, String)>) -> Self {
+        self.variables.extend(variables);
         self
+    }
+
+    /// Gives every rank a CUDA driver: the stand-in, or with `FISHPLATE_TEST_GPU=real` the host's.
+    pub fn with_gpu(self) -> Self {
+        self.envs(super::cuda::variables())
     }
 
     /// For tests that only the stand-in can run. Their names contain `stand_in`, so that a real run can skip them.

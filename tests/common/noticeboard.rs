@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU64};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -26,10 +26,13 @@ pub(super) fn anonymous_file() -> File {
     memfd_create("test", MemfdFlags::CLOEXEC).unwrap().into()
 }
 
-/// Sleeps until `condition` holds. The job's time limit bounds it.
+/// Sleeps until `condition` holds. The job's time limit bounds it. A long wait looks less often, since each look
+/// takes an emulated processor from the other ranks.
 pub fn sleep_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
     while !condition() {
-        std::thread::sleep(Duration::from_micros(200));
+        let pause = start.elapsed() / 64;
+        std::thread::sleep(pause.clamp(Duration::from_micros(200), Duration::from_millis(5)));
     }
 }
 

@@ -133,12 +133,10 @@ static CUresult reach(struct event event, bool waits) {
     return is_broken() ? ILLEGAL_ADDRESS : is_done ? SUCCESS : NOT_READY;
 }
 
-static CUresult reach_end(CUstream stream, bool waits) {
+CUresult await_stream(CUstream stream) {
     stream = resolve(stream);
-    return stream->is_capturing ? STREAM_CAPTURE_UNSUPPORTED : reach(end_of(stream), waits);
+    return stream->is_capturing ? STREAM_CAPTURE_UNSUPPORTED : reach(end_of(stream), true);
 }
-
-CUresult await_stream(CUstream stream) { return reach_end(stream, true); }
 
 void await_context(CUcontext context) {
     pthread_mutex_lock(&lock);
@@ -173,11 +171,6 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
     return *context ? SUCCESS : INVALID_CONTEXT;
 }
 
-CUresult cuStreamQuery(CUstream stream) {
-    ENTER();
-    return reach_end(stream, false);
-}
-
 CUresult cuStreamSynchronize(CUstream stream) {
     ENTER();
     return await_stream(stream);
@@ -188,13 +181,6 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, int mode) {
     ENTER();
     resolve(stream)->is_capturing = true;
     return mode <= 2 ? SUCCESS : INVALID_VALUE;
-}
-
-CUresult cuStreamEndCapture(CUstream stream, void **graph) {
-    ENTER();
-    resolve(stream)->is_capturing = false;
-    *graph = NULL;
-    return SUCCESS;
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, int *status) {

@@ -20,12 +20,6 @@ static struct reservation *reservation_at(CUdeviceptr at) {
     return NULL;
 }
 
-CUresult cuMemGetAllocationGranularity(size_t *bytes, const void *properties, int option) {
-    CALLED();
-    *bytes = GRANULE;
-    return properties && option <= 1 ? SUCCESS : INVALID_VALUE;
-}
-
 CUresult cuMemAddressReserve(CUdeviceptr *at, size_t bytes, size_t alignment, CUdeviceptr hint, uint64_t flags) {
     CALLED();
     if (!bytes || bytes % GRANULE || alignment > GRANULE || hint || flags)

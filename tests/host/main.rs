@@ -10,21 +10,12 @@ mod descriptors;
 mod extremes;
 mod fork;
 #[cfg(feature = "cuda")]
-mod gpu_collectives;
-#[cfg(feature = "cuda")]
-mod gpu_collectives_faults;
-#[cfg(feature = "cuda")]
-mod gpu_driver;
-#[cfg(feature = "cuda")]
-mod gpu_messages;
-#[cfg(feature = "cuda")]
-mod gpu_one_sided;
+mod gpu;
 mod harness;
 mod kills;
 mod mismatch;
 mod objects;
-mod rails_failover;
-mod rails_striping;
+mod rails;
 mod recovery;
 mod restarts;
 mod short_cuts;

@@ -1,13 +1,14 @@
 //! A host of a job drops off the network, and its ranks live on.
 
-use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fishplate::{ErrorKind, Group, Op};
 
 use crate::common::calls::check_every_form;
 use crate::common::errors::assert_names;
 use crate::common::hosts::host_of;
+use crate::common::outages::shell;
+use crate::common::scenarios::deaths::assert_died;
 use crate::common::scenarios::endings::{abort_amid_every_kind_of_call, promptly};
 use crate::common::{Job, Rail, Rank};
 
@@ -16,11 +17,35 @@ fn join_and_cut_off(rank: &Rank, silent: u32) -> Group {
     let group = rank.join_and_connect();
     rank.meet();
     if rank.number == silent {
-        let script = "PATH=$PATH:/usr/sbin:/sbin; ip link set eth0 down";
-        assert!(Command::new("sh").args(["-c", script]).status().unwrap().success());
+        shell("ip link set eth0 down");
     }
     rank.meet();
     group
+}
+
+/// The last of three hosts drops off the network without a word. Its rank is named by one in a collective, one that
+/// waits only for it, and one that waits for any rank and has no link to it.
+#[test]
+fn it_is_found_within_30_seconds() {
+    Job::new(Rail::Hosts, 6).run(|rank| {
+        let group = rank.join();
+        rank.settle(&group);
+        let start = Instant::now();
+        let error = match rank.number {
+            3 => {
+                shell("ip link set eth0 down");
+                rank.board.await_count(0, 5);
+                rank.die()
+            }
+            0 => group.recv(&mut [0u8], None, 1).unwrap_err(),
+            2 | 4 => group.recv(&mut [0u8], 3, 1).unwrap_err(),
+            _ => group.broadcast(&mut [0u8], 0).unwrap_err(),
+        };
+        assert_died(&error, 3);
+        assert!(start.elapsed() < Duration::from_secs(30), "{:?}", start.elapsed());
+        rank.board.raise(0);
+        rank.board.await_count(0, 5);
+    });
 }
 
 #[test]

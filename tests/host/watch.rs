@@ -1,15 +1,13 @@
-//! Stalls that take time or a network of their own: the status, a silent host, the warning, and what waiting costs.
+//! A job that has stalled: its status, the warning, and what the waiting costs.
 
 use std::io::{Read, Seek};
-use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fishplate::{Group, GroupStatus, Op, RankState, Status};
 
 use crate::common::allocations::assert_none_during;
 use crate::common::calls::twin;
 use crate::common::namespaces::Namespaces;
-use crate::common::scenarios::deaths::assert_died;
 use crate::common::usage::{open_descriptors, processor_time};
 use crate::common::{Job, Rail};
 
@@ -89,32 +87,6 @@ fn the_status_is_only_for_the_same_user() {
         let _ = socket.write_all(&[4, 0, 0, 0, 0, 0, 0, 0]);
         assert_eq!(socket.read(&mut [0; 64]).unwrap_or(0), 0);
         rank.meet();
-    });
-}
-
-/// The last of three hosts drops off the network without a word. Its rank is named by one in a collective, one that
-/// waits only for it, and one that waits for any rank and has no link to it.
-#[test]
-fn a_silent_host_is_found_within_30_seconds() {
-    Job::new(Rail::Hosts, 6).run(|rank| {
-        let group = rank.join();
-        rank.settle(&group);
-        let start = Instant::now();
-        let error = match rank.number {
-            3 => {
-                let script = "PATH=$PATH:/usr/sbin:/sbin; ip link set eth0 down";
-                assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success());
-                rank.board.await_count(0, 5);
-                rank.die()
-            }
-            0 => group.recv(&mut [0u8], None, 1).unwrap_err(),
-            2 | 4 => group.recv(&mut [0u8], 3, 1).unwrap_err(),
-            _ => group.broadcast(&mut [0u8], 0).unwrap_err(),
-        };
-        assert_died(&error, 3);
-        assert!(start.elapsed() < Duration::from_secs(30), "{:?}", start.elapsed());
-        rank.board.raise(0);
-        rank.board.await_count(0, 5);
     });
 }
 

@@ -12,7 +12,7 @@ const PEER_MEMORY: &str = "peer memory registrations";
 /// On one card, so that each buffer is registered once.
 fn job() -> Job {
     let job = Job::new(Rail::Verbs, 2).env("FISHPLATE_RAILS", "verbs:rxe0");
-    cuda::gpudirect_variables().iter().fold(job, |job, (name, value)| job.env(name, value))
+    job.envs(cuda::gpudirect_variables())
 }
 
 /// Rank 0 sends a fresh buffer to rank 1's, `times` over. Both are then freed.

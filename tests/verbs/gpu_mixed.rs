@@ -10,10 +10,8 @@ use crate::common::{Job, Rail, cuda};
 #[test]
 #[ignore = "needs an RDMA device"]
 fn all_kinds_of_memory_mix() {
-    let (seed, variables) = (test_seed(), cuda::gpudirect_variables());
-    let job =
-        variables.iter().fold(Job::new(Rail::Verbs, 2), |job, (name, value)| job.env(name, value));
-    job.run(|rank| {
+    let seed = test_seed();
+    Job::new(Rail::Verbs, 2).envs(cuda::gpudirect_variables()).run(|rank| {
         let (gpu, group) = (Gpu::of(rank.number), Group::join().unwrap());
         traffic::random_messages(&group, &gpu, seed, 40, 18);
         let kinds = [Kind::Host(Memory::Plain), Kind::Plain, Kind::Pool];

@@ -27,7 +27,7 @@ pub fn on_both_guests_with(rails: &str, variables: &[(String, String)], part: im
         .env("FISHPLATE_SECRET", &test)
         .env("FISHPLATE_RAILS", rails)
         .env("FISHPLATE_LOG", "info");
-    variables.iter().fold(job, |job, (name, value)| job.env(name, value)).run(|_| {
+    job.envs(variables.iter().cloned()).run(|_| {
         marks.meet();
         part(&Site {
             rank: guest,

@@ -4,6 +4,7 @@ mod bench;
 mod command;
 mod completions;
 mod doctor;
+mod host;
 mod invocation;
 mod launch;
 mod matrix;
@@ -12,6 +13,7 @@ mod plot;
 mod report;
 mod status;
 mod sweep;
+mod text;
 mod tracker;
 
 use std::ffi::OsString;

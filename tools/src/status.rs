@@ -7,7 +7,9 @@ use clap::Args;
 use fishplate::{GroupStatus, RailStatus, RankState, RankStatus, Status};
 use serde::Serialize;
 
-use crate::bench::{Report, host_name};
+use crate::host;
+use crate::report::Report;
+use crate::text::joined;
 
 #[derive(Args)]
 pub struct Options {
@@ -61,7 +63,7 @@ struct Summary {
 pub fn run(options: &Options) -> ExitCode {
     let mut report = Report::new("status", options.json);
     let outcome = Status::of_this_host().map(|Status { groups, silent_processes, .. }| {
-        report.begin(&Setup { host: host_name() });
+        report.begin(&Setup { host: host::name() });
         let summary = Summary { groups: groups.len(), silent_processes };
         groups.into_iter().for_each(|group| report.row(&Group::from(group)));
         report.summary(&summary);
@@ -133,10 +135,6 @@ impl Rank {
         ];
         cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { cell })
     }
-}
-
-fn joined(items: &[impl Display], separator: &str) -> String {
-    Vec::from_iter(items.iter().map(ToString::to_string)).join(separator)
 }
 
 fn counted(count: impl Into<u64>, noun: &str) -> String {

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use fishplate::raw::variable;
 use fishplate::{Settings, Tracker, TrackerOptions};
 
-use crate::launch::say;
+use crate::host;
+use crate::report::{exit_status, say};
 
 #[derive(Args)]
 pub struct Options {
@@ -31,22 +31,21 @@ pub struct Options {
 
 pub fn run(options: &Options) -> ExitCode {
     match serve(options) {
-        Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
-        Err(error) => {
-            say(&format!("{error:#}"));
-            ExitCode::FAILURE
-        }
+        outcome => exit_status(outcome.map(drop)),
     }
 }
 
 /// Returns whether the job has finished. If not, a note has said why.
 fn serve(given: &Options) -> Result<bool> {
     let settings = Settings::from_env()?;
-    let root = given.root.clone().or(variable("FISHPLATE_ROOT", str::parse)?);
+    let root = given.root.clone().or(host::variable("FISHPLATE_ROOT"));
     let root = root.context("say where to listen: give HOST:PORT, or set FISHPLATE_ROOT")?;
     let mut options = TrackerOptions::default();
-    options.size = given.ranks.or(variable("FISHPLATE_SIZE", str::parse)?);
+    let parse = |text: String| {
+        text.parse().with_context(|| format!("FISHPLATE_SIZE={text:?} is no number of ranks"))
+    };
+    options.size = given.ranks.or(host::variable("FISHPLATE_SIZE").map(parse).transpose()?);
     options.restarts = given.restarts;
     options.notes = Some(say);
     options.linger = Duration::from_secs(given.linger);

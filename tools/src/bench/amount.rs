@@ -1,6 +1,6 @@
 //! Sizes and counts on the command line.
 
-const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
+use crate::text::in_words;
 
 /// Parses from 1 to `MAX` bytes. As in nccl-tests, every unit is binary.
 pub fn size<const MAX: u64>(text: &str) -> Result<usize, String> {
@@ -33,19 +33,6 @@ pub fn size<const MAX: u64>(text: &str) -> Result<usize, String> {
 pub fn count<const MIN: usize, const MAX: usize>(text: &str) -> Result<usize, String> {
     let count = text.trim().parse().ok().filter(|count| (MIN..=MAX).contains(count));
     count.ok_or_else(|| format!("expected a whole number from {MIN} to {MAX}"))
-}
-
-/// In the largest unit that it fills, to one decimal.
-pub fn in_words(bytes: u64) -> String {
-    let power = (bytes.max(1).ilog(1024) as usize).min(UNITS.len() - 1);
-    let number = bytes as f64 / 1024f64.powi(power as i32);
-    format!("{} {}", (number * 10.0).round() / 10.0, UNITS[power])
-}
-
-/// With at least `digits` that are not leading zeros, and no exponent.
-pub fn significant(number: f64, digits: i32) -> String {
-    let magnitude = if number > 0.0 { number.log10().floor() as i32 } else { digits };
-    format!("{number:.*}", (digits - 1 - magnitude).clamp(0, 12) as usize)
 }
 
 #[cfg(test)]

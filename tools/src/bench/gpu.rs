@@ -9,7 +9,7 @@ use fishplate::cuda::cudarc::driver::{
 use fishplate::cuda::{self, Context as GpuContext};
 
 use super::GpuChoice;
-use super::amount::in_words;
+use crate::text::in_words;
 
 #[derive(Clone)]
 pub struct Gpu {

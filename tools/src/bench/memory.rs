@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use fishplate::{Buffer, Domain, Element, Registered, SharedBuffer};
 use serde::{Deserialize, Serialize};
 
-use super::amount::in_words;
+use crate::text::in_words;
 
 #[derive(Clone, Copy, Default, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

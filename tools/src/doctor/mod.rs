@@ -11,6 +11,7 @@ use fishplate::{
     Domain, Group, RdmaPort, RecoveryOptions, Rendezvous, Settings, Survey, UnknownSetting,
 };
 
+use crate::host;
 use crate::report::{exit_status, print};
 
 #[derive(Args)]
@@ -49,8 +50,8 @@ impl Findings {
         }
         let strays = UnknownSetting::all().into_iter().filter(|unknown| !unknown.is_misspelt);
         Self {
-            host: crate::bench::host_name(),
-            kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
+            host: host::name(),
+            kernel: host::kernel(),
             trials: surveyed
                 .as_ref()
                 .map_or_else(Vec::new, |(settings, survey)| self_test::run(settings, survey)),

@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use fishplate::{
     Domain, ListenComm, RailChoice, RailKind, Received, Request, SendComm, Settings, Survey,
     VerbsChoice,
 };
 
-use crate::bench::scramble;
+use crate::bench::pattern::TIMED;
 
 /// One goes in a single frame, and one in place.
-const WORDS: [u64; 2] = [1, 128 << 10];
+const SIZES: [usize; 2] = [8, 1 << 20];
 const TIME_MAX: Duration = Duration::from_secs(15);
 
 pub struct Trial {
@@ -100,10 +100,9 @@ fn try_rail(rail: RailChoice, carry: Carry) -> Result<String> {
     let (server, client) = (Domain::new(settings.clone())?, Domain::new(settings)?);
     let listener = server.listen_at("127.0.0.1:0")?;
     let sender = client.connect(&listener.handle()).wait()?;
-    for words in WORDS {
-        let data = Vec::from_iter((0..words).flat_map(|word| scramble(word).to_ne_bytes()));
-        let arrived = carry(&sender, &listener, &data)?;
-        ensure!(arrived == data, "a message of {} bytes arrived changed", data.len());
+    for bytes in SIZES {
+        let arrived = carry(&sender, &listener, &TIMED.message(bytes))?;
+        TIMED.check(&arrived).with_context(|| format!("in a message of {bytes} bytes"))?;
     }
     Ok(sender.rail().unwrap_or_default())
 }

@@ -1,8 +1,11 @@
 //! The findings for a person.
 
+use std::fmt::Display;
+
 use fishplate::{FastPath, Gpu, NetworkInterface, RdmaPort};
 
 use super::{Findings, trouble_with};
+use crate::text::joined;
 
 pub fn render(findings: &Findings) -> String {
     let Findings { host, kernel, survey, trials, errors, warnings } = findings;
@@ -52,8 +55,8 @@ fn conclusion(findings: &Findings) -> String {
     }
 }
 
-fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    joined(items, ", ")
 }
 
 fn section(title: &str, entries: impl Iterator<Item = String>) -> String {

@@ -2,9 +2,11 @@
 
 use std::ffi::{CStr, OsStr};
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
+
+use crate::report::say;
 
 /// The statuses of `env` and `timeout`, which also run another program.
 const OWN_FAILURE: u8 = 125;
@@ -58,12 +60,6 @@ impl Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.message)
     }
-}
-
-/// Writes a line to standard error in one piece, as the ranks write there too. Unlike `eprintln!`
-/// it survives a closed pipe, which must not stop the clean-up.
-pub fn say(message: &str) {
-    let _ = io::stderr().write_all(format!("fishplate: {message}\n").as_bytes());
 }
 
 fn describe(signal: i32) -> String {

@@ -22,7 +22,6 @@ use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use failure::Failure;
-pub use failure::say;
 pub use job::{Job, RankCount};
 use rustix::process::{Pid, Signal};
 use signals::{Inbox, Origin};

@@ -6,7 +6,8 @@ use std::process::ExitStatus;
 use fishplate::{Tracker, TrackerOptions};
 
 use super::environment::Environment;
-use super::failure::{Failure, say};
+use super::failure::Failure;
+use crate::report::say;
 
 pub struct Restarts {
     tracker: Tracker,

@@ -10,10 +10,11 @@ use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 use rustix::thread::CpuSet;
 
 use super::environment::Environment;
-use super::failure::{self, Failure};
+use super::failure::Failure;
 use super::restarts::{Restarts, Verdict};
 use super::signals::{self, Inbox, Origin, Received};
 use super::{Job, descendants, rank};
+use crate::report::say;
 
 /// For the other ranks to notice a failure and report it in their own words.
 const FAILURE_GRACE: Duration = Duration::from_secs(2);
@@ -135,7 +136,7 @@ impl<'a> Supervisor<'a> {
     fn end_everything(&mut self) {
         if self.has_children && !self.is_abandoned() {
             if !self.ranks.is_empty() {
-                failure::say(&format!("ending the ranks that still run ({})", self.ranks.len()));
+                say(&format!("ending the ranks that still run ({})", self.ranks.len()));
             }
             self.signal_everything(Signal::TERM);
             self.wait_while(Some(TERM_GRACE), |job| job.has_children);

@@ -10,7 +10,7 @@ use super::Options;
 use super::options::Effort;
 use super::probe::Probe;
 use super::rails::{Card, own_cards};
-use crate::bench::host_name;
+use crate::host;
 
 const TAG: u64 = 0;
 const MESSAGE_BYTES_MAX: usize = 16 << 10;
@@ -60,7 +60,7 @@ impl End {
         Self { settings, is_one_host, cards: Vec::new(), listening: None }
     }
 
-    pub fn obey(mut self, group: &Group) -> Result<()> {
+    pub fn follow_orders(mut self, group: &Group) -> Result<()> {
         loop {
             match hear(group, 0)? {
                 Order::Leave => return Ok(()),
@@ -80,7 +80,7 @@ impl End {
                 let cards;
                 (cards, self.cards) =
                     own_cards(&self.settings.rails, self.is_one_host)?.into_iter().unzip();
-                to_value(Introduction { host: host_name(), cards })
+                to_value(Introduction { host: host::name(), cards })
             }
             Order::Listen { card } => {
                 let domain = self.domain_on(card)?;

@@ -1,12 +1,10 @@
 //! Draws a rail's pairs as two grids. The marks say all that the colours do.
 
-use std::io::IsTerminal;
-
 use super::options::Limits;
 use super::results::{Figures, Host, RailResults};
 use super::verdict::Typical;
-use crate::bench::amount::significant;
-use crate::bench::launcher_variable;
+use crate::host;
+use crate::text::significant;
 
 /// With more hosts, a cell is one character.
 const HOSTS_WITH_FIGURES_MAX: usize = 10;
@@ -28,9 +26,8 @@ enum Cell {
 }
 
 pub fn draw(hosts: &[Host], rail: &RailResults, typical: Typical) -> String {
-    let is_dumb = launcher_variable("TERM").is_some_and(|term| term == "dumb");
     let has_colour =
-        std::io::stdout().is_terminal() && !is_dumb && launcher_variable("NO_COLOR").is_none();
+        host::is_capable_terminal(std::io::stdout()) && host::variable("NO_COLOR").is_none();
     draw_with(hosts, rail, typical, has_colour)
 }
 

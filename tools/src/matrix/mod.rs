@@ -3,7 +3,7 @@
 //! One rank of each host is its *end*. Rank 0 tells the ends whom to measure, over TCP and to each
 //! directly, so that a broken link between two others stops nothing.
 
-mod conductor;
+mod coordinator;
 mod end;
 mod heat_map;
 mod options;
@@ -15,18 +15,16 @@ mod verdict;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use conductor::Conductor;
+use coordinator::Coordinator;
 use end::End;
 use fishplate::{Domain, Group, RailChoice, RailKind, Settings};
 pub use options::{EXAMPLES, Options};
 
-use crate::bench::{Report, is_follower, rendezvous, run_locally};
-
-const COMMAND: &str = "matrix";
+use crate::bench::{rendezvous, report_of_rank, run_locally};
+use crate::report::Report;
 
 pub fn run(options: &Options) -> ExitCode {
-    let mut report =
-        if is_follower() { Report::silent(COMMAND) } else { Report::new(COMMAND, options.json) };
+    let mut report = report_of_rank("matrix", options.json);
     if let Some(ranks) = options.local.filter(|_| !options.is_local_rank) {
         let checked = check_size(ranks.get()).and_then(|()| Ok(Settings::from_env().map(drop)?));
         return run_locally(ranks, checked, report);
@@ -53,9 +51,9 @@ fn take_part(options: &Options, report: &mut Report) -> Result<()> {
     }
     let end = End::new(options, settings, is_one_host);
     match group.rank() {
-        0 => Conductor::new(&group, (0..group.size()).filter(is_end).collect(), end)
+        0 => Coordinator::new(&group, (0..group.size()).filter(is_end).collect(), end)
             .run(options, report),
-        _ => end.obey(&group),
+        _ => end.follow_orders(&group),
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fishplate::{Domain, Handle, ListenComm, RecvComm, SendComm};
 use serde::{Deserialize, Serialize};
 
 use super::options::Effort;
+use crate::bench::accept_within;
+use crate::bench::pattern::TIMED;
 
 const WORD_TAG: u64 = 0;
 const DATA_TAG: u64 = 1;
@@ -18,8 +20,6 @@ const ROUND_TRIPS_MIN: usize = 5;
 const ROUND_TRIPS_MAX: usize = 1000;
 const FIRST_BURST_BYTES: u64 = 8 << 10;
 const MESSAGES_UNDER_WAY: usize = 8;
-/// A prime, so that data in the wrong place differs.
-const PATTERN_BYTES: u8 = 251;
 
 /// A stream of messages, from its start until the receiver has confirmed its end.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -54,14 +54,7 @@ impl Probe {
     }
 
     pub fn answer(listener: &ListenComm, effort: Effort) -> Result<Reading> {
-        let start = Instant::now();
-        let inbound = loop {
-            if let Some(inbound) = listener.try_accept()? {
-                break inbound;
-            }
-            ensure!(start.elapsed() < effort.timeout(), "no connection has come");
-            std::thread::sleep(Duration::from_millis(1));
-        };
+        let inbound = accept_within(listener, effort.timeout(), || Ok(()))?;
         let probe = Self { outbound: inbound.replies(), inbound, effort };
         probe.echo()?;
         probe.receive_bursts()?;
@@ -98,7 +91,7 @@ impl Probe {
         let seconds = loop {
             let (length, count) = self.cut(bytes);
             if message.len() != length {
-                message = pattern(length).into();
+                message = TIMED.message(length).into();
             }
             self.tell(bytes)?;
             self.hear()?;
@@ -152,11 +145,7 @@ impl Probe {
             }
             self.tell(1)?;
         }
-        ensure!(
-            buffers.iter().all(|buffer| *buffer == pattern(buffer.len())),
-            "data arrived changed"
-        );
-        Ok(())
+        buffers.iter().try_for_each(|buffer| TIMED.check(buffer))
     }
 
     /// The length of a burst's messages, and their number.
@@ -179,11 +168,4 @@ impl Probe {
     fn deadline(&self) -> Instant {
         Instant::now() + self.effort.timeout()
     }
-}
-
-fn pattern(length: usize) -> Vec<u8> {
-    let period = Vec::from_iter(1..=PATTERN_BYTES);
-    let mut bytes = period.repeat(length.div_ceil(period.len()));
-    bytes.truncate(length);
-    bytes
 }

@@ -10,7 +10,7 @@ use super::probe::{Burst, Reading};
 use super::rails::{Card, Rail};
 use super::verdict::{self, Finding, Typical};
 use super::{Options, heat_map};
-use crate::bench::amount::{in_words, significant};
+use crate::text::{in_words, printable, significant};
 
 /// With more hosts, the rows would only push the heat maps off the screen.
 const HOSTS_WITH_ROWS_MAX: usize = 16;
@@ -31,9 +31,9 @@ pub struct Host {
 impl Host {
     pub fn all(ranks: &[u32], names: Vec<String>, cards: Vec<Vec<Card>>) -> Vec<Self> {
         let host = |((&rank, name), cards): ((&u32, &String), Vec<Card>)| {
-            let printable = name.replace(char::is_control, "?");
+            let shown = printable(name);
             let is_unique = names.iter().filter(|other| *other == name).count() == 1;
-            let label = if is_unique { printable } else { format!("{printable}/{rank}") };
+            let label = if is_unique { shown } else { format!("{shown}/{rank}") };
             Self {
                 rank,
                 host: name.clone(),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::options::Limits;
 use super::results::{Bandwidth, Figures, Host, Pair, RailResults};
-use crate::bench::amount::significant;
+use crate::text::significant;
 
 /// Interrupts and sleeping cores add this much to TCP on sound hosts.
 const TCP_SLACK_USEC: f64 = 100.0;

@@ -4,50 +4,29 @@
 //! growing size. For each size of the plan both play their parts of a trial, trade what they have seen and print the
 //! same row. However that goes, each says a last word over TCP, from which both reach the verdict.
 
-mod bandwidth;
-mod command;
-mod control;
-mod device;
-mod diagnosis;
-mod flow;
-mod header;
-mod json_file;
-mod latency;
-mod limits;
-mod link;
-mod medium;
-mod meter;
-#[cfg(feature = "cuda")]
-mod on_gpu;
-mod options;
-mod outline;
-mod pattern;
+mod cli;
+mod network;
+mod output;
 mod plan;
-mod ports;
-mod probe;
-mod processors;
-mod refused;
-mod row;
 mod session;
-mod trial;
-mod verdict;
-mod verify;
-mod watch;
+mod traffic;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-pub use command::Command;
-use command::Test;
-use control::Control;
-use device::Rails;
-use medium::{Host, Medium};
-use options::Options;
+pub use cli::command::Command;
+use cli::command::Test;
+use cli::options::Options;
+use network::control::Control;
+use network::rails::Rails;
+use output::json_file;
 use plan::Plan;
 use session::Session;
+use traffic::medium::{Host, Medium};
 
-use crate::bench::{Report, is_follower};
+use crate::bench::is_follower;
 use crate::launch::RankCount;
+use crate::report::Report;
 
 pub fn run(Command { test, options }: &Command) -> ExitCode {
     let (test, common) = (*test, &options.common);
@@ -58,7 +37,7 @@ pub fn run(Command { test, options }: &Command) -> ExitCode {
     if options.local && !common.is_local_rank {
         return common.run_locally(RankCount::PAIR, Plan::new(test, options).check(test), report);
     }
-    let outcome = play(test, options, &mut report);
+    let outcome = run_end(test, options, &mut report);
     report.conclude(outcome)
 }
 
@@ -68,17 +47,17 @@ fn is_local_server(options: &Options) -> bool {
 }
 
 /// Each end chooses for itself whether its buffers are on a GPU, as in perftest.
-fn play(test: Test, options: &Options, report: &mut Report) -> Result<()> {
+fn run_end(test: Test, options: &Options, report: &mut Report) -> Result<()> {
     #[cfg(feature = "cuda")]
     match options.common.gpu() {
-        Ok(Some(gpu)) => return play_in(&gpu, Some(gpu.ordinal), test, options, report),
+        Ok(Some(gpu)) => return run_end_in(&gpu, Some(gpu.ordinal), test, options, report),
         Ok(None) => {}
-        Err(error) => return unless_the_client_tells(options, Err(error)),
+        Err(error) => return silent_in_local_server(options, Err(error)),
     }
-    play_in(&Host, None, test, options, report)
+    run_end_in(&Host, None, test, options, report)
 }
 
-fn play_in(
+fn run_end_in(
     medium: &impl Medium,
     gpu: Option<u32>,
     test: Test,
@@ -93,7 +72,7 @@ fn play_in(
         .and_then(|()| Rails::choose(options, test.stands_in()))
     {
         Ok(rails) => rails,
-        Err(error) => return unless_the_client_tells(options, Err(error)),
+        Err(error) => return silent_in_local_server(options, Err(error)),
     };
     let control = Control::open(
         options,
@@ -101,9 +80,9 @@ fn play_in(
     )?;
     let outcome = Session::agree(test, options, gpu, rails, control)
         .and_then(|session| session.run(medium, report));
-    unless_the_client_tells(options, outcome)
+    silent_in_local_server(options, outcome)
 }
 
-fn unless_the_client_tells(options: &Options, outcome: Result<()>) -> Result<()> {
+fn silent_in_local_server(options: &Options, outcome: Result<()>) -> Result<()> {
     if is_local_server(options) { Ok(()) } else { outcome }
 }

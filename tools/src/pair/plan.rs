@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Options;
-use super::command::{Test, Verb};
-use super::device::Tuning;
-use super::limits::Limits;
-use crate::bench::amount::in_words;
-use crate::bench::{BufferKind, check_fits_in_memory, host_name};
+use super::cli::command::{Test, Verb};
+use super::cli::options::Options;
+use super::network::rails::Tuning;
+use super::output::limits::Limits;
+use crate::bench::{BufferKind, check_fits_in_memory};
+use crate::text::in_words;
 
 pub const BYTES_MAX: u64 = 1 << 30;
 pub const ITERATIONS_MAX: usize = 1 << 32;
@@ -31,7 +31,6 @@ const PERIOD_SECONDS: f64 = 5.0;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub command: String,
-    pub client_host: String,
     pub sizes_bytes: Vec<usize>,
     /// On each connection, unless there is a duration.
     pub iterations: usize,
@@ -63,7 +62,6 @@ impl Plan {
         let is_write_bw = test.verb == Verb::Write && !test.is_latency;
         Self {
             command: test.name.to_owned(),
-            client_host: host_name(),
             sizes_bytes: match options.all {
                 true => (1..=23).map(|power| 1 << power).collect(),
                 false => vec![options.size.unwrap_or(if test.is_latency { 2 } else { 64 << 10 })],
@@ -169,7 +167,7 @@ mod tests {
     use clap::{Args, FromArgMatches};
 
     use super::*;
-    use crate::pair::command::TESTS;
+    use crate::pair::cli::command::TESTS;
 
     #[test]
     fn a_plan_out_of_bounds_is_refused() {

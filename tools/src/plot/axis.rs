@@ -1,6 +1,6 @@
 //! Scales that end on round numbers.
 
-use crate::bench::amount::in_words;
+use crate::text::in_words;
 
 const TICKS_MAX: usize = 9;
 

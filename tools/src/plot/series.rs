@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
+use crate::bench::Samples;
+
 const GB_PER_MIB: f64 = (1 << 20) as f64 / 1e9;
 /// The first that a row has counts. The last of each are those of nccl-tests.
 const SIZE_KEYS: [&str; 2] = ["size_bytes", "size"];
@@ -78,11 +80,8 @@ fn curve(rows: &[&Value], placement: &str, keys: &[(&str, f64)]) -> Curve {
             by_size.entry(size).or_default().push(figure);
         }
     }
-    let point = |(size, mut figures): (u64, Vec<f64>)| {
-        figures.sort_by(f64::total_cmp);
-        (size as f64, figures[figures.len() / 2])
-    };
-    by_size.into_iter().map(point).collect()
+    let point = |(size, figures)| Some((size as f64, Samples::new(figures)?.upper_median()));
+    by_size.into_iter().filter_map(point).collect()
 }
 
 fn describe(report: &Value, name: Option<&str>) -> String {

@@ -2,7 +2,7 @@
 
 use super::axis::{Axis, plain};
 use super::series::{Curve, Series};
-use crate::bench::amount::in_words;
+use crate::text::in_words;
 
 const PANEL_WIDTH: f64 = 600.0;
 const PANEL_HEIGHT: f64 = 400.0;

@@ -10,6 +10,7 @@ mod progress;
 
 use std::fmt::Display;
 use std::fs::File;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -122,10 +123,16 @@ pub fn print(text: &str) -> Result<()> {
     printer::unless_closed_pipe(printer::write_out(text))
 }
 
+/// Writes a line to standard error in one piece, as the ranks write there too. Unlike `eprintln!`
+/// it survives a closed pipe, which must not stop the clean-up.
+pub fn say(message: &str) {
+    let _ = io::stderr().write_all(format!("fishplate: {message}\n").as_bytes());
+}
+
 /// Explains a failure on standard error.
 pub fn exit_status(outcome: Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    crate::launch::say(&format!("{error:#}"));
+    say(&format!("{error:#}"));
     ExitCode::FAILURE
 }
 

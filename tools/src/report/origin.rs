@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::time::UNIX_EPOCH;
 
 use serde::Serialize;
 
-use crate::bench::{LOCAL_RANK_FLAG, host_name};
-use crate::invocation;
+use crate::bench::LOCAL_RANK_FLAG;
+use crate::{host, invocation};
 
 #[derive(Serialize)]
 pub struct Origin {
@@ -27,9 +26,9 @@ impl Origin {
             arguments: arguments
                 .filter(|it| it.strip_prefix("--") != Some(LOCAL_RANK_FLAG))
                 .collect(),
-            host: host_name(),
-            kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
-            started_unix_sec: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            host: host::name(),
+            kernel: host::kernel(),
+            started_unix_sec: host::unix_seconds(),
             // Reports get passed around.
             environment: variables
                 .filter(|(name, _)| name.starts_with("FISHPLATE_") && !name.contains("SECRET"))

@@ -3,6 +3,9 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
+use crate::host;
+use crate::text::printable;
+
 /// Drawing takes the processor from the benchmark, so it is rare.
 const INTERVAL: Duration = Duration::from_secs(1);
 /// For a `tee` to pass our last row on to the terminal.
@@ -25,9 +28,8 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(is_wanted: bool) -> Self {
-        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         Self {
-            is_on: is_wanted && io::stderr().is_terminal() && !is_dumb,
+            is_on: is_wanted && host::is_capable_terminal(io::stderr()),
             is_drawn: false,
             is_behind_text: false,
             start: Instant::now(),
@@ -42,7 +44,7 @@ impl Progress {
     }
 
     pub fn set(&mut self, done: usize, total: usize, doing: String) {
-        let doing = doing.replace(char::is_control, " ");
+        let doing = printable(&doing);
         self.state = Some(match (done.min(total) * BAR_CELLS).checked_div(total) {
             Some(cells) => format!("[{:-<BAR_CELLS$}] {done}/{total}  {doing}", "#".repeat(cells)),
             None => doing,

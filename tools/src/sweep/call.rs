@@ -21,7 +21,7 @@ impl Call<'_> {
 }
 
 /// What carries out a call. Tests have one that gets it wrong.
-pub trait Performer {
+pub trait Implementation {
     fn run<T: Element>(call: &Call, shape: &Shape, input: &[T], output: &mut [T]) -> Result<()>;
 
     fn run_in_place<T: Element>(call: &Call, shape: &Shape, data: &mut [T]) -> Result<()>;
@@ -85,7 +85,7 @@ pub(super) use {in_place, out_of_place};
 
 pub struct Library;
 
-impl Performer for Library {
+impl Implementation for Library {
     fn run<T: Element>(call: &Call, shape: &Shape, input: &[T], output: &mut [T]) -> Result<()> {
         let group = call.group;
         if call.collective.operation == Operation::Broadcast {

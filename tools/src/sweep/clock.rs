@@ -1,11 +1,5 @@
 //! The time of day, as nccl-tests writes it.
 
-use std::time::UNIX_EPOCH;
-
-pub fn unix_seconds() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
 /// Such as `2027-01-02 10:30:00`, in this host's time zone.
 pub fn local(unix_seconds: u64) -> String {
     // SAFETY: zeros are a valid `tm`, and both pointers outlive the call.

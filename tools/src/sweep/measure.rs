@@ -8,8 +8,10 @@ use super::on_gpu::GpuBuffers;
 use super::options::type_name;
 use super::ranks::Rank;
 use super::table::{Figures, Layout, Row};
-use super::{Call, Number, Options, Performer, Shape, Values, barrier, clock};
-use crate::bench::{Memory, scramble};
+use super::{Call, Implementation, Number, Options, Shape, Values, barrier};
+use crate::bench::Memory;
+use crate::bench::pattern::scramble;
+use crate::host;
 
 #[derive(Clone, Copy)]
 enum Placement {
@@ -18,7 +20,7 @@ enum Placement {
 }
 
 /// The buffers for every size of one type.
-pub struct Bench<'a, T> {
+pub struct Buffers<'a, T> {
     options: &'a Options,
     world: &'a Group,
     input: Memory<T>,
@@ -31,7 +33,7 @@ pub struct Bench<'a, T> {
     seed: u64,
 }
 
-impl<'a, T: Number> Bench<'a, T> {
+impl<'a, T: Number> Buffers<'a, T> {
     pub fn new(rank: &'a Rank, options: &'a Options, elements: usize) -> Result<Self> {
         let (domain, offset) = (rank.world.domain(), options.offset_elements);
         let buffer = || {
@@ -52,7 +54,7 @@ impl<'a, T: Number> Bench<'a, T> {
         })
     }
 
-    pub fn measure<P: Performer>(&mut self, call: &Call, elements: usize) -> Result<Row> {
+    pub fn measure<P: Implementation>(&mut self, call: &Call, elements: usize) -> Result<Row> {
         let Call { group, collective, .. } = *call;
         let shape = Shape::new(call, elements, size_of::<T>());
         let size_bytes = shape.elements * size_of::<T>();
@@ -81,13 +83,13 @@ impl<'a, T: Number> Bench<'a, T> {
             algorithm: strategy.map(|strategy| strategy.to_string()),
             out_of_place,
             in_place: in_place.map(|(figures, _)| figures),
-            ended_unix_sec: clock::unix_seconds(),
+            ended_unix_sec: host::unix_seconds(),
             layout,
         })
     }
 
     /// Over all ranks and checked calls, if there are any.
-    fn count_wrong<P: Performer>(
+    fn count_wrong<P: Implementation>(
         &mut self,
         call: &Call,
         shape: &Shape,
@@ -104,7 +106,7 @@ impl<'a, T: Number> Bench<'a, T> {
     }
 
     /// Makes one call, and counts what is wrong with it on this rank.
-    fn check<P: Performer>(
+    fn check<P: Implementation>(
         &mut self,
         call: &Call,
         shape: &Shape,
@@ -147,7 +149,7 @@ impl<'a, T: Number> Bench<'a, T> {
         Ok(values)
     }
 
-    fn run<P: Performer>(
+    fn run<P: Implementation>(
         &mut self,
         call: &Call,
         shape: &Shape,

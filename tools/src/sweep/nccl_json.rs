@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::setup::device_words;
 use super::{Sweep, clock};
-use crate::bench::Report;
+use crate::host;
+use crate::report::Report;
 
 const FORMAT_VERSION: u32 = 3;
 /// Theirs, and ours.
@@ -82,7 +83,7 @@ fn translate(ours: &Value, mut config: Value, time_key: &str) -> Value {
     json!({
         "version": FORMAT_VERSION,
         "start_time": origin["started_unix_sec"].as_u64().map(clock::local),
-        "end_time": clock::local(clock::unix_seconds()),
+        "end_time": clock::local(host::unix_seconds()),
         "args": origin["arguments"],
         "env": Value::from_iter(variables),
         "nccl_version": 0,

@@ -12,6 +12,7 @@ use super::nccl_only::NcclOnly;
 use super::timing::Timing;
 use crate::bench::{BufferKind, CommonOptions, amount};
 use crate::launch::RankCount;
+use crate::text::joined;
 
 const DEFAULT_BYTES: usize = 32 << 20;
 const BYTES_MAX: u64 = 1 << 40;
@@ -201,7 +202,7 @@ impl Options {
 }
 
 pub fn strategy_names(operation: Operation) -> String {
-    operation.strategies().map(|strategy| strategy.to_string()).collect::<Vec<_>>().join(", ")
+    joined(operation.strategies(), ", ")
 }
 
 /// The name that nccl-tests uses.
@@ -252,9 +253,6 @@ fn one_or_all<T: Copy + ToString>(
     match all.iter().find(|&&choice| name(choice) == text || choice.to_string() == text) {
         Some(&choice) => Ok([choice].into()),
         None if text == "all" => Ok(all.into()),
-        None => {
-            let names: Vec<_> = all.iter().copied().map(name).collect();
-            Err(format!("expected {}, or all", names.join(", ")))
-        }
+        None => Err(format!("expected {}, or all", joined(all.iter().copied().map(name), ", "))),
     }
 }

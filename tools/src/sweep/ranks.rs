@@ -8,19 +8,19 @@ use super::setup::Member;
 use super::variables::Variables;
 #[cfg(feature = "cuda")]
 use crate::bench::Gpu;
-use crate::bench::{GpuChoice, host_name};
+use crate::bench::GpuChoice;
+use crate::host;
 
-/// A rank that has yet to join.
-pub struct Candidate {
+pub struct UnjoinedRank {
     domain: Domain,
     rendezvous: Rendezvous,
     colour: Option<u32>,
-    memory: Site,
+    memory: BufferPlace,
 }
 
 /// Where a rank's buffers lie.
 #[derive(Default)]
-pub struct Site {
+pub struct BufferPlace {
     #[cfg(feature = "cuda")]
     pub gpu: Option<Gpu>,
     /// Why that is the host, though a GPU would have been taken.
@@ -32,10 +32,10 @@ pub struct Rank {
     pub world: Group,
     part: Option<Group>,
     colour: u32,
-    pub memory: Site,
+    pub memory: BufferPlace,
 }
 
-impl Candidate {
+impl UnjoinedRank {
     /// All are made before any joins, since one that failed later would leave the others waiting.
     pub fn all(sweep: &Sweep, variables: &Variables, process: Rendezvous) -> Result<Vec<Self>> {
         let count = sweep.ranks_here() as u32;
@@ -57,16 +57,16 @@ impl Candidate {
             let gpu = numbered.unwrap_or(GpuChoice::ByLocalRank);
             // The domain prefers the cards near the GPU that was opened last.
             let memory = match (choice, sweep.prefers_gpu) {
-                (Some(_), _) => Site::on(gpu, local_rank)?,
+                (Some(_), _) => BufferPlace::on(gpu, local_rank)?,
                 (None, true) => match lack_of_gpu() {
-                    None => Site::on(gpu, local_rank)?,
-                    lack_of_gpu => Site {
+                    None => BufferPlace::on(gpu, local_rank)?,
+                    lack_of_gpu => BufferPlace {
                         #[cfg(feature = "cuda")]
                         gpu: None,
                         lack_of_gpu,
                     },
                 },
-                (None, false) => Site::default(),
+                (None, false) => BufferPlace::default(),
             };
             let (rank, size) = (process.rank() * count + index, process.size() * count);
             Ok(Self {
@@ -87,7 +87,7 @@ impl Candidate {
 }
 
 #[cfg(feature = "cuda")]
-impl Site {
+impl BufferPlace {
     fn on(choice: GpuChoice, local_rank: u32) -> Result<Self> {
         Ok(Self { gpu: Some(Gpu::open(choice, Some(local_rank))?), lack_of_gpu: None })
     }
@@ -101,7 +101,7 @@ impl Site {
 }
 
 #[cfg(not(feature = "cuda"))]
-impl Site {
+impl BufferPlace {
     fn on(_: GpuChoice, _: u32) -> Result<Self> {
         anyhow::bail!("this build has no CUDA")
     }
@@ -134,12 +134,13 @@ impl Rank {
     }
 
     /// Who takes part. Only rank 0 hears of the others.
-    pub fn roll_call(&self) -> Result<Vec<Member>> {
+    pub fn members(&self) -> Result<Vec<Member>> {
         const TAG: u64 = 0;
         const TEXT_BYTES: usize = 1024;
         let world = &self.world;
         let (gpu, gpu_pci_address) = self.memory.gpu_names()?.unzip();
-        let (rank, group, pid, host) = (world.rank(), self.colour, std::process::id(), host_name());
+        let (rank, group, pid, host) =
+            (world.rank(), self.colour, std::process::id(), host::name());
         let own = Member { rank, group, pid, host, gpu, gpu_pci_address, rail: None };
         let mut text = serde_json::to_vec(&own)?;
         text.resize(TEXT_BYTES, b' ');
@@ -166,6 +167,6 @@ impl Rank {
 #[cfg(test)]
 impl From<Group> for Rank {
     fn from(world: Group) -> Self {
-        Self { world, part: None, colour: 0, memory: Site::default() }
+        Self { world, part: None, colour: 0, memory: BufferPlace::default() }
     }
 }

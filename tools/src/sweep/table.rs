@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::timing::Spread;
 use super::{Options, Sweep, clock};
-use crate::bench::amount::{in_words, significant};
+use crate::text::{in_words, significant};
 
 /// Each with its unit and width.
 type Column = (&'static str, &'static str, usize);

@@ -7,9 +7,9 @@ use clap::Args;
 use fishplate::{Group, Op, Strategy};
 use serde::Serialize;
 
-use crate::bench::amount;
+use crate::bench::{Samples, amount};
 
-pub const ITERATIONS_MAX: usize = 100_000_000;
+const ITERATIONS_MAX: usize = 100_000_000;
 const SAMPLES_MAX: usize = 1_000_000;
 
 #[derive(Args, Clone, Serialize)]
@@ -164,20 +164,15 @@ impl Spread {
         let slowest =
             |index| times_by_rank_usec.iter().map(|it: &Vec<f64>| it[index]).fold(0.0, f64::max);
         let times_usec: Vec<f64> = (0..times_by_rank_usec[0].len()).map(slowest).collect();
-        let mut sorted = times_usec[skipped..].to_vec();
-        sorted.sort_by(f64::total_cmp);
-        let count = sorted.len();
-        let percentile = |percent: usize| sorted[(count * percent).div_ceil(100) - 1];
-        let mean_usec = sorted.iter().sum::<f64>() / count as f64;
-        let squares: f64 = sorted.iter().map(|time| (time - mean_usec).powi(2)).sum();
-        let stdev_usec = (squares / count as f64).sqrt();
+        let counted = Samples::new(times_usec[skipped..].to_vec()).expect("-K leaves an iteration");
+        let (mean_usec, stdev_usec) = (counted.mean(), counted.standard_deviation());
         Self {
-            min_usec: sorted[0],
-            max_usec: percentile(100),
+            min_usec: counted.quantile(0),
+            max_usec: counted.quantile(1000),
             mean_usec,
-            median_usec: sorted[count / 2],
-            p95_usec: percentile(95),
-            p99_usec: percentile(99),
+            median_usec: counted.upper_median(),
+            p95_usec: counted.quantile(950),
+            p99_usec: counted.quantile(990),
             stdev_usec,
             variation_percent: 100.0 * stdev_usec / mean_usec.max(f64::MIN_POSITIVE),
             times_usec,

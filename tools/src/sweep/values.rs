@@ -7,7 +7,7 @@ use std::ops::Range;
 use fishplate::{Element, Op, bf16, f16};
 
 use super::Shape;
-use crate::bench::scramble;
+use crate::bench::pattern::scramble;
 
 /// Values repeat after this many elements. It is prime, so no chunk or slice is a multiple of it.
 const PERIOD: usize = 4093;

@@ -1,8 +1,7 @@
 //! The environment variables of nccl-tests.
 
+use crate::host;
 use anyhow::{Context, Result};
-
-use crate::bench::launcher_variable;
 
 pub struct Variables {
     pub split: Option<Split>,
@@ -44,7 +43,7 @@ fn read<T>(name: &str, parse: impl Fn(&str) -> Option<T>, expected: &str) -> Res
     let parsed = |text: String| {
         parse(&text.to_lowercase()).with_context(|| format!("{name}={text:?}: expected {expected}"))
     };
-    launcher_variable(name).map(parsed).transpose()
+    host::variable(name).map(parsed).transpose()
 }
 
 impl Split {

@@ -1,0 +1,4 @@
+//! Several TCP rails between two hosts.
+
+mod failover;
+mod striping;

@@ -1,0 +1,5 @@
+//! The command line.
+
+pub mod command;
+pub mod options;
+mod refused;
