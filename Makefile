@@ -8,7 +8,8 @@ release := target/release
 FROM :=
 built := $(or $(FROM),$(release))
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-prefix := $(abspath $(PREFIX))
+# Only bash expands the tilde of `PREFIX=~/.local`.
+prefix := $(abspath $(patsubst ~/%,$(HOME)/%,$(PREFIX)))
 destination := $(DESTDIR)$(prefix)
 
 # The link is found by the plugin alone. NCCL 2.28 and 2.29 ask for that name once they have unloaded it.

@@ -1,4 +1,4 @@
-//! The verbs rail on a real device. `make test` runs these on Soft-RoCE, one at a time.
+//! The verbs rail on a real device. `make test` runs these on Soft-RoCE, through `scripts/test-verbs`.
 #![cfg(feature = "verbs")]
 
 #[path = "../common/mod.rs"]
