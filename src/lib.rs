@@ -44,3 +44,13 @@ pub mod raw {
     pub use fishplate_collectives::raw::*;
     pub use fishplate_transport::raw::*;
 }
+
+/// Has `cargo test` compile the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/failures.md")]
+#[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]
+#[doc = include_str!("../docs/messages.md")]
+#[doc = include_str!("../docs/one-sided.md")]
+#[doc = include_str!("../docs/recovery.md")]
+struct Manual;

@@ -35,14 +35,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// As `from`, receives from whichever rank sends first.
-#define FISHPLATE_ANY_RANK 4294967295
-
 // The position of a rank that is not in a subdivision, and of the source's parent.
 #define FISHPLATE_NO_POSITION 4294967295
 
 // The most children of a position. Only the source has more than two.
 #define FISHPLATE_CHILDREN_MAX 4
+
+// As `from`, receives from whichever rank sends first.
+#define FISHPLATE_ANY_RANK 4294967295
 
 // The most ranks in a group.
 #define FISHPLATE_RANKS_MAX 65536
@@ -163,6 +163,28 @@ typedef struct fishplate_report fishplate_report;
 // Sends tagged messages to one peer. Those with the same tag are received in order.
 typedef struct fishplate_send_comm fishplate_send_comm;
 
+// Ranks that pass the data down a binary tree.
+typedef struct fishplate_subdivision {
+    // The rank at each position. The list is the plan's, and ends with it.
+    const uint32_t *ranks;
+    // The number of positions.
+    uint32_t size;
+    // The position that has the data first.
+    uint32_t source;
+} fishplate_subdivision;
+
+// A rank's place in a subdivision. One that is not in it has no position, no parent and no children.
+typedef struct fishplate_tree_node {
+    // Its own position.
+    uint32_t position;
+    // The position that it receives from.
+    uint32_t parent;
+    // How many positions it sends to.
+    uint32_t child_count;
+    // Those positions, in order.
+    uint32_t children[FISHPLATE_CHILDREN_MAX];
+} fishplate_tree_node;
+
 // How a domain works. Zero it and set what you need: a null or 0 field comes from the environment.
 typedef struct fishplate_settings {
     // As `FISHPLATE_RAILS`, such as `"shm,tcp:eth0"`. With `""`, the best rail for each peer is chosen.
@@ -205,6 +227,10 @@ typedef uint32_t fishplate_type;
 
 // One of `FISHPLATE_SUM` to `FISHPLATE_BIT_XOR`.
 typedef uint32_t fishplate_op;
+
+// Fills an allreduce's input and returns 0. Any other value fails that call with `FISHPLATE_INVALID_ARGUMENT`,
+// before it has begun. It runs on the caller's thread before the call returns, even if that only starts a request.
+typedef int (*fishplate_prepare)(void *context);
 
 // What a receive got.
 typedef struct fishplate_received {
@@ -317,28 +343,6 @@ typedef int (*fishplate_merge)(void *context,
                                const void *other,
                                size_t other_bytes);
 
-// Ranks that pass the data down a binary tree.
-typedef struct fishplate_subdivision {
-    // The rank at each position. The list is the plan's, and ends with it.
-    const uint32_t *ranks;
-    // The number of positions.
-    uint32_t size;
-    // The position that has the data first.
-    uint32_t source;
-} fishplate_subdivision;
-
-// A rank's place in a subdivision. One that is not in it has no position, no parent and no children.
-typedef struct fishplate_tree_node {
-    // Its own position.
-    uint32_t position;
-    // The position that it receives from.
-    uint32_t parent;
-    // How many positions it sends to.
-    uint32_t child_count;
-    // Those positions, in order.
-    uint32_t children[FISHPLATE_CHILDREN_MAX];
-} fishplate_tree_node;
-
 // All of a pool's memory.
 typedef struct fishplate_pool_facts {
     // The first block. A block's distance from here is its offset in the region, and in a batch over this memory.
@@ -365,10 +369,6 @@ typedef struct fishplate_recovery_options {
 // Serialises a model, sets `global` and `global_bytes` to the result and returns 0. Any other value ends the job. The
 // bytes stay the caller's, and are copied once this has returned. It must not call fishplate or throw.
 typedef int (*fishplate_save)(void *context, const void **global, size_t *global_bytes);
-
-// Fills an allreduce's input and returns 0. Any other value fails that call with `FISHPLATE_INVALID_ARGUMENT`,
-// before it has begun. It runs on the caller's thread before the call returns, even if that only starts a request.
-typedef int (*fishplate_prepare)(void *context);
 
 // Folds each of the `count` elements of `other` into that of `accumulator`, and returns 0. Any other value fails
 // the collective, as `FISHPLATE_REDUCER_FAILED`. Both arrays are aligned, do not overlap, and are lent for this call
@@ -664,6 +664,35 @@ enum fishplate_status fishplate_last_algorithm(const struct fishplate_group *g, 
 // last. Any thread may call it.
 enum fishplate_status fishplate_algorithm_name(const char *operation, size_t index, char *name, size_t capacity);
 
+// Makes the plan for `size` ranks, where rank r is on `hosts[r]`. The list is copied. The caller ends `plan` with
+// `fishplate_broadcast_plan_destroy`. Any thread may call it.
+enum fishplate_status fishplate_broadcast_plan_create(const uint32_t *hosts,
+                                                      uint32_t size,
+                                                      uint32_t root,
+                                                      struct fishplate_broadcast_plan **plan);
+
+// As `fishplate_broadcast_plan_create`, for the group's ranks. It is not collective. Any thread may call it.
+enum fishplate_status fishplate_group_broadcast_plan(const struct fishplate_group *g,
+                                                     uint32_t root,
+                                                     struct fishplate_broadcast_plan **plan);
+
+// Ends the handle, which no other thread may be using.
+enum fishplate_status fishplate_broadcast_plan_destroy(struct fishplate_broadcast_plan *plan);
+
+// Sets `count` to the number of subdivisions. A rank goes through its own in order. Any thread may call it.
+enum fishplate_status fishplate_broadcast_plan_count(const struct fishplate_broadcast_plan *plan, uint32_t *count);
+
+// Describes the subdivision at `index`. Any thread may call it.
+enum fishplate_status fishplate_broadcast_plan_subdivision(const struct fishplate_broadcast_plan *plan,
+                                                           uint32_t index,
+                                                           struct fishplate_subdivision *subdivision);
+
+// Describes the place of `rank` in the subdivision at `index`. Any thread may call it.
+enum fishplate_status fishplate_broadcast_plan_node(const struct fishplate_broadcast_plan *plan,
+                                                    uint32_t index,
+                                                    uint32_t rank,
+                                                    struct fishplate_tree_node *node);
+
 // Ends the handle, which no other thread may be using. The last user must have no request pending in the clique.
 // With it the groups leave, their handles end, and their `fishplate_alloc` buffers are freed.
 enum fishplate_status fishplate_clique_release(struct fishplate_clique *clique);
@@ -849,6 +878,28 @@ enum fishplate_status fishplate_permute(const struct fishplate_group *g,
                                         fishplate_type type,
                                         const int32_t *targets,
                                         fishplate_request *request);
+
+// As the collective `fishplate_allreduce`, where `prepare` first fills `in`. A restarted rank skips it when the result
+// is in the log, so it should have no other effect. `prepare` and `context` may be null.
+enum fishplate_status fishplate_allreduce_prepared(const struct fishplate_group *g,
+                                                   const void *in,
+                                                   void *out,
+                                                   size_t count,
+                                                   fishplate_type type,
+                                                   fishplate_op op,
+                                                   fishplate_prepare prepare,
+                                                   void *context,
+                                                   fishplate_request *request);
+
+// As the collective `fishplate_allreduce_prepared`, over the elements of `reducer`.
+enum fishplate_status fishplate_allreduce_with_prepared(const struct fishplate_group *g,
+                                                        const void *in,
+                                                        void *out,
+                                                        size_t count,
+                                                        const struct fishplate_reducer *reducer,
+                                                        fishplate_prepare prepare,
+                                                        void *context,
+                                                        fishplate_request *request);
 
 // A collective that sets `out` on every rank to `op` over all ranks' `in`, element by element. All get the same
 // bits. In place, `in` is `out`.
@@ -1365,35 +1416,6 @@ enum fishplate_status fishplate_allreduce_objects(const struct fishplate_group *
                                                   fishplate_merge merge,
                                                   void *context);
 
-// Makes the plan for `size` ranks, where rank r is on `hosts[r]`. The list is copied. The caller ends `plan` with
-// `fishplate_broadcast_plan_destroy`. Any thread may call it.
-enum fishplate_status fishplate_broadcast_plan_create(const uint32_t *hosts,
-                                                      uint32_t size,
-                                                      uint32_t root,
-                                                      struct fishplate_broadcast_plan **plan);
-
-// As `fishplate_broadcast_plan_create`, for the group's ranks. It is not collective. Any thread may call it.
-enum fishplate_status fishplate_group_broadcast_plan(const struct fishplate_group *g,
-                                                     uint32_t root,
-                                                     struct fishplate_broadcast_plan **plan);
-
-// Ends the handle, which no other thread may be using.
-enum fishplate_status fishplate_broadcast_plan_destroy(struct fishplate_broadcast_plan *plan);
-
-// Sets `count` to the number of subdivisions. A rank goes through its own in order. Any thread may call it.
-enum fishplate_status fishplate_broadcast_plan_count(const struct fishplate_broadcast_plan *plan, uint32_t *count);
-
-// Describes the subdivision at `index`. Any thread may call it.
-enum fishplate_status fishplate_broadcast_plan_subdivision(const struct fishplate_broadcast_plan *plan,
-                                                           uint32_t index,
-                                                           struct fishplate_subdivision *subdivision);
-
-// Describes the place of `rank` in the subdivision at `index`. Any thread may call it.
-enum fishplate_status fishplate_broadcast_plan_node(const struct fishplate_broadcast_plan *plan,
-                                                    uint32_t index,
-                                                    uint32_t rank,
-                                                    struct fishplate_tree_node *node);
-
 // Makes a pool of zeroed blocks, which the caller ends with `fishplate_pool_destroy`. Unless `key` is null, the pool is
 // also one region, as from `fishplate_domain_expose`, whose key reaches all blocks. Any thread may call it.
 enum fishplate_status fishplate_pool_create(const struct fishplate_domain *domain,
@@ -1489,28 +1511,6 @@ bool fishplate_recovers(const struct fishplate_group *g);
 // Whether the next collective gets its result from the log, and does not read its input. It is false if `g` is null
 // or stale. Any thread may call it.
 bool fishplate_is_replaying(const struct fishplate_group *g);
-
-// As the collective `fishplate_allreduce`, where `prepare` first fills `in`. A restarted rank skips it when the result
-// is in the log, so it should have no other effect. `prepare` and `context` may be null.
-enum fishplate_status fishplate_allreduce_prepared(const struct fishplate_group *g,
-                                                   const void *in,
-                                                   void *out,
-                                                   size_t count,
-                                                   fishplate_type type,
-                                                   fishplate_op op,
-                                                   fishplate_prepare prepare,
-                                                   void *context,
-                                                   fishplate_request *request);
-
-// As the collective `fishplate_allreduce_prepared`, over the elements of `reducer`.
-enum fishplate_status fishplate_allreduce_with_prepared(const struct fishplate_group *g,
-                                                        const void *in,
-                                                        void *out,
-                                                        size_t count,
-                                                        const struct fishplate_reducer *reducer,
-                                                        fishplate_prepare prepare,
-                                                        void *context,
-                                                        fishplate_request *request);
 
 // Writes `line` to the tracker's standard output, or without a tracker to this process's. It is UTF-8, of at most
 // 64 KiB, and gets a newline unless it ends in one. Any thread may call it.
@@ -1681,6 +1681,10 @@ enum fishplate_status fishplate_domain_on_complete(const struct fishplate_domain
                                                    fishplate_callback callback,
                                                    void *context);
 
+// The text of this thread's last error, or an empty string. The library owns it, and it is valid
+// until this thread's next failure. Any thread may call it.
+const char *fishplate_last_error(void);
+
 // A blocking collective that makes a group of the ranks of each colour, ordered by `key` and then by their rank in
 // `g`. With `FISHPLATE_NO_COLOUR`, `subgroup` is set to null.
 //
@@ -1716,10 +1720,6 @@ enum fishplate_status fishplate_shrink(const struct fishplate_group *g,
 // For each rank, its number in the group that `g` was shrunk or split from, or its own if `g` was joined. Null if `g`
 // is null or stale. The list is the group's, and ends with `fishplate_leave`. Any thread may call it.
 const uint32_t *fishplate_parent_ranks(const struct fishplate_group *g);
-
-// The text of this thread's last error, or an empty string. The library owns it, and it is valid
-// until this thread's next failure. Any thread may call it.
-const char *fishplate_last_error(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -4,7 +4,7 @@ use std::ffi::c_char;
 
 use fishplate::{Operation, Result, Strategy};
 
-use crate::argument::{required, text, write_name};
+use crate::argument::{required_text, text, write_name};
 use crate::group::{fishplate_group, group_of};
 use crate::status::{boundary, fishplate_status};
 
@@ -12,7 +12,7 @@ use crate::status::{boundary, fishplate_status};
 /// As for `text`.
 unsafe fn operation_named(operation: *const c_char) -> Result<Operation> {
     // SAFETY: passed on from the caller.
-    required(unsafe { text(operation, "operation") }?, "operation")?.parse()
+    unsafe { required_text(operation, "operation") }?.parse()
 }
 
 fn name_of(strategy: Option<Strategy>) -> String {

@@ -53,6 +53,15 @@ pub(crate) unsafe fn text<'a>(at: *const c_char, name: &str) -> Result<Option<&'
     text.transpose().map_err(|cause| Error::invalid(format_args!("`{name}`: {cause}")))
 }
 
+/// As `text`, for one that must not be null.
+///
+/// # Safety
+/// As for `text`.
+pub(crate) unsafe fn required_text<'a>(at: *const c_char, name: &str) -> Result<&'a str> {
+    // SAFETY: passed on from the caller.
+    required(unsafe { text(at, name) }?, name)
+}
+
 pub(crate) fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', "")).unwrap_or_default()
 }

@@ -4,12 +4,13 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::sync::Mutex;
 
+use fishplate::raw::lock;
 use fishplate::{Canceller, Connecting, Domain, Error, Result};
 
-use crate::argument::{deadline_in, required, text};
+use crate::argument::{deadline_in, required, required_text};
 use crate::comm::fishplate_send_comm;
 use crate::domain::{OnDomain, fishplate_domain};
-use crate::handle::{Handle, Slot, end, handle, live, lock, pinned};
+use crate::handle::{Handle, Slot, end, handle, live, pinned};
 use crate::listen::fishplate_listen_handle;
 use crate::status::{boundary, fishplate_status};
 
@@ -76,7 +77,7 @@ pub unsafe extern "C" fn fishplate_connect_to(
 ) -> fishplate_status {
     boundary(|| {
         // SAFETY: the caller's text ends in a zero.
-        let address = required(unsafe { text(address, "address") }?, "address")?;
+        let address = unsafe { required_text(address, "address") }?;
         start(domain, connecting, |domain| domain.connect_to(address))
     })
 }

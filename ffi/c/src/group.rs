@@ -19,7 +19,7 @@ handle!(fishplate_group(GroupState), "g");
 
 pub(crate) struct GroupState {
     pub group: Held,
-    pub belongings: Belongings,
+    pub resources: Resources,
 }
 
 #[allow(clippy::large_enum_variant, reason = "a box would cost every call a load")]
@@ -47,14 +47,14 @@ fn group_in(clique: &Clique, ordinal: u32) -> &Group {
 }
 
 /// What must last until the group has left.
-pub(crate) struct Belongings {
+pub(crate) struct Resources {
     pub buffers: Buffers,
     pub domain: LentDomain,
     /// What the caller has pointers into.
     pub loaded: Mutex<Option<Checkpoint>>,
 }
 
-impl Drop for Belongings {
+impl Drop for Resources {
     fn drop(&mut self) {
         // The domain may live on, and the callbacks should not have to wait for its next progress.
         self.domain.home.domain.engine().progress();
@@ -65,7 +65,7 @@ impl GroupState {
     pub fn new(group: Held, home: Arc<Home>) -> Self {
         Self {
             group,
-            belongings: Belongings {
+            resources: Resources {
                 buffers: Buffers::default(),
                 domain: LentDomain::new(home),
                 loaded: Mutex::default(),
@@ -133,7 +133,7 @@ unsafe fn end_group(g: *mut fishplate_group, leave: fn(Group) -> Result<()>) -> 
         return Err(Error::invalid("`g` belongs to a clique, and ends when that is released"));
     }
     // SAFETY: as above.
-    let GroupState { group, belongings: _belongings } = unsafe { end(g) }?;
+    let GroupState { group, resources: _resources } = unsafe { end(g) }?;
     match group {
         Held::Owned(group) => leave(group),
         Held::InClique(..) => Ok(()),
@@ -164,7 +164,7 @@ pub extern "C" fn fishplate_size(g: Option<&fishplate_group>) -> u32 {
 /// The handle is the group's, and ends with `fishplate_leave`. Any thread may call it.
 #[unsafe(no_mangle)]
 pub extern "C" fn fishplate_group_domain(g: Option<&fishplate_group>) -> *mut fishplate_domain {
-    live(g).map_or(std::ptr::null_mut(), |g| g.belongings.domain.as_ptr())
+    live(g).map_or(std::ptr::null_mut(), |g| g.resources.domain.as_ptr())
 }
 
 /// Writes what carries the data to `rank`, such as `shm` or `tcp (io_uring)`, into the caller's `name`. That is

@@ -5,8 +5,9 @@ use std::collections::{HashMap, VecDeque};
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
+use fishplate::raw::lock;
 use fishplate::{Error, Result};
 
 use crate::argument::required;
@@ -14,10 +15,6 @@ use crate::cuda::CallerStream;
 
 /// How many handles of a type must end after one before its address is given out again.
 const QUARANTINE: usize = 1024;
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(crate) struct Slot<T: 'static> {
     state: UnsafeCell<MaybeUninit<T>>,

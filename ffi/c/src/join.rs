@@ -41,7 +41,7 @@ handle!(fishplate_joining(OnDomain<Joining>), "joining");
 
 /// # Safety
 /// The pointers in `rendezvous` must be null or valid.
-pub(crate) unsafe fn prepare(
+unsafe fn prepare(
     domain: Option<&fishplate_domain>,
     rendezvous: Option<&fishplate_rendezvous>,
 ) -> Result<(Arc<Home>, Rendezvous)> {
@@ -61,6 +61,23 @@ pub(crate) unsafe fn prepare(
         given => live(given)?.home.clone(),
     };
     Ok((home, rendezvous))
+}
+
+/// Joins where `rendezvous` says, once `adjust` has changed it.
+///
+/// # Safety
+/// As for `prepare`.
+pub(crate) unsafe fn join(
+    domain: Option<&fishplate_domain>,
+    rendezvous: Option<&fishplate_rendezvous>,
+    g: Option<&mut MaybeUninit<*mut fishplate_group>>,
+    adjust: impl FnOnce(Rendezvous) -> Rendezvous,
+) -> Result<()> {
+    fishplate_group::create_in(g, || {
+        // SAFETY: passed on from the caller.
+        let (home, rendezvous) = unsafe { prepare(domain, rendezvous) }?;
+        Ok(GroupState::new(Held::Owned(Group::join_on(&home.domain, adjust(rendezvous))?), home))
+    })
 }
 
 /// Writes an id for one group into the caller's `id`. This process need not be a rank, but must live until the
@@ -119,13 +136,8 @@ pub unsafe extern "C" fn fishplate_join_on(
     rendezvous: Option<&fishplate_rendezvous>,
     g: Option<&mut MaybeUninit<*mut fishplate_group>>,
 ) -> fishplate_status {
-    boundary(|| {
-        fishplate_group::create_in(g, || {
-            // SAFETY: the caller's pointers are null or valid.
-            let (home, rendezvous) = unsafe { prepare(domain, rendezvous) }?;
-            Ok(GroupState::new(Held::Owned(Group::join_on(&home.domain, rendezvous)?), home))
-        })
-    })
+    // SAFETY: the caller's pointers are null or valid.
+    boundary(|| unsafe { join(domain, rendezvous, g, |given| given) })
 }
 
 /// As `fishplate_join_on` at the environment's meeting place, but with other numbers, such as when each process of a
@@ -137,14 +149,8 @@ pub extern "C" fn fishplate_join_renumbered(
     size: u32,
     g: Option<&mut MaybeUninit<*mut fishplate_group>>,
 ) -> fishplate_status {
-    boundary(|| {
-        fishplate_group::create_in(g, || {
-            // SAFETY: there is no rendezvous to read.
-            let (home, launched) = unsafe { prepare(domain, None) }?;
-            let group = Group::join_on(&home.domain, launched.renumbered(rank, size))?;
-            Ok(GroupState::new(Held::Owned(group), home))
-        })
-    })
+    // SAFETY: there is no rendezvous to read.
+    boundary(|| unsafe { join(domain, None, g, |launched| launched.renumbered(rank, size)) })
 }
 
 /// Starts a `fishplate_join_on`, which goes on by itself on a thread that may run the domain's callbacks. The

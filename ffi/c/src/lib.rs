@@ -5,6 +5,7 @@
 
 mod algorithm;
 mod argument;
+mod broadcast_plan;
 mod callback;
 mod clique;
 mod collectives;
@@ -23,7 +24,6 @@ mod log;
 mod memory;
 mod messages;
 mod objects;
-mod plan;
 mod pool;
 mod process;
 mod recovery;
@@ -33,5 +33,5 @@ mod remote;
 mod report;
 mod request;
 mod settings;
-mod split;
 mod status;
+mod subgroups;

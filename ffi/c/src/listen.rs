@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use fishplate::ListenComm;
 
-use crate::argument::{required, span, text, write_name};
+use crate::argument::{required, required_text, span, write_name};
 use crate::comm::fishplate_recv_comm;
 use crate::domain::{OnDomain, fishplate_domain};
 use crate::handle::{Handle, Slot, end, handle, live, pinned, viewed};
@@ -47,7 +47,7 @@ pub unsafe extern "C" fn fishplate_listen_at(
     boundary(|| {
         let home = &live(domain)?.home;
         // SAFETY: the caller's text ends in a zero.
-        let address = required(unsafe { text(address, "address") }?, "address")?;
+        let address = unsafe { required_text(address, "address") }?;
         fishplate_listen_comm::create_in(
             listener,
             || Ok(home.keep(home.domain.listen_at(address)?)),

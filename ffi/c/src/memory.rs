@@ -6,12 +6,13 @@ use std::mem::MaybeUninit;
 use std::ops::DerefMut;
 use std::sync::Mutex;
 
+use fishplate::raw::lock;
 use fishplate::{Buffer, Domain, Error, Result};
 
 use crate::argument::{required, span};
 use crate::domain::{OnDomain, fishplate_domain};
 use crate::group::fishplate_group;
-use crate::handle::{Handle, Slot, end, handle, live, lock};
+use crate::handle::{Handle, Slot, end, handle, live};
 use crate::status::{boundary, fishplate_status};
 
 /// Keeps some of the caller's memory registered.
@@ -61,7 +62,7 @@ pub extern "C" fn fishplate_alloc(
     bytes: usize,
     buffer: Option<&mut MaybeUninit<*mut c_void>>,
 ) -> fishplate_status {
-    boundary(|| live(g).and_then(|g| g.belongings.buffers.alloc(g.group.domain(), bytes, buffer)))
+    boundary(|| live(g).and_then(|g| g.resources.buffers.alloc(g.group.domain(), bytes, buffer)))
 }
 
 /// Frees a buffer that this group gave out, as `fishplate_alloc` does, and that no request is using. A null `buffer`
@@ -71,7 +72,7 @@ pub unsafe extern "C" fn fishplate_free(
     g: Option<&fishplate_group>,
     buffer: *mut c_void,
 ) -> fishplate_status {
-    boundary(|| live(g)?.belongings.buffers.free(buffer))
+    boundary(|| live(g)?.resources.buffers.free(buffer))
 }
 
 /// As `fishplate_alloc`, for all the domain's groups and comms. The buffer lasts until `fishplate_domain_free`,

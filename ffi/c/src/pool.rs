@@ -4,12 +4,12 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::Mutex;
 
-use fishplate::raw::Span;
+use fishplate::raw::{Span, lock};
 use fishplate::{Block, Error, Exposed, LocalMemory, Pool, Result};
 
 use crate::argument::required;
 use crate::domain::{OnDomain, fishplate_domain};
-use crate::handle::{Handle, Slot, end, handle, live, lock};
+use crate::handle::{Handle, Slot, end, handle, live};
 use crate::region::fishplate_region_key;
 use crate::status::{boundary, fishplate_status};
 

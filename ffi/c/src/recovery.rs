@@ -4,18 +4,15 @@ use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null;
 
-use fishplate::raw::{Arguments, Items};
-use fishplate::{Checkpoint, ErrorKind, Group, Operation, RecoveryOptions, Result};
+use fishplate::raw::lock;
+use fishplate::{Checkpoint, ErrorKind, Group, RecoveryOptions};
 
-use crate::argument::{list, required, text, write_name};
+use crate::argument::{list, required, required_text, write_name};
 use crate::callback::{Context, succeeded};
 use crate::domain::fishplate_domain;
-use crate::element::{fishplate_op, fishplate_type, reduced};
-use crate::group::{GroupState, Held, fishplate_group, group_of};
-use crate::handle::{Handle, live, lock};
-use crate::join::{fishplate_rendezvous, prepare};
-use crate::reducer::{combined, fishplate_reducer};
-use crate::request::{fishplate_request, wait_or_yield};
+use crate::group::{fishplate_group, group_of};
+use crate::handle::live;
+use crate::join::{fishplate_rendezvous, join};
 use crate::status::{boundary, fishplate_status};
 
 /// How a rank recovers.
@@ -29,10 +26,6 @@ pub struct fishplate_recovery_options {
     /// checkpoint.
     pub log_bytes_max: usize,
 }
-
-/// Fills an allreduce's input and returns 0. Any other value fails that call with `FISHPLATE_INVALID_ARGUMENT`,
-/// before it has begun. It runs on the caller's thread before the call returns, even if that only starts a request.
-pub type fishplate_prepare = Option<unsafe extern "C" fn(context: *mut c_void) -> c_int>;
 
 /// Serialises a model, sets `global` and `global_bytes` to the result and returns 0. Any other value ends the job. The
 /// bytes stay the caller's, and are copied once this has returned. It must not call fishplate or throw.
@@ -71,15 +64,11 @@ pub unsafe extern "C" fn fishplate_join_recovering(
     g: Option<&mut MaybeUninit<*mut fishplate_group>>,
 ) -> fishplate_status {
     boundary(|| {
-        fishplate_group::create_in(g, || {
-            let (given, mut options) = (required(options, "options")?, RecoveryOptions::default());
-            (options.attempt, options.replicas) = (given.attempt, given.replicas);
-            options.log_bytes_max = given.log_bytes_max;
-            // SAFETY: the caller's pointers are null or valid.
-            let (home, rendezvous) = unsafe { prepare(domain, rendezvous) }?;
-            let group = Group::join_on(&home.domain, rendezvous.with_recovery(options))?;
-            Ok(GroupState::new(Held::Owned(group), home))
-        })
+        let (given, mut options) = (required(options, "options")?, RecoveryOptions::default());
+        (options.attempt, options.replicas) = (given.attempt, given.replicas);
+        options.log_bytes_max = given.log_bytes_max;
+        // SAFETY: the caller's pointers are null or valid.
+        unsafe { join(domain, rendezvous, g, |place| place.with_recovery(options)) }
     })
 }
 
@@ -109,7 +98,7 @@ pub extern "C" fn fishplate_load_checkpoint(
             at.map(|at| at.write(if model.is_empty() { null() } else { model.as_ptr().cast() }));
             bytes.map(|bytes| bytes.write(model.len()));
         }
-        *lock(&g.belongings.loaded) = loaded;
+        *lock(&g.resources.loaded) = loaded;
         Ok(())
     })
 }
@@ -134,7 +123,7 @@ pub unsafe extern "C" fn fishplate_checkpoint(
                 list(local.cast(), local_bytes, "local")?,
             )
         };
-        g.group.checkpoint(global, local).map(|()| *lock(&g.belongings.loaded) = None)
+        g.group.checkpoint(global, local).map(|()| *lock(&g.resources.loaded) = None)
     })
 }
 
@@ -159,7 +148,7 @@ pub unsafe extern "C" fn fishplate_lazy_checkpoint(
             // SAFETY: the function has said that the model is that long.
             unsafe { list(at.cast(), bytes, "global") }.map(<[u8]>::to_vec)
         };
-        g.group.lazy_checkpoint(copy).map(|()| *lock(&g.belongings.loaded) = None)
+        g.group.lazy_checkpoint(copy).map(|()| *lock(&g.resources.loaded) = None)
     })
 }
 
@@ -183,64 +172,6 @@ pub extern "C" fn fishplate_is_replaying(g: Option<&fishplate_group>) -> bool {
     group_of(g).is_ok_and(Group::is_replaying)
 }
 
-/// # Safety
-/// The caller of the exported function keeps the buffers, and vouches for `prepare`.
-unsafe fn allreduce_prepared(
-    group: &Group,
-    (input, output, count, items): (*const c_void, *mut c_void, usize, Items),
-    (prepare, context): (fishplate_prepare, *mut c_void),
-    request: Option<&mut MaybeUninit<fishplate_request>>,
-) -> Result<()> {
-    let call = Arguments::new(Operation::Allreduce, input.cast(), output.cast(), count, items);
-    // SAFETY: passed on from the caller.
-    unsafe {
-        if let Some(prepare) = prepare.filter(|_| !group.is_replaying()) {
-            succeeded(prepare(context), "`prepare`", ErrorKind::InvalidArgument)?;
-        }
-        wait_or_yield(group.engine(), group.start_raw(&call)?, request)
-    }
-}
-
-/// As the collective `fishplate_allreduce`, where `prepare` first fills `in`. A restarted rank skips it when the result
-/// is in the log, so it should have no other effect. `prepare` and `context` may be null.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn fishplate_allreduce_prepared(
-    g: Option<&fishplate_group>,
-    r#in: *const c_void,
-    out: *mut c_void,
-    count: usize,
-    r#type: fishplate_type,
-    op: fishplate_op,
-    prepare: fishplate_prepare,
-    context: *mut c_void,
-    request: Option<&mut MaybeUninit<fishplate_request>>,
-) -> fishplate_status {
-    boundary(|| {
-        let call = (r#in, out, count, reduced(r#type, op)?);
-        // SAFETY: the caller keeps the buffers.
-        unsafe { allreduce_prepared(group_of(g)?, call, (prepare, context), request) }
-    })
-}
-
-/// As the collective `fishplate_allreduce_prepared`, over the elements of `reducer`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn fishplate_allreduce_with_prepared(
-    g: Option<&fishplate_group>,
-    r#in: *const c_void,
-    out: *mut c_void,
-    count: usize,
-    reducer: Option<&fishplate_reducer>,
-    prepare: fishplate_prepare,
-    context: *mut c_void,
-    request: Option<&mut MaybeUninit<fishplate_request>>,
-) -> fishplate_status {
-    boundary(|| {
-        let call = (r#in, out, count, combined(reducer)?);
-        // SAFETY: the caller keeps the buffers.
-        unsafe { allreduce_prepared(group_of(g)?, call, (prepare, context), request) }
-    })
-}
-
 /// Writes `line` to the tracker's standard output, or without a tracker to this process's. It is UTF-8, of at most
 /// 64 KiB, and gets a newline unless it ends in one. Any thread may call it.
 #[unsafe(no_mangle)]
@@ -249,7 +180,7 @@ pub unsafe extern "C" fn fishplate_print(
     line: *const c_char,
 ) -> fishplate_status {
     // SAFETY: the caller's text ends in a zero.
-    boundary(|| group_of(g)?.print(required(unsafe { text(line, "line") }?, "line")?))
+    boundary(|| group_of(g)?.print(unsafe { required_text(line, "line") }?))
 }
 
 /// Writes the name of this rank's host into the caller's `name`, which needs up to 65 bytes. Any thread may call it.

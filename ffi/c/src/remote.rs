@@ -42,18 +42,18 @@ pub struct fishplate_notice {
 }
 
 pub(crate) struct Remote {
-    way: Way,
+    route: Route,
     key: RegionKey,
 }
 
 /// Handles are never freed, so one that has ended gives an error.
-enum Way {
+enum Route {
     Group(Option<&'static fishplate_group>, u32),
     SendComm(Option<&'static fishplate_send_comm>),
     RecvComm(Option<&'static fishplate_recv_comm>),
 }
 
-impl Way {
+impl Route {
     #[inline(always)]
     fn follow(&self) -> Result<(&Engine, ChannelId)> {
         match *self {
@@ -70,7 +70,7 @@ impl Way {
     ) -> Result<()> {
         self.follow()?;
         let key = RegionKey::from_bytes(&required(key, "key")?.bytes)?;
-        fishplate_remote::create_in(remote, || Ok(Remote { way: self, key }))
+        fishplate_remote::create_in(remote, || Ok(Remote { route: self, key }))
     }
 }
 
@@ -85,8 +85,8 @@ unsafe fn access(
     notice: Option<&fishplate_notice>,
     request: Option<&mut MaybeUninit<fishplate_request>>,
 ) -> Result<()> {
-    let ((Remote { way, key }, stream), whole) = (viewed(remote)?, span(buffer, bytes)?);
-    let (engine, channel) = way.follow()?;
+    let ((Remote { route, key }, stream), whole) = (viewed(remote)?, span(buffer, bytes)?);
+    let (engine, channel) = route.follow()?;
     let notice = notice.map(|&fishplate_notice { tag, value }| Notice { tag, value });
     let batch = Batch { key, direction, whole, entries, notice };
     if let Some(stream) = stream {
@@ -110,7 +110,7 @@ pub extern "C" fn fishplate_group_remote(
     key: Option<&fishplate_region_key>,
     remote: Option<&mut MaybeUninit<*mut fishplate_remote>>,
 ) -> fishplate_status {
-    boundary(|| Way::Group(g, owner).open(key, remote))
+    boundary(|| Route::Group(g, owner).open(key, remote))
 }
 
 /// As `fishplate_group_remote`, for a region of the comm's peer. Any thread may call it.
@@ -120,7 +120,7 @@ pub extern "C" fn fishplate_send_comm_remote(
     key: Option<&fishplate_region_key>,
     remote: Option<&mut MaybeUninit<*mut fishplate_remote>>,
 ) -> fishplate_status {
-    boundary(|| Way::SendComm(comm).open(key, remote))
+    boundary(|| Route::SendComm(comm).open(key, remote))
 }
 
 /// As `fishplate_group_remote`, for a region of the comm's peer. Any thread may call it.
@@ -130,7 +130,7 @@ pub extern "C" fn fishplate_recv_comm_remote(
     key: Option<&fishplate_region_key>,
     remote: Option<&mut MaybeUninit<*mut fishplate_remote>>,
 ) -> fishplate_status {
-    boundary(|| Way::RecvComm(comm).open(key, remote))
+    boundary(|| Route::RecvComm(comm).open(key, remote))
 }
 
 /// Ends the handle, which no other thread may be using. Its requests go on.

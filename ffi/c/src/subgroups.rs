@@ -19,7 +19,7 @@ fn derive(
 ) -> Result<()> {
     let (parent, subgroup) = (live(g)?, required(subgroup, "subgroup")?);
     subgroup.write(make(&parent.group)?.map_or(std::ptr::null_mut(), |group| {
-        let home = parent.belongings.domain.home.clone();
+        let home = parent.resources.domain.home.clone();
         fishplate_group::create(GroupState::new(Held::Owned(group), home)).as_ptr()
     }));
     Ok(())

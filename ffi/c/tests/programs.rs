@@ -69,14 +69,10 @@ fn compile(name: &str) -> PathBuf {
 }
 
 fn run(name: &str, rank_counts: &[u32]) {
-    run_with(name, rank_counts, None);
+    launch(name, &[], rank_counts, None);
 }
 
 /// `driver` is a folder with a CUDA driver.
-fn run_with(name: &str, rank_counts: &[u32], driver: Option<&Path>) {
-    launch(name, &[], rank_counts, driver);
-}
-
 fn launch(name: &str, flags: &[&str], rank_counts: &[u32], driver: Option<&Path>) {
     let program = compile(name);
     let folders = std::env::join_paths([&*BUILT.library_folder].into_iter().chain(driver)).unwrap();
@@ -100,7 +96,7 @@ fn launch(name: &str, flags: &[&str], rank_counts: &[u32], driver: Option<&Path>
 #[cfg(feature = "cuda")]
 #[test]
 fn views_take_gpu_buffers_in_every_call() {
-    run_with("gpu", &[3], (!cuda::is_real()).then(cuda::folder));
+    launch("gpu", &[], &[3], (!cuda::is_real()).then(cuda::folder));
 }
 
 #[test]

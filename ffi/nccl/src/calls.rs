@@ -158,12 +158,12 @@ pub unsafe extern "C" fn register_dma_buf(
     memory: Out<'_, *mut Memory>,
 ) -> Status {
     hand_over(memory, || {
-        let (seat, span) = (&given(comm, "comm")?.seat, Span { at: at.cast(), len });
+        let (opened, span) = (&given(comm, "comm")?.opened, Span { at: at.cast(), len });
         given((!at.is_null() || len == 0).then_some(()), "data")?;
         // SAFETY: NCCL keeps the descriptor open during the call, and the memory until `deregister`.
         unsafe {
             let dma_buf = (file >= 0).then(|| (BorrowedFd::borrow_raw(file), offset));
-            Memory::register(seat, span, kind, dma_buf).map(Some)
+            Memory::register(opened, span, kind, dma_buf).map(Some)
         }
     })
 }

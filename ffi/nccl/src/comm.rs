@@ -16,7 +16,7 @@ use crate::request::{Part, Request, Requests};
 
 /// A device, and a session's domain on it.
 #[derive(Clone)]
-pub struct Seat {
+pub struct OpenDevice {
     pub device: &'static Device,
     pub domain: Arc<Domain>,
 }
@@ -24,7 +24,7 @@ pub struct Seat {
 pub struct Comm {
     end: End,
     requests: Requests,
-    pub seat: Seat,
+    pub opened: OpenDevice,
 }
 
 enum End {
@@ -33,14 +33,14 @@ enum End {
 }
 
 impl Comm {
-    pub fn sending(comm: SendComm, seat: Seat) -> Self {
+    pub fn sending(comm: SendComm, opened: OpenDevice) -> Self {
         let requests = Requests::new(comm.engine(), REQUESTS_MAX * GROUP_MAX, 1);
-        Self { end: End::Sending(comm), requests, seat }
+        Self { end: End::Sending(comm), requests, opened }
     }
 
-    pub fn receiving(comm: RecvComm, seat: Seat) -> Self {
+    pub fn receiving(comm: RecvComm, opened: OpenDevice) -> Self {
         let requests = Requests::new(comm.engine(), REQUESTS_MAX, GROUP_MAX);
-        Self { end: End::Receiving(comm), requests, seat }
+        Self { end: End::Receiving(comm), requests, opened }
     }
 
     /// `None` means that NCCL should try again.
@@ -52,7 +52,7 @@ impl Comm {
         let End::Sending(comm) = &self.end else {
             return Err(Error::invalid("isend was given a comm that receives"));
         };
-        let (label, is_in_place) = (Label::tag(tag as u64), self.seat.device.reaches_gpus());
+        let (label, is_in_place) = (Label::tag(tag as u64), self.opened.device.reaches_gpus());
         Ok(self.requests.start(|driver, parts| {
             // SAFETY: passed on from the caller.
             let id = unsafe { data.send(driver, comm.channel(), label, is_in_place) };

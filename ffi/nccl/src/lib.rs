@@ -14,10 +14,3 @@ mod request;
 mod session;
 mod status;
 mod versions;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// A panic has been reported to NCCL by then, and closing must still work.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

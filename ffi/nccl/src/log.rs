@@ -3,10 +3,9 @@
 use std::ffi::{CString, c_int, c_ulong};
 use std::sync::Mutex;
 
-use fishplate_transport::raw::{LogLevel, route_log};
+use fishplate_transport::raw::{LogLevel, lock, route_log};
 
 use crate::abi::Logger;
-use crate::lock;
 
 const LEVEL_WARN: c_int = 2;
 const LEVEL_INFO: c_int = 3;

@@ -9,7 +9,7 @@ use fishplate_transport::raw::{ChannelId, Driver, Label, RequestId, Source, Span
 use fishplate_transport::{Error, Result};
 
 use crate::abi::{MESSAGE_BYTES_MAX, POINTER_CUDA, POINTER_HOST};
-use crate::comm::Seat;
+use crate::comm::OpenDevice;
 
 /// What NCCL calls an `mhandle`. It serves on any comm.
 pub struct Memory {
@@ -50,7 +50,7 @@ impl Memory {
     /// `span` must be memory of this `kind`, and stay until the result is dropped.
     #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
     pub unsafe fn register(
-        seat: &Seat,
+        opened: &OpenDevice,
         span: Span,
         kind: c_int,
         dma_buf: Option<(BorrowedFd<'_>, u64)>,
@@ -58,28 +58,28 @@ impl Memory {
         let (whole, _registration) = match kind {
             POINTER_HOST => {
                 // SAFETY: passed on from the caller.
-                (Whole::Exactly(Place::Host(span)), unsafe { seat.domain.register_span(span) }?)
+                (Whole::Exactly(Place::Host(span)), unsafe { opened.domain.register_span(span) }?)
             }
             #[cfg(feature = "cuda")]
-            POINTER_CUDA if seat.device.reaches_gpus() => {
+            POINTER_CUDA if opened.device.reaches_gpus() => {
                 let exact = DeviceSpan::new(span.at as u64, span.len);
                 let sample = exact.clone().or_else(|error| first_on_gpu(span).ok_or(error))?;
                 if span.len > 0 {
                     // Later a kernel may be waiting for us, and allocating could wait for that.
-                    seat.domain.engine().drive(|driver| driver.prepare_device(sample))?;
+                    opened.domain.engine().drive(|driver| driver.prepare_device(sample))?;
                 }
                 let dma_buf = dma_buf.map(|(file, offset)| DmaBuf { file, offset });
                 match exact {
                     Ok(span) => {
                         // SAFETY: passed on from the caller.
-                        let lease = unsafe { seat.domain.register_device(span, dma_buf) }?;
+                        let lease = unsafe { opened.domain.register_device(span, dma_buf) }?;
                         (Whole::Exactly(Place::Device(span)), lease)
                     }
                     Err(_) => (Whole::PagesAround(span), None),
                 }
             }
             POINTER_CUDA => {
-                let name = &seat.device.cards.name;
+                let name = &opened.device.cards.name;
                 return Err(Error::invalid(format_args!("{name} cannot reach GPU memory")));
             }
             _ => return Err(Error::invalid(format_args!("{kind} is no kind of pointer"))),

@@ -5,10 +5,9 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fishplate_transport::raw::{Driver, RequestId};
+use fishplate_transport::raw::{Driver, RequestId, lock};
 use fishplate_transport::{Engine, Error, Result};
 
-use crate::lock;
 use crate::memory::MemoryId;
 
 /// All that a comm will ever have, so that starting one allocates nothing.
@@ -70,19 +69,20 @@ impl Requests {
         })
     }
 
-    /// Cancels the parts whose memory is `doomed`, and returns once nothing can touch that on their behalf.
-    pub fn abandon(&self, doomed: impl Fn(MemoryId) -> bool) {
+    /// Cancels the parts whose memory is `is_meant`, and returns once nothing can touch that on their behalf.
+    pub fn abandon(&self, is_meant: impl Fn(MemoryId) -> bool) {
         self.engine().wait_until(|driver| {
             let mut is_over = true;
             for request in &self.all {
                 let mut state = lock(&request.state);
                 state.collect(driver);
-                let parts = state.parts.iter().filter(|part| doomed(part.memory));
+                let parts = state.parts.iter().filter(|part| is_meant(part.memory));
                 for id in parts.filter_map(|part| part.pending) {
                     driver.cancel(id);
                 }
                 state.collect(driver);
-                is_over &= state.parts.iter().all(|it| it.pending.is_none() || !doomed(it.memory));
+                is_over &=
+                    state.parts.iter().all(|it| it.pending.is_none() || !is_meant(it.memory));
             }
             is_over.then_some(())
         });

@@ -6,37 +6,38 @@
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex, Weak};
 
+use fishplate_transport::raw::lock;
 use fishplate_transport::{Connecting, Domain, Error, Handle, ListenComm, Result};
 
 use crate::abi::Config;
-use crate::comm::{Comm, Seat};
-use crate::{devices, lock};
+use crate::comm::{Comm, OpenDevice};
+use crate::devices;
 
 pub type HandleBytes = [u8; Handle::BYTES];
 
 pub struct Session {
     traffic_class: Option<u8>,
     /// A domain ends with its last comm, since no call tells the older versions that NCCL is done.
-    domains: Mutex<Vec<(Way, Weak<Domain>)>>,
+    domains: Mutex<Vec<(DomainKey, Weak<Domain>)>>,
     /// NCCL repeats a connect with the same handle until it has ended.
     connects: Mutex<Vec<Connect>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Way {
+struct DomainKey {
     device: c_int,
     traffic_class: Option<u8>,
 }
 
 struct Connect {
-    key: (Way, HandleBytes),
+    key: (DomainKey, HandleBytes),
     connecting: Connecting,
-    seat: Seat,
+    opened: OpenDevice,
 }
 
 pub struct Listener {
     comm: ListenComm,
-    seat: Seat,
+    opened: OpenDevice,
 }
 
 pub fn traffic_class(config: Option<&Config>) -> Result<Option<u8>> {
@@ -55,8 +56,8 @@ impl Session {
     }
 
     pub fn listen(&self, device: c_int) -> Result<Listener> {
-        let seat = self.seat(Way { device, traffic_class: self.traffic_class })?;
-        Ok(Listener { comm: seat.domain.listen()?, seat })
+        let opened = self.open(DomainKey { device, traffic_class: self.traffic_class })?;
+        Ok(Listener { comm: opened.domain.listen()?, opened })
     }
 
     /// Starts a connect, or goes on with it. Version 10 gives the `traffic_class` only here.
@@ -66,37 +67,38 @@ impl Session {
         traffic_class: Option<u8>,
         handle: &HandleBytes,
     ) -> Result<Option<Comm>> {
-        let key = (Way { device, traffic_class: traffic_class.or(self.traffic_class) }, *handle);
+        let key =
+            (DomainKey { device, traffic_class: traffic_class.or(self.traffic_class) }, *handle);
         let mut connect = match self.take_connect(&key) {
             Some(connect) => connect,
             None => {
-                let (handle, seat) = (Handle::from_bytes(handle)?, self.seat(key.0)?);
-                Connect { key, connecting: seat.domain.connect(&handle), seat }
+                let (handle, opened) = (Handle::from_bytes(handle)?, self.open(key.0)?);
+                Connect { key, connecting: opened.domain.connect(&handle), opened }
             }
         };
         if connect.connecting.test() {
-            return Ok(Some(Comm::sending(connect.connecting.wait()?, connect.seat)));
+            return Ok(Some(Comm::sending(connect.connecting.wait()?, connect.opened)));
         }
         lock(&self.connects).push(connect);
         Ok(None)
     }
 
-    fn take_connect(&self, key: &(Way, HandleBytes)) -> Option<Connect> {
+    fn take_connect(&self, key: &(DomainKey, HandleBytes)) -> Option<Connect> {
         let mut connects = lock(&self.connects);
         let index = connects.iter().position(|connect| connect.key == *key)?;
         Some(connects.swap_remove(index))
     }
 
-    fn seat(&self, way: Way) -> Result<Seat> {
-        let (device, mut domains) = (devices::get(way.device)?, lock(&self.domains));
-        let mut same = domains.iter().filter(|(other, _)| *other == way);
+    fn open(&self, key: DomainKey) -> Result<OpenDevice> {
+        let (device, mut domains) = (devices::get(key.device)?, lock(&self.domains));
+        let mut same = domains.iter().filter(|(other, _)| *other == key);
         if let Some(domain) = same.find_map(|(_, domain)| domain.upgrade()) {
-            return Ok(Seat { device, domain });
+            return Ok(OpenDevice { device, domain });
         }
-        let domain = Arc::new(device.cards.open(way.traffic_class)?);
+        let domain = Arc::new(device.cards.open(key.traffic_class)?);
         domains.retain(|(_, domain)| domain.strong_count() > 0);
-        domains.push((way, Arc::downgrade(&domain)));
-        Ok(Seat { device, domain })
+        domains.push((key, Arc::downgrade(&domain)));
+        Ok(OpenDevice { device, domain })
     }
 }
 
@@ -106,6 +108,6 @@ impl Listener {
     }
 
     pub fn accept(&self) -> Result<Option<Comm>> {
-        Ok(self.comm.try_accept()?.map(|comm| Comm::receiving(comm, self.seat.clone())))
+        Ok(self.comm.try_accept()?.map(|comm| Comm::receiving(comm, self.opened.clone())))
     }
 }

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use crate::error::{Result, invalid};
 use crate::group::Group;
-use crate::patience::{duration, in_slices};
+use crate::waiting::{duration, in_slices};
 
 /// A process's rails and connections, which its groups share.
 #[pyclass(frozen, weakref, module = "fishplate._native")]

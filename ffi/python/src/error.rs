@@ -8,17 +8,18 @@ pub struct Failure(PyErr);
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
+/// These kinds have an exception of the same name.
 macro_rules! exceptions {
-    ($($kind:ident => $exception:ident),*) => {
+    ($($kind:ident),*) => {
         mod raised {
             pyo3::import_exception!(fishplate._errors, Error);
-            $(pyo3::import_exception!(fishplate._errors, $exception);)*
+            $(pyo3::import_exception!(fishplate._errors, $kind);)*
         }
 
         impl From<fishplate::Error> for Failure {
             fn from(error: fishplate::Error) -> Self {
                 Self(match error.kind() {
-                    $(ErrorKind::$kind => raised::$exception::new_err(error.to_string()),)*
+                    $(ErrorKind::$kind => raised::$kind::new_err(error.to_string()),)*
                     _ => raised::Error::new_err(error.to_string()),
                 })
             }
@@ -27,15 +28,15 @@ macro_rules! exceptions {
 }
 
 exceptions!(
-    InvalidArgument => InvalidArgument,
-    PeerFailed => PeerFailed,
-    Mismatch => Mismatch,
-    TimedOut => TimedOut,
-    Truncated => Truncated,
-    Cancelled => Cancelled,
-    Closed => Closed,
-    Refused => Refused,
-    Unreachable => Unreachable
+    InvalidArgument,
+    PeerFailed,
+    Mismatch,
+    TimedOut,
+    Truncated,
+    Cancelled,
+    Closed,
+    Refused,
+    Unreachable
 );
 
 impl From<PyErr> for Failure {

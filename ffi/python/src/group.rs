@@ -1,8 +1,8 @@
 //! A group, with one method for all collectives.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use fishplate::raw::{Form, Label, RequestId, Slices, Span};
+use fishplate::raw::{Form, Label, RequestId, Slices, Span, lock};
 use fishplate::{Op, Operation, ShrinkOptions};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -11,8 +11,8 @@ use crate::block::Block;
 use crate::element::Element;
 use crate::error::{Result, invalid};
 use crate::operand::{Access, Operand, Place};
-use crate::patience::{abandonably, duration, interruptibly};
 use crate::request::{Operands, Pending, Request};
+use crate::waiting::{duration, run_or_abandon, run_or_give_up};
 
 /// The counts of the input's shares, and of the output's.
 type Counts = (Vec<usize>, Vec<usize>);
@@ -33,12 +33,8 @@ impl Group {
         Self { rank: group.rank(), size: group.size(), joined: Mutex::new(Some(Arc::new(group))) }
     }
 
-    fn joined(&self) -> MutexGuard<'_, Option<Arc<fishplate::Group>>> {
-        self.joined.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn get(&self) -> Result<Arc<fishplate::Group>> {
-        let group = self.joined().clone();
+        let group = lock(&self.joined).clone();
         group.ok_or_else(|| invalid("this rank has left the group"))
     }
 
@@ -49,7 +45,7 @@ impl Group {
         call: impl FnOnce(&fishplate::Group) -> fishplate::Result<T> + Send,
     ) -> Result<T> {
         let group = self.get()?;
-        interruptibly(py, || group.abort(), || call(&group))
+        run_or_give_up(py, || group.abort(), || call(&group))
     }
 
     /// Python's ranks may be negative, which deserves our own error.
@@ -57,6 +53,17 @@ impl Group {
         u32::try_from(rank).map_err(|_| {
             invalid(format_args!("there is no rank {rank} in a group of {}", self.size))
         })
+    }
+
+    /// What a call in place does to this rank's buffer.
+    fn access_in_place(&self, operation: Operation, root: u32) -> Result<Access> {
+        let only_sends = match operation {
+            Operation::Broadcast | Operation::Scatter => root == self.rank,
+            Operation::Reduce | Operation::Gather => root != self.rank,
+            _ => false,
+        };
+        // A replay writes the result even on the rank that it came from.
+        Ok(if only_sends && !self.get()?.recovers() { Access::Read } else { Access::Write })
     }
 
     /// Starts a request that keeps `operands`, and fails after `limit` seconds. Gives that, or if the call `blocks`
@@ -107,10 +114,8 @@ impl Group {
     ) -> Result<Bound<'py, PyAny>> {
         let operation = listed(&Operation::ALL, operation)?;
         let (op, root) = (op.map(|op| listed(&Op::ALL, op)).transpose()?, self.member(root)?);
-        // A replay writes the result even on the rank that it came from.
-        let is_input_kept = output.is_some()
-            || (only_sends(operation, root == self.rank) && !self.get()?.recovers());
-        let input_access = if is_input_kept { Access::Read } else { Access::Write };
+        let input_access =
+            if output.is_some() { Access::Read } else { self.access_in_place(operation, root)? };
         let operands = [
             input.map(|input| Operand::new(input, input_access)).transpose()?,
             output.map(|output| Operand::new(output, Access::Write)).transpose()?,
@@ -242,12 +247,12 @@ impl Group {
     /// With recovery it waits for all ranks, unless this one `has_failed` and is to be started again.
     #[pyo3(signature = (has_failed=false))]
     fn leave(&self, py: Python<'_>, has_failed: bool) -> Result<()> {
-        let Some(group) = self.joined().take() else { return Ok(()) };
+        let Some(group) = lock(&self.joined).take() else { return Ok(()) };
         match Arc::try_unwrap(group) {
             // Another thread is in a call, and leaves once that has ended.
             Err(shared) => py.detach(move || shared.abort()),
             Ok(group) if has_failed => py.detach(|| group.desert()),
-            Ok(group) if group.recovers() => abandonably(py, || group.try_leave())?,
+            Ok(group) if group.recovers() => run_or_abandon(py, || group.try_leave())?,
             Ok(group) => py.detach(|| group.leave()),
         }
         Ok(())
@@ -256,15 +261,6 @@ impl Group {
 
 fn listed<T: Copy>(all: &[T], index: usize) -> Result<T> {
     all.get(index).copied().ok_or_else(|| invalid(format_args!("nothing has the number {index}")))
-}
-
-/// Whether a call in place leaves this rank's buffer as it is.
-fn only_sends(operation: Operation, is_root: bool) -> bool {
-    match operation {
-        Operation::Broadcast | Operation::Scatter => is_root,
-        Operation::Reduce | Operation::Gather => !is_root,
-        _ => false,
-    }
 }
 
 fn check_alike(input: Place, output: Place) -> Result<()> {

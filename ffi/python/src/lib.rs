@@ -10,8 +10,8 @@ mod error;
 mod gpu;
 mod group;
 mod operand;
-mod patience;
 mod request;
+mod waiting;
 mod watcher;
 
 #[pyo3::pymodule(name = "_native")]

@@ -1,15 +1,15 @@
 //! Operations under way.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use fishplate::raw::{Driver, RequestId};
+use fishplate::raw::{Driver, RequestId, lock};
 use fishplate::{Engine, Received};
 use pyo3::prelude::*;
 
 use crate::error::Result;
 use crate::operand::Operand;
-use crate::patience::{duration, in_slices};
+use crate::waiting::{duration, in_slices};
 
 type Outcome = fishplate::Result<Received>;
 pub type Operands = [Option<Operand>; 2];
@@ -88,12 +88,8 @@ impl Request {
         Self(Mutex::new(State::Pending(Arc::new(pending))))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn pending(&self) -> Option<Arc<Pending>> {
-        match &*self.state() {
+        match &*lock(&self.0) {
             State::Pending(pending) => Some(pending.clone()),
             State::Ended(_) => None,
         }
@@ -106,7 +102,7 @@ impl Request {
             advance(&pending)?;
         }
         // Freeing the memory may run Python code, so our own reference outlasts the lock.
-        Ok(pending.outcome.get().map(|it| *self.state() = State::Ended(it.clone())).is_some())
+        Ok(pending.outcome.get().map(|it| *lock(&self.0) = State::Ended(it.clone())).is_some())
     }
 }
 
@@ -133,7 +129,7 @@ impl Request {
     /// Waits, and gives the bytes and the sender of a receive.
     fn result(&self, py: Python<'_>) -> Result<(usize, u32)> {
         self.wait(py, None)?;
-        let State::Ended(outcome) = self.state().clone() else { unreachable!("it has ended") };
+        let State::Ended(outcome) = lock(&self.0).clone() else { unreachable!("it has ended") };
         Ok(outcome.map(|received| (received.bytes, received.from))?)
     }
 

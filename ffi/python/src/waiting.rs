@@ -38,7 +38,7 @@ pub fn in_slices(limit: Option<Duration>, mut wait: impl FnMut(Instant) -> bool)
 }
 
 /// Runs `work`, which has no `start_` form, on another thread. If a signal handler raises, `give_up` must end it.
-pub fn interruptibly<T: Send>(
+pub fn run_or_give_up<T: Send>(
     py: Python<'_>,
     give_up: impl FnOnce() + Send,
     work: impl FnOnce() -> fishplate::Result<T> + Send,
@@ -52,8 +52,8 @@ pub fn interruptibly<T: Send>(
     })
 }
 
-/// As [`interruptibly`], for work that nothing can end, and that is left to itself instead.
-pub fn abandonably(
+/// As [`run_or_give_up`], for work that nothing can end, and that is left to itself instead.
+pub fn run_or_abandon(
     py: Python<'_>,
     work: impl FnOnce() -> fishplate::Result<()> + Send + 'static,
 ) -> Result<()> {

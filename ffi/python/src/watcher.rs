@@ -1,9 +1,10 @@
 //! Lets one thread wait for any of a changing set of requests.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use fishplate::Engine;
+use fishplate::raw::lock;
 use pyo3::prelude::*;
 
 use crate::domain::Domain;
@@ -25,12 +26,6 @@ pub struct Watcher {
     has_changed: Condvar,
 }
 
-impl Watcher {
-    fn watched(&self) -> MutexGuard<'_, Watched> {
-        self.watched.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 #[pymethods]
 impl Watcher {
     #[new]
@@ -41,7 +36,7 @@ impl Watcher {
 
     fn add(&self, request: &Request, token: Py<PyAny>) {
         let entry = (request.pending(), token);
-        self.watched().requests.push_back(entry);
+        lock(&self.watched).requests.push_back(entry);
         // Any visit wakes a thread that sleeps in the engine.
         self.engine.drive(|_| ());
         self.has_changed.notify_one();
@@ -51,12 +46,12 @@ impl Watcher {
     fn next(&self, py: Python<'_>) -> Option<Py<PyAny>> {
         let ended = py.detach(|| {
             let is_idle = |watched: &mut Watched| watched.requests.is_empty() && !watched.is_closed;
-            let watched = self.has_changed.wait_while(self.watched(), is_idle);
+            let watched = self.has_changed.wait_while(lock(&self.watched), is_idle);
             if watched.unwrap_or_else(PoisonError::into_inner).requests.is_empty() {
                 return None;
             }
             Some(self.engine.wait_until(|driver| {
-                let requests = &mut self.watched().requests;
+                let requests = &mut lock(&self.watched).requests;
                 let first = requests
                     .iter()
                     .position(|(it, _)| it.as_ref().is_none_or(|it| it.has_ended(driver)))?;
@@ -67,7 +62,7 @@ impl Watcher {
     }
 
     fn close(&self) {
-        self.watched().is_closed = true;
+        lock(&self.watched).is_closed = true;
         self.has_changed.notify_one();
     }
 }

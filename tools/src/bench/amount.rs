@@ -10,8 +10,9 @@ pub fn size<const MAX: u64>(text: &str) -> Result<usize, String> {
     }
     let unit_at = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     let (number, unit) = text.split_at(unit_at);
-    let number: f64 = number.parse().map_err(|_| "expected a size such as 4096, 64K or 1MiB")?;
     let unit = unit.trim();
+    let number = number.parse::<f64>().ok().filter(|_| unit.chars().all(char::is_alphabetic));
+    let number = number.ok_or("expected a size such as 4096, 64K or 1.5MiB, with no comma")?;
     let power = match unit.to_ascii_lowercase().as_str() {
         "" | "b" => 0,
         "k" | "kb" | "kib" => 1,
@@ -53,6 +54,8 @@ mod tests {
             ("", "such as"),
             ("M", "such as"),
             ("1.2.3", "such as"),
+            ("1,024", "no comma"),
+            ("1e6", "such as"),
             ("0K", "at least 1"),
             ("-1M", "negative"),
             ("1Mbit", "\"Mbit\" is no unit"),

@@ -15,7 +15,7 @@ pub struct Job {
     pub ranks: RankCount,
 
     /// Where each rank may run
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
     pub bind: Binding,
 
     /// Let the other ranks run on when one fails, so that they can shrink

@@ -34,11 +34,13 @@ pub fn read(
     label: Option<&str>,
     in_place: bool,
 ) -> Result<Vec<Series>> {
-    let report: Value =
-        serde_json::from_str(text).context("it is no JSON; run the benchmark with --json")?;
+    let report: Value = serde_json::from_str(text)
+        .context("it is not the JSON that a benchmark prints with --json")?;
     let rows = report["results"].as_array().context("it is no benchmark's report")?;
     let varying = Vec::from_iter(
-        VARIANT_KEYS.iter().filter(|&key| rows.iter().any(|row| row[key] != rows[0][key])),
+        VARIANT_KEYS
+            .iter()
+            .filter(|&key| rows.iter().any(|row| plain(&row[key]) != plain(&rows[0][key]))),
     );
     let mut variants = Vec::<(Vec<String>, Vec<&Value>)>::new();
     for row in rows {
@@ -54,14 +56,16 @@ pub fn read(
     }
     let label = label.map_or_else(|| describe(&report, name), str::to_owned);
     let placement = if in_place { "in_place" } else { "out_of_place" };
-    let series = |(words, rows): (Vec<String>, Vec<&Value>)| Series {
-        label: [vec![label.clone()], words].concat().join(", "),
-        latency_usec: curve(&rows, placement, &LATENCY_KEYS.map(|key| (key, 1.0))),
-        gb_per_sec: curve(&rows, placement, &BANDWIDTH_KEYS),
-        is_bus_bandwidth: rows[0].get(placement).is_some(),
-    };
-    let has_points = |it: &Series| !it.latency_usec.is_empty() || !it.gb_per_sec.is_empty();
-    let all = Vec::from_iter(variants.into_iter().map(series).filter(has_points));
+    let mut all = Vec::new();
+    for (words, rows) in variants {
+        all.push(Series {
+            label: [vec![label.clone()], words].concat().join(", "),
+            latency_usec: curve(&rows, placement, &LATENCY_KEYS.map(|key| (key, 1.0)))?,
+            gb_per_sec: curve(&rows, placement, &BANDWIDTH_KEYS)?,
+            is_bus_bandwidth: rows[0].get(placement).is_some(),
+        });
+    }
+    all.retain(|it| !it.latency_usec.is_empty() || !it.gb_per_sec.is_empty());
     match report["error"].as_str() {
         _ if !all.is_empty() => Ok(all),
         Some(error) => bail!("its run failed before it had results: {}", error.escape_debug()),
@@ -70,18 +74,30 @@ pub fn read(
 }
 
 /// A size that was measured several times gets its median.
-fn curve(rows: &[&Value], placement: &str, keys: &[(&str, f64)]) -> Curve {
+fn curve(rows: &[&Value], placement: &str, keys: &[(&str, f64)]) -> Result<Curve> {
     let mut by_size = BTreeMap::<u64, Vec<f64>>::new();
     for row in rows {
-        let figures = row.get(placement).unwrap_or(row);
-        let size = SIZE_KEYS.iter().find_map(|key| row[key].as_u64());
-        let figure = keys.iter().find_map(|(key, factor)| Some(figures[key].as_f64()? * factor));
+        let size = first_number(row, &SIZE_KEYS.map(|key| (key, 1.0)))?.map(|size| size as u64);
+        let figure = first_number(row.get(placement).unwrap_or(row), keys)?;
         if let (Some(size @ 1..), Some(figure)) = (size, figure.filter(|it| FIGURES.contains(it))) {
             by_size.entry(size).or_default().push(figure);
         }
     }
     let point = |(size, figures)| Some((size as f64, Samples::new(figures)?.upper_median()));
-    by_size.into_iter().filter_map(point).collect()
+    Ok(by_size.into_iter().filter_map(point).collect())
+}
+
+/// That of the first of `keys` that `object` has, times the key's factor.
+fn first_number(object: &Value, keys: &[(&str, f64)]) -> Result<Option<f64>> {
+    let Some((key, factor)) = keys.iter().find(|(key, _)| !object[key].is_null()) else {
+        return Ok(None);
+    };
+    // nccl-tests writes "nan" and "inf" as text.
+    let number = plain(&object[key]).parse::<f64>().ok();
+    Ok(Some(
+        factor
+            * number.with_context(|| format!("`{key}` is {}, which is no number", object[key]))?,
+    ))
 }
 
 fn describe(report: &Value, name: Option<&str>) -> String {

@@ -46,9 +46,9 @@ fn each_kind_of_report_is_drawn() {
 #[test]
 fn a_users_text_stays_text_and_units_are_converted() {
     let (folder, markup) = (folder(), "<script>alert(\"&amp;\")</script> ]]> é");
-    let row = json!({ "size_bytes": 2048, "average_mib_per_sec": 1000.0 });
-    let report =
-        json!({ "command": markup, "setup": { "rail": "\u{1}\u{ffff}" }, "results": [row] });
+    let row = json!({ "size_bytes": 2048.0, "average_mib_per_sec": 1000.0 });
+    let lacking = json!({ "size": 4096, "bus_bw": "nan" });
+    let report = json!({ "command": markup, "setup": { "rail": "\u{1}\u{ffff}" }, "results": [row, lacking] });
     fs::write(folder.join("<a>&.json"), report.to_string()).unwrap();
     let draw = |line: &str, words: &[&str]| {
         let ended = finish(fishplate(line).args(words).current_dir(&folder));
@@ -72,6 +72,7 @@ fn what_cannot_be_drawn_is_explained_and_nothing_is_written() {
         ("[]", "out.svg", "no benchmark's report"),
         (r#"{"results": [], "error": "no server"}"#, "out.svg", "no server"),
         (r#"{"results": [7, {"size_bytes": 8, "median_usec": -1}]}"#, "out.svg", "no figures"),
+        (r#"{"results": [{"size": 8, "time": "n/a"}]}"#, "out.svg", "`time` is \"n/a\""),
         (r#"{"results": [{"size_bytes": 8, "median_usec": 1}]}"#, "./in.json", "overwrite"),
     ] {
         fs::write(folder.join("in.json"), text).unwrap();

@@ -1,6 +1,6 @@
 // The plan of a hierarchical broadcast.
-#ifndef FISHPLATE_PLAN_HPP
-#define FISHPLATE_PLAN_HPP
+#ifndef FISHPLATE_BROADCAST_PLAN_HPP
+#define FISHPLATE_BROADCAST_PLAN_HPP
 
 #include "handle.hpp"
 #include "span.hpp"

@@ -80,12 +80,8 @@ inline SendComm RecvComm::replies() const {
 
 namespace detail {
 
-inline Status give_up_connecting(fishplate_connecting *connecting) {
-    fishplate_send_comm *comm = nullptr;
-    fishplate_connecting_cancel(connecting);
-    const Status status = fishplate_connecting_wait(connecting, &comm);
-    return comm ? fishplate_send_comm_destroy(comm) : status;
-}
+inline constexpr auto give_up_connecting = give_up<fishplate_connecting, fishplate_send_comm, fishplate_connecting_cancel,
+                                                   fishplate_connecting_wait, fishplate_send_comm_destroy>;
 
 } // namespace detail
 

@@ -112,7 +112,7 @@ public:
     /// happened. If a callback of this domain has thrown, here or in another call, it throws that.
     bool progress() const {
         const bool was_busy = detail::fetch<bool>(fishplate_domain_poll, get());
-        if (const auto stray = detail::Strays::all().take(get())) std::rethrow_exception(stray);
+        if (const auto thrown = detail::CallbackExceptions::all().take(get())) std::rethrow_exception(thrown);
         return was_busy;
     }
 
@@ -183,7 +183,7 @@ private:
 
     static void destroy(fishplate_domain *domain) noexcept {
         fishplate_domain_destroy(domain);
-        while (detail::Strays::all().take(domain)) {}
+        while (detail::CallbackExceptions::all().take(domain)) {}
     }
 
     /// All that is made on the domain shares this one handle, so a `Request` finds it live while its operation is.

@@ -4,7 +4,7 @@
 
 #include "checkpoints.hpp"
 #include "collectives.hpp"
-#include "plan.hpp"
+#include "broadcast_plan.hpp"
 #include "remote.hpp"
 #include "rendezvous.hpp"
 
@@ -49,6 +49,11 @@ public:
     /// The same, with recovery on whatever `FISHPLATE_RECOVER` says. The ranks must meet at a root.
     static Group join(const Domain &domain, const Rendezvous &rendezvous, const RecoveryOptions &options) {
         return {domain, rendezvous.join<fishplate_group>(fishplate_join_recovering, domain, &options), true};
+    }
+
+    /// Joins where the launcher's environment says, with other numbers, as when each of its processes is several ranks.
+    static Group join_renumbered(const Domain &domain, uint32_t rank, uint32_t size) {
+        return {domain, detail::fetch<fishplate_group *>(fishplate_join_renumbered, detail::to_join_on(domain), rank, size), true};
     }
 
     /// Takes over a C handle.
@@ -222,12 +227,8 @@ private:
 
 namespace detail {
 
-inline Status give_up_joining(fishplate_joining *joining) {
-    fishplate_group *group = nullptr;
-    fishplate_joining_cancel(joining);
-    const Status status = fishplate_joining_wait(joining, &group);
-    return group ? fishplate_desert(group) : status;
-}
+inline constexpr auto give_up_joining =
+    give_up<fishplate_joining, fishplate_group, fishplate_joining_cancel, fishplate_joining_wait, fishplate_desert>;
 
 } // namespace detail
 

@@ -27,6 +27,15 @@ template <class Handle, Status (*end)(Handle *)> struct Ender {
 
 template <class Handle, Status (*end)(Handle *)> using Owned = std::unique_ptr<Handle, Ender<Handle, end>>;
 
+/// Ends a connect or a join that nobody has waited for, and what it may have made all the same.
+template <class Attempt, class Made, Status (*cancel)(const Attempt *), Status (*wait)(Attempt *, Made **), Status (*end)(Made *)>
+Status give_up(Attempt *attempt) {
+    Made *made = nullptr;
+    cancel(attempt);
+    const Status status = wait(attempt, &made);
+    return made ? end(made) : status;
+}
+
 /// The output of a C function whose last parameter that is.
 template <class Value, class Function, class... Arguments> Value fetch(Function function, Arguments... arguments) {
     Value value{};

@@ -15,6 +15,22 @@ inline UniqueId make_unique_id(const Settings &settings = {}) {
     return detail::fetch<UniqueId>(fishplate_unique_id_create, &plain);
 }
 
+/// The same, for ranks that are all on this host. Nobody then listens on an outside address, unless the rails name one.
+inline UniqueId make_unique_id_for_this_host(const Settings &settings = {}) {
+    const fishplate_settings plain = settings.get();
+    return detail::fetch<UniqueId>(fishplate_unique_id_create_for_this_host, &plain);
+}
+
+namespace detail {
+
+/// To the C API's joins, a null domain stands for a fresh one.
+inline fishplate_domain *to_join_on(const Domain &domain) {
+    if (!domain.get()) refuse("the domain has been moved from");
+    return domain.get();
+}
+
+} // namespace detail
+
 using RecoveryOptions = fishplate_recovery_options;
 
 /// The defaults, changed by the environment.
@@ -55,10 +71,8 @@ private:
 
     template <class Handle, class Function, class... Arguments>
     Handle *join(Function function, const Domain &domain, Arguments... arguments) const {
-        // To the C API, a null domain stands for a fresh one.
-        if (!domain.get()) detail::refuse("the domain has been moved from");
         const fishplate_rendezvous plain{id_ ? &*id_ : nullptr, detail::text_or_null(root_), rank_, size_};
-        return detail::fetch<Handle *>(function, domain.get(), id_ || root_ ? &plain : nullptr, arguments...);
+        return detail::fetch<Handle *>(function, detail::to_join_on(domain), id_ || root_ ? &plain : nullptr, arguments...);
     }
 
     uint32_t rank_, size_;

@@ -69,12 +69,12 @@ private:
 namespace detail {
 
 /// What completion callbacks have thrown, by domain, until `Domain::progress` throws it again.
-class Strays {
+class CallbackExceptions {
 public:
     /// Never destroyed, since a static `Domain` may end later.
-    static Strays &all() {
-        static Strays &strays = *new Strays;
-        return strays;
+    static CallbackExceptions &all() {
+        static CallbackExceptions &instance = *new CallbackExceptions;
+        return instance;
     }
 
     void put(fishplate_domain *domain, std::exception_ptr exception) {
@@ -170,7 +170,7 @@ private:
             try {
                 call->callback(std::move(call->outcome));
             } catch (...) {
-                detail::Strays::all().put(call->domain, std::current_exception());
+                detail::CallbackExceptions::all().put(call->domain, std::current_exception());
             }
         }
 

@@ -5,13 +5,14 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex, Weak};
 
+use fishplate::raw::lock;
 use fishplate::{Clique, CliqueCache, ErrorKind, UniqueId};
 
 use super::{SharedClique, fishplate_clique};
 use crate::argument::{duration, list, required, write_list};
 use crate::callback::succeeded;
 use crate::domain::{Home, LentDomain, fishplate_domain};
-use crate::handle::{Handle, Slot, end, handle, live, lock};
+use crate::handle::{Handle, Slot, end, handle, live};
 use crate::join::fishplate_unique_id;
 use crate::settings::{fishplate_settings, translate};
 use crate::status::{boundary, fishplate_status};

@@ -46,8 +46,8 @@ impl Drop for LentGroups {
         // SAFETY: the handles are lent only for as long as the clique has a user.
         let states = self.0.values().filter_map(|g| unsafe { end(g.as_ptr()) }.ok());
         // The groups leave together, when the last of them lets go of the clique.
-        let belongings: Vec<_> = states.map(|state| state.belongings).collect();
-        drop(belongings);
+        let resources: Vec<_> = states.map(|state| state.resources).collect();
+        drop(resources);
     }
 }
 

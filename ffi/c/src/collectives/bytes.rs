@@ -40,7 +40,7 @@ pub unsafe extern "C" fn fishplate_broadcast_bytes(
         out.write(if data.is_empty() {
             std::ptr::null_mut()
         } else {
-            g.belongings.buffers.lend(data)
+            g.resources.buffers.lend(data)
         });
         Ok(())
     })

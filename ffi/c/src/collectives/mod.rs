@@ -4,6 +4,7 @@ mod bytes;
 mod custom;
 mod moving;
 mod permute;
+mod prepared;
 mod reducing;
 mod variable;
 

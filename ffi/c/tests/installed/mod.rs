@@ -22,11 +22,18 @@ impl Outside {
         fs::create_dir(&outside.0).unwrap();
         let (sources, examples) = (in_package("tests/installed/."), in_package("examples"));
         output_of(Command::new("cp").arg("-r").args([&sources, &examples, &outside.0]));
-        output_of(Command::new("make").current_dir(in_package("../..")).arg("install").args([
-            format!("FROM={}", BUILT.library_folder.display()),
-            format!("PREFIX={}", outside.0.join("prefix").display()),
-            "DESTDIR=".to_owned(),
-        ]));
+        // As from a shell that leaves the tilde alone.
+        output_of(
+            Command::new("make")
+                .current_dir(in_package("../.."))
+                .env("HOME", &outside.0)
+                .arg("install")
+                .args([
+                    format!("FROM={}", BUILT.library_folder.display()),
+                    "PREFIX=~/prefix".to_owned(),
+                    "DESTDIR=".to_owned(),
+                ]),
+        );
         outside
     }
 

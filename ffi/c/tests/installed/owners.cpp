@@ -67,7 +67,10 @@ void use_pools(const Group &group) {
 }
 
 void derive_groups(const Group &world) {
-    auto id = make_unique_id(on_loopback());
+    const Group reversed = Group::join_renumbered(Domain(), 2 - world.rank(), 3);
+    CHECK(reversed.rank() == 2 - world.rank());
+    check_usable(reversed);
+    auto id = make_unique_id_for_this_host();
     world.broadcast(id, 0);
     const Domain domain;
     static_cast<void>(Joining(domain, Rendezvous::by_id(make_unique_id(on_loopback()), 0, 2)));

@@ -40,7 +40,7 @@ static void check_from(uint32_t owner, const float *data) {
     for (size_t index = 0; index < COUNT; index++) CHECK(data[index] == value(owner, index));
 }
 
-enum { FORMS = 14 };
+enum { FORMS = 15 };
 
 static fishplate_status collective(int form, fishplate_group *h, float *in, float *out, fishplate_request *request) {
     const fishplate_type t = FISHPLATE_F32;
@@ -65,6 +65,7 @@ static fishplate_status collective(int form, fishplate_group *h, float *in, floa
     case 10: return fishplate_gatherv(h, in, counts[rank], out, counts, offsets, t, root, request);
     case 11: return fishplate_scatter(h, in, out, COUNT, t, root, request);
     case 12: return fishplate_scatterv(h, in, counts, offsets, out, counts[rank], t, root, request);
+    case 13: return fishplate_allreduce_prepared(h, in, out, COUNT, t, FISHPLATE_SUM, NULL, NULL, request);
     default: return fishplate_permute(h, in, out, COUNT, t, targets, request);
     }
 }

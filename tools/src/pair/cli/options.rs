@@ -180,7 +180,8 @@ pub struct Options {
     pub cpu_util: bool,
 
     /// Print nothing but this figure, one line for each size
-    #[arg(long, value_name = "FIGURE", conflicts_with = "json", help_heading = OUTPUT)]
+    #[arg(long, value_name = "FIGURE", conflicts_with = "json", ignore_case = true)]
+    #[arg(help_heading = OUTPUT)]
     pub output: Option<Figure>,
 
     /// Also write perftest's JSON file, perftest_out.json
