@@ -157,9 +157,9 @@ dist.destroy_process_group()
         store = dist.FileStore(f"{self.folder}/store", 2)
         for _ in range(10):
             dist.init_process_group("fishplate", store=store, rank=self.rank, world_size=2)
-            dist.all_reduce(
-                torch.ones(1), group=dist.new_group(), async_op=True
-            ).get_future().wait()
+            work = dist.all_reduce(torch.ones(1), group=dist.new_group(), async_op=True)
+            self.same(work.get_future().wait(), [torch.tensor([2.0])])
+            del work
             dist.destroy_process_group()
         while len(list(Path("/proc/self/task").iterdir())) > 1:
             time.sleep(0.01)
