@@ -209,12 +209,6 @@ BUGS = [
         *skipped("self.log.begin();"),
         ("is_quiet && end.is_complete()", "end.is_complete()"),
     ),
-    *under_loom(
-        "mr-cache",
-        "hits",
-        "watch/subscription.rs",
-        *relaxed("applied.load(Acquire)", "store(end, Release)"),
-    ),
     *under_loom("mr-cache", "hits", "slot/mod.rs", *relaxed("state.load(Acquire)")),
     *under_loom("mr-cache", "hits", "slot/handle.rs", *relaxed("fetch_sub(1, AcqRel)")),
     *under_loom("mr-cache", "hits", "slot/entry.rs", *relaxed("fetch_and(!CACHED, AcqRel)")),

@@ -5,6 +5,9 @@
 //!
 //! Plain memory is checked for races where it is [shared](model::share), and only if the code reaches it with
 //! [`ptr::read`], [`ptr::write`] or [`ptr::copy_nonoverlapping`]. The methods of pointers cannot be replaced.
+//!
+//! Loom never lets a load see a store that has yet to run, which Arm may. An ordering that guards only against that can
+//! be weakened unnoticed.
 
 mod atomics;
 pub mod model;

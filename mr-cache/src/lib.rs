@@ -69,6 +69,10 @@
 //! has applied the whole log. If either fails, it waits until no change is under way, applies the
 //! log, and looks again. `benches/compare` times both kinds of hit.
 //!
+//! Nothing cheaper is sound. The count behind `EAGAIN` is in no page that a process can map, and
+//! the descriptor becomes readable only after the address is free. Hooks in libc miss raw system
+//! calls. A [`Lease`] is the way to a hit without the request.
+//!
 //! A forked child starts over with an empty cache. It leaks the registrations that it inherited,
 //! since they are its parent's. It may use this crate only if no other thread was inside it at the
 //! time of the fork.

@@ -97,19 +97,22 @@ fn a_blocking_receive_takes_mail_and_slots() {
 }
 
 #[test]
-fn a_write_in_place_lands_before_its_notice() {
+fn a_write_in_place_lands_before_the_mail_that_follows() {
     check(4, || {
-        let [mut reader, mut writer] = pair(true);
+        let [mut writer, mut reader] = pair(true);
         let target = reader.shm.heap().alloc(LINE, |_| None).unwrap();
         let key = reader.shm.share(reader.link, target).unwrap();
         let writer = thread::spawn(move || {
             let source = Span::of(&[7u8; LINE]);
             // SAFETY: the source is static.
-            unsafe { writer.shm.write(writer.link, source, source, key, 0, Token(0)) }
+            let taken = unsafe { writer.shm.write(writer.link, source, source, key, 0, Token(0)) };
+            assert_eq!(taken, Some(Taken::Done));
+            writer.send(SHORT);
         });
-        reader.receive_up_to(1);
+        reader.await_up_to(1);
+        assert_eq!(reader.inbox.written_bytes, LINE);
         // SAFETY: the target is mapped.
         assert_eq!(unsafe { read_bytes(target.at, LINE) }, [7; LINE]);
-        assert_eq!(writer.join().unwrap(), Some(Taken::Done));
+        writer.join().unwrap();
     });
 }

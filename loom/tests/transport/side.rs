@@ -102,8 +102,9 @@ impl Side {
 
 #[derive(Default)]
 pub struct Inbox {
-    /// Of whole messages, and writes in place.
+    /// Of whole messages.
     pub count: u16,
+    pub written_bytes: usize,
     pub takes_bursts: bool,
     /// As if each message ended the only receive.
     pub takes_one_at_a_time: bool,
@@ -158,8 +159,8 @@ impl Sink<PeerId> for Inbox {
         unreachable!()
     }
 
-    fn handle_written(&mut self, _: PeerId, _: u32, _: usize) {
-        self.count += 1;
+    fn handle_written(&mut self, _: PeerId, _: u32, bytes: usize) {
+        self.written_bytes += bytes;
     }
 
     fn handle_sent(&mut self, _: Token) {
