@@ -3,7 +3,7 @@
 //! The data is cut into segments, so scratch does not grow with it. Several are under way at once, each in
 //! a lane of its own, so that the wire stays busy while one is being reduced.
 
-use fishplate_transport::raw::{Completion, Driver, Label, RequestId, Source, Span};
+use fishplate_transport::raw::{Completion, Driver, Label, Looks, RequestId, Source, Span};
 use fishplate_transport::{Domain, Error, ErrorKind};
 
 use crate::algorithm::{Cut, HostStage, LANES, Plan, Planner, SCRATCH_BYTES, Step};
@@ -360,8 +360,10 @@ impl Lane {
                     job.on_host.as_mut().expect("only a rank with a board plans a stage on it");
                 let call = stage.call(job.call);
                 return match std::mem::replace(&mut self.done, 1) {
-                    0 => Ok(on_host.begin_anew(driver, &call, job.mark, 1)?.after_a_move()),
-                    _ => on_host.advance(driver, &call, 1),
+                    0 => {
+                        Ok(on_host.begin_anew(driver, &call, job.mark, Looks::ONE)?.after_a_move())
+                    }
+                    _ => on_host.advance(driver, &call, Looks::ONE),
                 };
             }
         }

@@ -56,7 +56,7 @@ pub mod raw {
     pub use crate::address::{Address, on_all_interfaces, resolve};
     pub use crate::cards::CardSet;
     pub use crate::control::{Admission, ListenSocket, StatusQuery, StatusSocket};
-    pub use crate::engine::{Driver, Question, Task, TaskHandle};
+    pub use crate::engine::{Driver, Looks, Question, Task, TaskHandle};
     pub use crate::log::{LogLevel, LogSink, STALL_WARNING_TIME, route_log, warn_of_stall};
     pub use crate::memory::Span;
     pub use crate::memory::cache_lines::{LINE, PREFETCH_BYTES_MAX};

@@ -246,11 +246,11 @@ impl Group {
     unsafe fn run(&self, arguments: &Arguments<'_>, lengths: Option<Lengths>) -> Result<()> {
         self.engine().check_process()?;
         let pending = if arguments.is_plain() && self.session.is_none() {
-            let (call, may_spin) =
-                (arguments.check(self.rank, self.size(), lengths)?, self.engine().may_spin());
+            let (call, looks) =
+                (arguments.check(self.rank, self.size(), lengths)?, self.engine().looks());
             self.runner.with(
                 #[inline(always)]
-                |runner, driver| runner.run(driver, &call, may_spin),
+                |runner, driver| runner.run(driver, &call, looks),
             )
         } else {
             // SAFETY: passed on from the caller.

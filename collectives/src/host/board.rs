@@ -279,8 +279,9 @@ impl Board {
             && (self.round >= limit.round || self.next_ring_part(ring_bytes).end > limit.ring)
     }
 
+    /// If only one rank can be waiting for this post, naming it spares a look at whether the others sleep.
     #[inline(always)]
-    pub fn post(&mut self, driver: &Driver, mark: Mark, place: Place) {
+    pub fn post(&mut self, driver: &Driver, mark: Mark, place: Place, only_for: Option<usize>) {
         let round = self.round + 1;
         let stamp = u64::from(mark.digest) << 32 | u64::from(round as u32);
         let (stamp_word, summary_word) = self.words(self.rank, round);
@@ -291,6 +292,8 @@ impl Board {
         self.shelf_turn += usize::from(place == Place::Shelf);
         if round >= self.next_report.round || self.ring.start >= self.next_report.ring {
             self.report();
+        } else if let Some(rank) = only_for {
+            return driver.nudge(self.members[rank].channel);
         }
         self.nudge_others(driver);
     }
@@ -338,13 +341,13 @@ impl Board {
             .then(|| stamp == self.stamp && summary.load(Relaxed) == self.summary.0)
     }
 
-    /// Whether all of `ranks` have posted, within `looks` at those who have not. The error is a rank that
+    /// Whether all of `ranks` have posted, while we may look `again` at those who have not. The error is a rank that
     /// disagrees. `awaited` says what to fetch of a rank meanwhile, so that both trips overlap.
     #[inline(always)]
     pub fn await_round(
         &mut self,
         ranks: Range<usize>,
-        mut looks: u32,
+        mut again: impl FnMut() -> bool,
         awaited: impl Fn(&Self, usize) -> Span,
     ) -> Result<bool, usize> {
         for rank in (ranks.start.max(self.arrived)..ranks.end).filter(|rank| *rank != self.rank) {
@@ -354,13 +357,12 @@ impl Board {
                 match self.agrees(rank) {
                     Some(true) => break,
                     Some(false) => return Err(rank),
-                    None if looks <= 1 => {
+                    None if again() => {}
+                    None => {
                         self.arrived = rank;
                         return Ok(false);
                     }
-                    None => looks -= 1,
                 }
-                std::hint::spin_loop();
             }
         }
         if ranks.len() == self.size() {

@@ -13,7 +13,7 @@ use crate::call::{Call, Operation};
 /// What a rank posts in one round should fit in the second-level cache beside its source and its target.
 const COLUMNS_BYTES_MAX: usize = 256 << 10;
 /// Where data flows one way, the reader starts only after the first column, and the writer rests during the last.
-const STREAM_COLUMNS: usize = 4;
+const STREAM_COLUMNS: usize = 8;
 const STREAM_COLUMN_BYTES_MIN: usize = 16 << 10;
 
 /// The same bytes of every share.

@@ -15,10 +15,10 @@ use super::loan::Loan;
 use super::{Operands, grain};
 use crate::call::Call;
 
-/// A result is copied to the other outputs while it is still in the first-level cache.
-const BLOCK_BYTES: usize = 16 << 10;
+/// A result is copied to the other outputs while it is still in this core's own caches.
+const BLOCK_BYTES: usize = 32 << 10;
 /// How many of them one step reduces, so that progress returns in good time.
-const PIECE_BLOCKS: usize = 256;
+const PIECE_BLOCKS: usize = 128;
 
 /// The whole elements that lie on whole pages of every output.
 fn middle(loans: &[Loan], call: &Call<'_>) -> Range<usize> {
@@ -65,9 +65,9 @@ pub(super) fn reduce_piece(
         // SAFETY: every rank lent its buffers, and only we use this share of them. A block fits in the draft.
         unsafe {
             operands.reduce(call, |rank| block(loans[rank].input), [result], result.len)?;
-            board
-                .others_in(owners.clone())
-                .for_each(|owner| block(loans[owner].output).overwrite_from(result));
+            board.others_in(owners.clone()).for_each(|owner| {
+                block(loans[owner].output).overwrite_part_from(result, call.input.len)
+            });
         }
     }
     if done + bytes < share(call.input).len {

@@ -25,7 +25,7 @@ use std::ops::Range;
 pub(crate) use board::Mark;
 use board::{AREA_BYTES, Board, Member, NOTE_BYTES, Place, RING_PART_BYTES_MAX};
 use exchange::Column;
-use fishplate_transport::raw::{Driver, LINE, PREFETCH_BYTES_MAX, Span};
+use fishplate_transport::raw::{Driver, LINE, Looks, PREFETCH_BYTES_MAX, Span};
 use fishplate_transport::{Error, Result};
 #[cfg(feature = "cuda")]
 pub(crate) use gpu_meeting::Venue;
@@ -38,10 +38,12 @@ use crate::reduce::{Form, Operand};
 
 /// Up to here for the busiest rank, one round beats the two that lending or sharing a reduction out take.
 const ONE_ROUND_BYTES_MAX: usize = 32 << 10;
+/// The same where a round costs each rank a turn on a core.
+const CROWDED_ONE_ROUND_BYTES_MAX: usize = 96 << 10;
 /// Up to here, a sender on a core of its own leaves its data in the ring and goes on.
 const RUN_AHEAD_BYTES_MAX: usize = 24 << 10;
-/// How many rounds a blocking call takes before it makes general progress, which is a cost only to the first few.
-const ROUNDS_AT_ONCE: usize = 16;
+/// Up to here for the busiest rank, a blocking call makes no general progress between rounds that need no long wait.
+const AT_ONCE_BYTES_MAX: usize = 4 << 20;
 
 pub(crate) struct OnHost {
     board: Board,
@@ -150,7 +152,7 @@ impl OnHost {
         driver: &Driver,
         call: &Call<'_>,
         mark: Mark,
-        looks: u32,
+        looks: Looks<'_>,
     ) -> Result<Progress, Fault> {
         self.mark = mark;
         let posted = call.share_bytes() * exchange::posted_shares(&self.board, call);
@@ -173,7 +175,7 @@ impl OnHost {
         driver: &Driver,
         call: &Call<'_>,
         mark: Mark,
-        looks: u32,
+        looks: Looks<'_>,
     ) -> Result<Progress, Fault> {
         self.begin(driver, call, mark, looks)
     }
@@ -191,7 +193,7 @@ impl OnHost {
         driver: &Driver,
         call: &Call<'_>,
         posted: usize,
-        looks: u32,
+        looks: Looks<'_>,
     ) -> Result<Progress, Fault> {
         let reads_one = matches!(call.operation, Operation::Broadcast | Operation::Permute);
         let busiest = call.share_bytes() * if reads_one { 1 } else { self.size() - 1 };
@@ -201,7 +203,8 @@ impl OnHost {
                 true => posted <= RING_PART_BYTES_MAX,
                 false => posted <= RUN_AHEAD_BYTES_MAX && busiest <= AREA_BYTES,
             };
-        let is_short = busiest <= ONE_ROUND_BYTES_MAX
+        let is_short = busiest
+            <= if self.is_crowded { CROWDED_ONE_ROUND_BYTES_MAX } else { ONE_ROUND_BYTES_MAX }
             && !call.operation.has_root()
             && !self.suits_first_reduces(call);
         if runs_ahead || is_short {
@@ -213,13 +216,13 @@ impl OnHost {
             return Ok(Progress::Blocked);
         }
         self.begin_rounds(driver, call);
-        for _ in 0..if looks > 1 { ROUNDS_AT_ONCE } else { 1 } {
+        let takes_all_rounds = looks.are_many() && busiest <= AT_ONCE_BYTES_MAX;
+        loop {
             match self.advance(driver, call, looks)? {
-                Progress::Moved => {}
+                Progress::Moved if takes_all_rounds => {}
                 progress => return Ok(progress),
             }
         }
-        Ok(Progress::Moved)
     }
 
     /// Does one round's work, if the others post within `looks`.
@@ -228,7 +231,7 @@ impl OnHost {
         &mut self,
         driver: &Driver,
         call: &Call<'_>,
-        looks: u32,
+        mut looks: Looks<'_>,
     ) -> Result<Progress, Fault> {
         match self.state {
             State::NoRoom { ring_bytes, .. }
@@ -244,7 +247,11 @@ impl OnHost {
                 Ok(Progress::Moved)
             }
             State::OneRound(place) => self.finish_one_round(driver, call, place, looks),
-            _ => match self.board.await_round(self.awaited(call), looks, |_, _| Span::EMPTY) {
+            _ => match self.board.await_round(
+                self.awaited(call),
+                || looks.again(),
+                |_, _| Span::EMPTY,
+            ) {
                 Ok(true) => self.work_on_round(driver, call),
                 Ok(false) => Ok(Progress::Blocked),
                 Err(rank) => Err(self.mismatch(driver, rank)),
@@ -280,7 +287,7 @@ impl OnHost {
 
     #[inline(always)]
     fn post(&mut self, driver: &Driver, place: Place, next: State) {
-        self.board.post(driver, self.mark, place);
+        self.board.post(driver, self.mark, place, None);
         self.state = next;
     }
 

@@ -1,6 +1,6 @@
 //! Any collective of short data: each rank posts once, and takes what it needs.
 
-use fishplate_transport::raw::{Driver, PREFETCH_BYTES_MAX};
+use fishplate_transport::raw::{Driver, Looks, PREFETCH_BYTES_MAX};
 
 use super::board::Place;
 use super::exchange::{self, Column};
@@ -16,13 +16,15 @@ impl OnHost {
         call: &Call<'_>,
         place: Place,
         ring_bytes: usize,
-        looks: u32,
+        looks: Looks<'_>,
     ) -> Result<Progress, Fault> {
         if !self.reserve(ring_bytes, None) {
             return Ok(Progress::Blocked);
         }
         exchange::draft(&self.board, call, place, Column::whole(call));
-        self.post(driver, place, State::OneRound(place));
+        let root = Some(call.root as usize).filter(|_| call.operation.has_root());
+        self.board.post(driver, self.mark, place, root.filter(|root| *root != self.board.rank));
+        self.state = State::OneRound(place);
         exchange::keep_own(&self.board, call, Column::whole(call));
         // Calls that flow one way tend to come in runs, and then need not wait for each line to cross.
         if call.operation.has_root()
@@ -39,14 +41,15 @@ impl OnHost {
         driver: &Driver,
         call: &Call<'_>,
         place: Place,
-        looks: u32,
+        mut looks: Looks<'_>,
     ) -> Result<Progress, Fault> {
         let (column, awaited) = (Column::whole(call), self.awaited_in(call, place));
         let prefetched =
             if matches!(place, Place::Ring | Place::Shelf) { PREFETCH_BYTES_MAX } else { 0 };
         match self.board.await_round(
             awaited,
-            looks,
+            #[inline(always)]
+            || looks.again(),
             #[inline(always)]
             |board, from| {
                 exchange::posted_for_us(board, call, place, column, from).part(0, prefetched)

@@ -45,7 +45,10 @@ pub(super) fn finish_round(
         |by: usize, rank: usize| slice(board, board.posted(by, Place::Area), bytes, 0, rank);
     for rank in board.others().filter(|_| chunk > 0) {
         // SAFETY: see the parent module.
-        unsafe { slice(board, call.output, bytes, chunk - 1, rank).fill_from(posted(rank, rank)) };
+        unsafe {
+            slice(board, call.output, bytes, chunk - 1, rank)
+                .fill_part_from(posted(rank, rank), call.output.len)
+        };
     }
     if slice(board, call.input, bytes, chunk, 0).len == 0 {
         return Ok(true);

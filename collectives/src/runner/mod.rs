@@ -5,7 +5,7 @@ mod failing;
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use fishplate_transport::raw::{Driver, RequestId, Task};
+use fishplate_transport::raw::{Driver, Looks, RequestId, Task};
 use fishplate_transport::{Error, Result};
 
 use crate::algorithm::{Chooser, Cut, Planner};
@@ -18,8 +18,6 @@ use crate::watch::{Logbook, Watch};
 
 /// The queue grows, and so allocates, only beyond this.
 const QUEUE_RESERVED: usize = 256;
-/// How often a blocking call looks at shared memory alone, before it makes general progress.
-const SPINS: u32 = 400;
 
 pub(crate) struct Runner {
     pub rank: u32,
@@ -82,7 +80,9 @@ impl Runner {
         arguments: &Arguments<'_>,
     ) -> Result<RequestId> {
         if arguments.is_plain() {
-            return Ok(self.run(driver, &call, false).unwrap_or_else(|| driver.done_request()));
+            return Ok(self
+                .run(driver, &call, Looks::ONE)
+                .unwrap_or_else(|| driver.done_request()));
         }
         let kept = Kept::new(call, arguments, self.rank, &mut self.spare_lists)?;
         Ok(self.enqueue(driver, kept))
@@ -119,7 +119,7 @@ impl Runner {
         &mut self,
         driver: &mut Driver,
         call: &Call<'static>,
-        may_spin: bool,
+        looks: Looks<'_>,
     ) -> Option<RequestId> {
         let is_next = self.queue.is_empty()
             && self.failure.is_none()
@@ -133,7 +133,7 @@ impl Runner {
         self.history.record(call.signature);
         let mark = Mark { summary: call.signature.summary, digest: self.history.digest() };
         self.logbook.record(self.sequence, mark);
-        match on_host.begin(driver, call, mark, if may_spin { SPINS } else { 1 }) {
+        match on_host.begin(driver, call, mark, looks) {
             Ok(Progress::Done) => None,
             outcome => Some(self.keep_running(driver, Kept::plain(call), outcome.err())),
         }
@@ -172,8 +172,10 @@ impl Runner {
         }
         let progress = match (way, self.on_host.as_mut()) {
             (Way::OnBoard, None) => unreachable!("the board is chosen only where there is one"),
-            (Way::OnBoard, Some(on_host)) if begins => on_host.begin_anew(driver, call, mark, 1)?,
-            (Way::OnBoard, Some(on_host)) => on_host.advance(driver, call, 1)?,
+            (Way::OnBoard, Some(on_host)) if begins => {
+                on_host.begin_anew(driver, call, mark, Looks::ONE)?
+            }
+            (Way::OnBoard, Some(on_host)) => on_host.advance(driver, call, Looks::ONE)?,
             (Way::ByPlan(cut), on_host) => {
                 let planner = Planner {
                     topology: &self.chooser.topology,

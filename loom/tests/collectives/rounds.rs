@@ -55,8 +55,12 @@ fn take_part(board: &mut Board, call: u8, (place, sources): Round) {
         // SAFETY: the boards outlive the ranks.
         unsafe { write_bytes(board.draft(place).at, &[call, board.rank as u8]) };
     }
-    board.post(&Driver, mark(call), place);
-    assert_eq!(board.await_round(sources.clone(), u32::MAX, |_, _| Span::EMPTY), Ok(true));
+    board.post(&Driver, mark(call), place, None);
+    let again = || {
+        std::hint::spin_loop();
+        true
+    };
+    assert_eq!(board.await_round(sources.clone(), again, |_, _| Span::EMPTY), Ok(true));
     for rank in board.others_in(sources) {
         // SAFETY: as above.
         assert_eq!(unsafe { read_bytes(board.posted(rank, place).at, 2) }, [call, rank as u8]);
@@ -108,7 +112,7 @@ fn a_read_of_a_reused_buffer_finds_it_abandoned() {
     check(4, || {
         let reused = Arc::new(AtomicBool::new(false));
         on_boards(2, move |mut board| {
-            board.post(&Driver, mark(1), Place::Note);
+            board.post(&Driver, mark(1), Place::Note, None);
             if board.rank == 1 {
                 board.abandon();
                 reused.store(true, Relaxed);

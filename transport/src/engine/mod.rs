@@ -3,6 +3,7 @@
 #[cfg(feature = "cuda")]
 mod device;
 mod driver;
+mod hogs;
 mod linger;
 mod lock;
 mod neighbours;
@@ -20,6 +21,7 @@ use std::time::Instant;
 pub use driver::Driver;
 use linger::Linger;
 use lock::Guard;
+pub use neighbours::Looks;
 pub use request::{Canceller, Outcome, Request};
 use shared::{Core, Shared};
 pub use task::{Task, TaskHandle};
@@ -173,7 +175,7 @@ impl Engine {
         if let Source::Channel(channel) = from
             && buffer.len <= AT_ONCE_BYTES_MAX
         {
-            let looks = if self.may_spin() { LOOKS_AT_ONE_LINK } else { 0 };
+            let looks = if self.shared.neighbours.allow_spinning() { LOOKS_AT_ONE_LINK } else { 0 };
             let core = &mut *self.shared.enter();
             // Collectives and callbacks advance only on the ordinary path.
             if core.tasks.are_idle() && core.driver.protocol.callbacks_due() == 0 {
@@ -288,15 +290,14 @@ impl Engine {
     /// Says that ranks outnumber cores, so that waiting yields at once.
     #[doc(hidden)]
     pub fn set_crowded(&self) {
-        self.shared.is_crowded.store(true, Relaxed);
-        self.shared.may_spin.store(false, Relaxed);
+        self.shared.neighbours.set_crowded();
     }
 
-    /// Whether a waiting thread seems to have its core to itself.
+    /// For a blocking call.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn may_spin(&self) -> bool {
-        self.shared.may_spin.load(Relaxed)
+    pub fn looks(&self) -> Looks<'_> {
+        self.shared.neighbours.looks()
     }
 
     /// Gives up the lock, and runs the callbacks that were due. Returns whether there were any.

@@ -1,92 +1,116 @@
-//! Learns who else wants a waiting thread's core, from how long its yields take. It is handed the time.
+//! Who else wants a waiting thread's core, as the length of its yields tells, and how to wait beside them.
 //!
-//! - Nobody does: spinning is quickest.
-//! - Threads that soon give it back, as ranks do that wait for us: spinning only keeps them from running.
-//! - A *hog*, which keeps it for a whole time slice: each yield loses one, while a sleeper is let back in at once.
+//! - Nobody: spinning is quickest.
+//! - Threads that soon give it back, as ranks do that wait for us: spinning only keeps them from running, so we yield.
+//! - A hog: each yield loses a time slice, while a thread that has slept is let back in at once. So we nap.
 
-use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-/// A yield that takes longer has let another thread run.
-pub(super) const SWITCH_TIME: Duration = Duration::from_nanos(1500);
-/// One that takes longer than this has lost a time slice.
-pub(super) const SLICE_TIME: Duration = Duration::from_micros(500);
+use rustix::time::{ClockId, clock_gettime};
 
-/// Ranks that work on long data keep a core too, but not for so long while we do next to nothing.
-const EVIDENCE_TIME: Duration = Duration::from_millis(20);
-/// Between two losses we may be waiting for ranks that are losing slices of their own.
-const GAP_TIME_MAX: Duration = Duration::from_millis(10);
-/// The longest that we believe in a hog before we risk another slice to find out.
-const BELIEF_TIME_MAX: Duration = Duration::from_millis(100);
+use super::hogs::Hogs;
+
+/// A yield that takes longer has let another thread run.
+const SWITCH_TIME: Duration = Duration::from_nanos(1500);
+/// One that takes longer than this has lost a time slice.
+const SLICE_TIME: Duration = Duration::from_micros(500);
+/// The kernel adds its slack of 50 µs. In a sleep on the poller, every post of every peer would wake us.
+const NAP_TIME: Duration = Duration::from_micros(1);
+
+/// How many spins, or else yields, [`Looks`] may take.
+const SPINS: u32 = 400;
+const YIELDS: u32 = 12;
 
 #[derive(Default)]
-pub(super) struct Hogs {
-    spell: Option<Spell>,
+pub(crate) struct Neighbours {
+    /// Ranks outnumber cores.
+    is_crowded: AtomicBool,
+    /// They do, or the last yield let somebody run who soon gave the core back.
+    take_turns: AtomicBool,
+    /// `hogs` were present at the last look.
+    had_hog: AtomicBool,
+    /// A thread that finds it taken goes without, since a forked child may find it so for ever.
+    hogs: Mutex<Hogs>,
 }
 
-/// Losses of time slices that follow each other.
-struct Spell {
-    start: Instant,
-    /// That of the last loss, or of the belief that it caused.
-    end: Instant,
-    /// The thread's processor time at the last loss, unless that caused a belief.
-    worked: Option<Duration>,
-}
-
-impl Hogs {
-    /// A yield has lost a time slice, in a thread that has `worked` for so long in all.
-    pub fn handle_loss(&mut self, loss: Range<Instant>, worked: Duration) {
-        let continues = |spell: &Spell| {
-            let work = spell.worked.map_or(Duration::ZERO, |before| worked.abs_diff(before));
-            loss.start - spell.end < GAP_TIME_MAX && work < (loss.end - loss.start) / 2
-        };
-        let start = self.spell.take().filter(continues).map_or(loss.start, |spell| spell.start);
-        let evidence = loss.start - start;
-        self.spell = Some(match evidence < EVIDENCE_TIME {
-            true => Spell { start, end: loss.end, worked: Some(worked) },
-            // It lasts no longer than its spell has, so a wrong one costs little.
-            false => Spell { start, end: loss.end + evidence.min(BELIEF_TIME_MAX), worked: None },
-        });
+impl Neighbours {
+    pub fn set_crowded(&self) {
+        self.is_crowded.store(true, Relaxed);
+        self.take_turns.store(true, Relaxed);
     }
 
-    pub fn are_present(&self, now: Instant) -> bool {
-        self.spell.as_ref().is_some_and(|spell| now < spell.end)
+    #[inline(always)]
+    pub fn allow_spinning(&self) -> bool {
+        !self.take_turns.load(Relaxed)
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const SLICE: Duration = Duration::from_millis(3);
-
-    /// Loses `count` slices with `work` before each, and returns the time after the last.
-    fn lose(hogs: &mut Hogs, mut now: Instant, count: u32, work: Duration) -> Instant {
-        for loss in 1..=count {
-            hogs.handle_loss(now + work..now + work + SLICE, work * loss);
-            now += work + SLICE;
+    /// Lets them have the core. Returns whether that was for a moment only.
+    #[inline(never)]
+    pub fn give_way(&self, now: Instant) -> bool {
+        if self.had_hog.load(Relaxed) && self.consult(|hogs| hogs.are_present(now)) {
+            std::thread::sleep(NAP_TIME);
+            return false;
         }
-        now
+        std::thread::yield_now();
+        let end = Instant::now();
+        let took_turns = (SWITCH_TIME..SLICE_TIME).contains(&(end - now));
+        self.take_turns.store(took_turns || self.is_crowded.load(Relaxed), Relaxed);
+        if end - now >= SLICE_TIME {
+            let worked = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
+            self.consult(|hogs| {
+                hogs.handle_loss(now..end, worked);
+                hogs.are_present(end)
+            });
+        }
+        end - now < SLICE_TIME
     }
 
-    #[test]
-    fn slices_lost_between_real_work_are_no_hog() {
-        let mut hogs = Hogs::default();
-        let now = lose(&mut hogs, Instant::now(), 100, SLICE);
-        assert!(!hogs.are_present(now));
+    #[cold]
+    fn consult(&self, are_present: impl FnOnce(&mut Hogs) -> bool) -> bool {
+        let has_hog = self.hogs.try_lock().is_ok_and(|mut hogs| are_present(&mut hogs));
+        self.had_hog.store(has_hog, Relaxed);
+        has_hog
     }
 
-    #[test]
-    fn a_hog_is_noticed_doubted_and_then_known_at_once() {
-        let (mut hogs, work) = (Hogs::default(), SLICE / 100);
-        let now = lose(&mut hogs, Instant::now(), 7, work);
-        assert!(!hogs.are_present(now));
-        let now = lose(&mut hogs, now, 1, work);
-        let later = now + EVIDENCE_TIME + SLICE;
-        assert!(hogs.are_present(now + EVIDENCE_TIME) && !hogs.are_present(later));
-        let now = lose(&mut hogs, later, 1, work);
-        assert!(hogs.are_present(now + 2 * EVIDENCE_TIME));
-        let now = lose(&mut hogs, now + 2 * BELIEF_TIME_MAX, 1, work);
-        assert!(!hogs.are_present(now));
+    #[inline(always)]
+    pub fn looks(&self) -> Looks<'_> {
+        match self.allow_spinning() {
+            true => Looks { pauses_left: SPINS, yields_to: None },
+            false => Looks { pauses_left: YIELDS, yields_to: Some(self) },
+        }
+    }
+}
+
+/// How long a call may watch shared memory alone, under the engine's lock, before it must make general progress.
+#[derive(Clone, Copy)]
+pub struct Looks<'a> {
+    pauses_left: u32,
+    yields_to: Option<&'a Neighbours>,
+}
+
+impl Looks<'_> {
+    /// For a caller that must not wait.
+    pub const ONE: Self = Self { pauses_left: 0, yields_to: None };
+
+    /// Whether the caller is one that may wait.
+    #[inline(always)]
+    pub fn are_many(self) -> bool {
+        self.pauses_left > 0
+    }
+
+    /// Pauses after a look in vain. Returns whether another is allowed.
+    #[inline(always)]
+    pub fn again(&mut self) -> bool {
+        let Some(left) = self.pauses_left.checked_sub(1) else { return false };
+        self.pauses_left = left;
+        match self.yields_to {
+            None => std::hint::spin_loop(),
+            Some(neighbours) if neighbours.give_way(Instant::now()) => {}
+            Some(_) => self.pauses_left = 0,
+        }
+        true
     }
 }

@@ -10,7 +10,7 @@ use smallbox::space::S16;
 
 use super::Driver;
 use super::lock::{BiasedLock, Guard};
-use super::neighbours::Hogs;
+use super::neighbours::Neighbours;
 use super::task::Tasks;
 use crate::os::fork::ForkAware;
 use crate::os::poller::{Bell, Poller};
@@ -33,10 +33,7 @@ pub(crate) struct Shared {
     /// How many threads have given up their cores within a wait, and how many of them sleep.
     pub waiting: AtomicU32,
     pub sleeping: AtomicU32,
-    /// Ranks outnumber cores.
-    pub is_crowded: AtomicBool,
-    /// They do not, and the last yield let nobody run whom spinning would hold up.
-    pub may_spin: AtomicBool,
+    pub neighbours: Neighbours,
     /// This is a forked child's copy.
     pub is_inherited: AtomicBool,
 }
@@ -49,7 +46,6 @@ pub(crate) struct Core {
     /// Bells that no waiting thread is using.
     pub(super) spare_bells: Vec<Arc<Bell>>,
     pub(super) is_watched_by_host: bool,
-    pub(super) hogs: Hogs,
 }
 
 impl Core {
@@ -85,7 +81,6 @@ impl Shared {
             callbacks,
             spare_bells: vec![Arc::new(first_bell)],
             is_watched_by_host: false,
-            hogs: Hogs::default(),
         };
         Self {
             core: BiasedLock::new(core, Core::disown),
@@ -94,8 +89,7 @@ impl Shared {
             was_visited: AtomicBool::new(true),
             waiting: AtomicU32::new(0),
             sleeping: AtomicU32::new(0),
-            is_crowded: AtomicBool::new(false),
-            may_spin: AtomicBool::new(true),
+            neighbours: Neighbours::default(),
             is_inherited: AtomicBool::new(false),
         }
     }

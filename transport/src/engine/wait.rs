@@ -6,9 +6,6 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
-
-use super::neighbours::{SLICE_TIME, SWITCH_TIME};
 use super::shared::Core;
 use super::{Driver, Engine};
 use crate::os::poller::{Bell, any_readable};
@@ -19,8 +16,6 @@ const BURST: u32 = 64;
 const SPIN_TIME: Duration = Duration::from_micros(20);
 /// Long enough that the tens of microseconds lost in waking up do not count.
 const YIELD_TIME: Duration = Duration::from_millis(2);
-/// The kernel adds its slack of 50 µs. A sleep on the poller would have every post of every peer wake us.
-const NAP_TIME: Duration = Duration::from_micros(1);
 
 /// Counts a thread in for as long as it lives.
 struct Counted<'a>(&'a AtomicU32);
@@ -76,9 +71,9 @@ impl Engine {
 
     #[inline(always)]
     pub(super) fn keep_waiting<T>(&self, mut check: impl FnMut(&mut Driver) -> Option<T>) -> T {
-        let mut quiet_since = None;
+        let (neighbours, mut quiet_since) = (&self.shared().neighbours, None);
         loop {
-            let may_spin = self.may_spin();
+            let may_spin = neighbours.allow_spinning();
             match self.poll_burst(if may_spin { BURST } else { 1 }, &mut check) {
                 Polled::Found(found) => return found,
                 Polled::Moved => quiet_since = None,
@@ -90,28 +85,12 @@ impl Engine {
                     }
                     let _waiting = Counted::new(&self.shared().waiting);
                     if quiet < YIELD_TIME {
-                        self.give_way(now);
+                        neighbours.give_way(now);
                     } else if let Some(found) = self.sleep(&mut check) {
                         return found;
                     }
                 }
             }
-        }
-    }
-
-    /// Lets other threads have the core, and learns from the time since `start` who wants it.
-    fn give_way(&self, start: Instant) {
-        let shared = self.shared();
-        if shared.enter().hogs.are_present(start) {
-            return std::thread::sleep(NAP_TIME);
-        }
-        std::thread::yield_now();
-        let end = Instant::now();
-        let takes_turns = (SWITCH_TIME..SLICE_TIME).contains(&(end - start));
-        shared.may_spin.store(!takes_turns && !shared.is_crowded.load(Relaxed), Relaxed);
-        if end - start >= SLICE_TIME {
-            let worked = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
-            shared.enter().hogs.handle_loss(start..end, worked);
         }
     }
 
