@@ -319,14 +319,15 @@ impl Board {
     /// Starts taking back from their readers the lines that we will post some rounds on, if all are like this one.
     #[inline(always)]
     pub fn claim_ahead(&self, ring_bytes: usize) {
-        const ROUNDS: u64 = 4;
-        /// More would only delay the stores of this round.
-        const BYTES_MAX: usize = 4 * LINE;
-        if self.round + ROUNDS < self.limit.round && ring_bytes <= BYTES_MAX {
-            let start = self.ring.start + ROUNDS * (self.ring.end - self.ring.start);
+        /// Longer parts are written by a string move, which claims its lines itself.
+        const BYTES_MAX: usize = 8 * LINE;
+        // With more lines on their way, the stores of this round would wait behind them.
+        let rounds: u64 = if ring_bytes == 0 { 4 } else { 2 };
+        if self.round + rounds < self.limit.round && ring_bytes <= BYTES_MAX {
+            let start = self.ring.start + rounds * (self.ring.end - self.ring.start);
             let ring =
                 self.bases[self.rank].at.wrapping_add(RING_OFFSET + start as usize % RING_BYTES);
-            Span { at: self.head(self.rank, self.round + ROUNDS).cast(), len: LINE }
+            Span { at: self.head(self.rank, self.round + rounds).cast(), len: LINE }
                 .prefetch_for_write();
             Span { at: ring, len: ring_bytes }.prefetch_for_write();
         }

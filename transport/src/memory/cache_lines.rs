@@ -33,7 +33,7 @@ impl Span {
     #[inline]
     pub unsafe fn overwrite_from(self, source: Span) {
         #[cfg(target_arch = "x86_64")]
-        if source.len.min(self.len) >= 16 * LINE {
+        if source.len.min(self.len) > 8 * LINE {
             // SAFETY: passed on from the caller.
             return unsafe { string_move::copy(self.part(0, source.len), source) };
         }
