@@ -7,7 +7,7 @@ use fishplate_transport::raw::Span;
 use fishplate_transport::{Buffer, Error, ErrorKind, Request, Result};
 
 use super::Group;
-use super::each_collective::each_collective;
+use super::collective_list::each_collective;
 use super::slices::{Form, Slices};
 use crate::call::{Arguments, Items, Operation::*, Shares};
 use crate::{DataType, Element, Reduce};

@@ -1,10 +1,10 @@
 //! A group of ranks: what it tells about itself, and how it runs a collective.
 
 mod checkpoints;
+mod collective_list;
 mod collectives;
 #[cfg(feature = "cuda")]
 mod device_messages;
-mod each_collective;
 mod ending;
 mod joining;
 mod messages;

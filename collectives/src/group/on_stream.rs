@@ -6,7 +6,7 @@ use fishplate_transport::raw::{RequestId, Span};
 use fishplate_transport::{ErrorKind, Request, Result};
 
 use super::Group;
-use super::each_collective::each_collective;
+use super::collective_list::each_collective;
 use super::slices::{Form, Slices};
 use crate::call::{Arguments, Items, Lengths, Operation::*, Shares};
 use crate::device::Ticket;

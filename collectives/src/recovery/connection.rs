@@ -76,7 +76,7 @@ impl TrackerConnection {
         let settings = self.domain.settings();
         if self.rank == 0 && may_host {
             let mut hosted = lock(&self.hosted);
-            // A folder would take our notice in place of a tracker's.
+            // A folder would take our root file in place of a tracker's.
             let is_served = || self.root.answers(&self.domain, &self.job);
             if hosted.is_none() && !is_served() {
                 let tracker = Tracker::host(&self.root, &self.job, settings, self.size);

@@ -101,42 +101,73 @@ impl Plan {
             (0..).zip(&standings).try_for_each(check_log)?;
         }
 
-        let those = |is_fit: &dyn Fn(&Standing) -> bool| {
-            Vec::from_iter(
-                survivors.iter().copied().filter(|rank| is_fit(&standings[*rank as usize])),
-            )
-        };
-        let known = standings.iter().map(|it| it.known).max().unwrap_or(0);
-        let donors = those(&|it| it.known == known);
-        for (to, standing) in (0..).zip(&standings) {
-            if standing.known < known || !standing.has(Standing::HAS_JOURNAL) {
-                let from = donors[to as usize % donors.len()];
-                plan.parcels.push(Parcel { from, to, item: Item::LogIndex(standing.known) });
-            }
+        plan.hand_over_logs(&standings, &survivors);
+        if version > 0 {
+            plan.hand_over_global(&standings, &survivors, &newcomers)?;
         }
-        let savers = those(&|it| !it.has(Standing::LACKS_GLOBAL));
-        for (turn, &to) in newcomers.iter().enumerate().filter(|_| version > 0) {
-            let from = *savers.get(turn % savers.len().max(1)).ok_or_else(|| {
-                lost(format_args!(
-                    "the model of lazy checkpoint {version} was given up while collectives were under way"
-                ))
-            })?;
-            plan.parcels.push(Parcel { from, to, item: Item::Global });
-            for owner in
-                owners_replicated_at(topology, to, replicas).chain([to]).filter(|_| has_locals)
-            {
-                let holders = || [owner].into_iter().chain(replicas_of(topology, owner, replicas));
-                let from = holders().find(|rank| survivors.binary_search(rank).is_ok()).ok_or_else(|| {
-                    let names = names_of(Vec::from_iter(holders()).iter());
-                    lost(format_args!(
-                        "the local model of rank {owner} is lost with all its replicas: {names} died \
-                         together (FISHPLATE_REPLICAS is {replicas})"
-                    ))
-                })?;
-                plan.parcels.push(Parcel { from, to, item: Item::Local(owner) });
-            }
+        if has_locals {
+            plan.hand_over_locals(topology, replicas, &survivors, &newcomers)?;
         }
         Ok(plan)
+    }
+
+    /// From the ranks that know most, to all that know less.
+    fn hand_over_logs(&mut self, standings: &[Standing], survivors: &[u32]) {
+        let known = standings.iter().map(|it| it.known).max().unwrap_or(0);
+        let mut donors = survivors.to_vec();
+        donors.retain(|rank| standings[*rank as usize].known == known);
+        for (to, standing) in (0..).zip(standings) {
+            if standing.known < known || !standing.has(Standing::HAS_JOURNAL) {
+                let from = donors[to as usize % donors.len()];
+                self.parcels.push(Parcel { from, to, item: Item::LogIndex(standing.known) });
+            }
+        }
+    }
+
+    fn hand_over_global(
+        &mut self,
+        standings: &[Standing],
+        survivors: &[u32],
+        newcomers: &[u32],
+    ) -> Result<()> {
+        let savers =
+            survivors.iter().filter(|rank| !standings[**rank as usize].has(Standing::LACKS_GLOBAL));
+        let mut savers = savers.cycle();
+        for &to in newcomers {
+            let Some(&from) = savers.next() else {
+                let version = self.version;
+                return Err(lost(format_args!(
+                    "the model of lazy checkpoint {version} was given up while collectives were under way"
+                )));
+            };
+            self.parcels.push(Parcel { from, to, item: Item::Global });
+        }
+        Ok(())
+    }
+
+    /// A newcomer gets its own model, and those that it keeps a replica of.
+    fn hand_over_locals(
+        &mut self,
+        topology: &Topology,
+        replicas: u32,
+        survivors: &[u32],
+        newcomers: &[u32],
+    ) -> Result<()> {
+        for &to in newcomers {
+            for owner in owners_replicated_at(topology, to, replicas).chain([to]) {
+                let holders = || [owner].into_iter().chain(replicas_of(topology, owner, replicas));
+                let Some(from) = holders().find(|rank| survivors.binary_search(rank).is_ok())
+                else {
+                    let names = names_of(Vec::from_iter(holders()).iter());
+                    return Err(lost(format_args!(
+                        "the local model of rank {owner} is lost with all its replicas: {names} died \
+                         together (FISHPLATE_REPLICAS is {replicas})"
+                    )));
+                };
+                self.parcels.push(Parcel { from, to, item: Item::Local(owner) });
+            }
+        }
+        Ok(())
     }
 }
 

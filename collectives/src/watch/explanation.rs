@@ -131,7 +131,7 @@ impl Watch {
         self.explanation.iter_mut().for_each(|explanation| explanation.until = None);
     }
 
-    /// Closes the case if it can. Returns the better error, if there is one.
+    /// Lets the requests end if it can. Returns the better error, if there is one.
     pub fn poll_explanation(&mut self, driver: &mut Driver, now: Instant) -> Option<Error> {
         let &Explanation { kind, culprit, saw_cause, until: Some(until), .. } =
             self.explanation.as_ref()?

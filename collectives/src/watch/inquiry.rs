@@ -1,7 +1,7 @@
 //! Has one rank ask all others, for a warning or after a failure.
 //!
 //! Every rank may want to. Each asks the lowest rank that answers for leave, which only the first gets. That one
-//! asks the group, and then warns, or tells all ranks its diagnosis. So a rank makes a few calls, and one makes two
+//! asks the group, and then warns, or tells all ranks its diagnosis. So a rank asks a few questions, and one asks two
 //! for each rank. If two ever go ahead, that only doubles the work.
 
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use super::codec::Wire;
 use super::findings::{Absentees, Disagreement, explain_message_wait};
 use super::question::{AskerState, Claim, Diagnosis, Question};
 use super::report::Reply;
-use super::round::{Answer, CALLS_MAX, ReportRound, Round, Token};
+use super::round::{Answer, QUESTIONS_MAX, ReportRound, Round, Token};
 use super::{Position, Watch};
 use crate::fault::Fault;
 
@@ -45,7 +45,7 @@ enum Phase {
     /// `denier` is the lowest rank that has said no. A lower one may yet say yes, and then only we go ahead.
     Claiming {
         round: Round,
-        calls: usize,
+        at_once: usize,
         widen_at: Instant,
         denier: Option<u32>,
     },
@@ -127,7 +127,7 @@ impl Watch {
                 let round = directory.round(&Question::Claim(Claim { rank, stall }), 0..=rank);
                 Next::Phase(Phase::Claiming {
                     round,
-                    calls: 1,
+                    at_once: 1,
                     widen_at: now + CLAIM_PAUSE,
                     denier: None,
                 })
@@ -135,14 +135,14 @@ impl Watch {
             Phase::Claiming { round, denier: Some(_), .. } => {
                 if round.advance(driver, directory, 0) { Next::End } else { Next::Wait }
             }
-            Phase::Claiming { round, calls, widen_at, .. } => {
+            Phase::Claiming { round, at_once, widen_at, .. } => {
                 if *widen_at <= now {
-                    (*calls, *widen_at) = (CALLS_MAX.min(2 * *calls), now + CLAIM_PAUSE);
+                    (*at_once, *widen_at) = (QUESTIONS_MAX.min(2 * *at_once), now + CLAIM_PAUSE);
                 }
-                if *calls < CALLS_MAX {
+                if *at_once < QUESTIONS_MAX {
                     driver.attend_by(*widen_at);
                 }
-                if round.advance(driver, directory, *calls) { Next::End } else { Next::Wait }
+                if round.advance(driver, directory, *at_once) { Next::End } else { Next::Wait }
             }
             Phase::Granted => {
                 let reports = ReportRound::new(directory, AskerState::new(at, farewell));
@@ -164,24 +164,32 @@ impl Watch {
                     driver.attend_by(*recall_at.insert(now + RECALL_PAUSE));
                     return Next::Wait;
                 }
-                let Some(farewell) = farewell else {
-                    self.warn(at, *purpose, warning, disagreement, &reports.replies);
-                    return Next::End;
-                };
-                let diagnosis = self.diagnose(farewell, disagreement, &reports.replies);
-                let present = (0..).zip(&reports.replies).filter(|(_, reply)| reply.is_ok());
-                let question = Question::Accept(diagnosis.clone());
-                let round = self.directory.round(&question, present.map(|(rank, _)| rank));
-                Next::Phase(Phase::Announcing(round, diagnosis))
+                match farewell {
+                    Some(farewell) => {
+                        Next::Phase(self.announce(farewell, disagreement, &reports.replies))
+                    }
+                    None => {
+                        self.warn(at, *purpose, warning, disagreement, &reports.replies);
+                        Next::End
+                    }
+                }
             }
             Phase::Announcing(round, diagnosis) => {
-                if !round.advance(driver, directory, CALLS_MAX) {
+                if !round.advance(driver, directory, QUESTIONS_MAX) {
                     return Next::Wait;
                 }
                 self.accept(diagnosis.clone());
                 Next::End
             }
         }
+    }
+
+    /// Starts telling the diagnosis to all ranks that have answered.
+    fn announce(&mut self, farewell: u64, found: Option<Disagreement>, replies: &[Reply]) -> Phase {
+        let diagnosis = self.diagnose(farewell, found, replies);
+        let present = (0..).zip(replies).filter(|(_, reply)| reply.is_ok()).map(|(rank, _)| rank);
+        let round = self.directory.round(&Question::Accept(diagnosis.clone()), present);
+        Phase::Announcing(round, diagnosis)
     }
 
     fn warn(

@@ -13,8 +13,8 @@ use crate::join::{Contact, Membership};
 
 /// A rank that takes longer is not answering.
 pub(super) const ANSWER_TIME: Duration = Duration::from_secs(2);
-/// Each call under way takes a descriptor for every address of its rank.
-pub(super) const CALLS_MAX: usize = 32;
+/// Each question under way takes a descriptor for every address of its rank.
+pub(super) const QUESTIONS_MAX: usize = 32;
 
 pub(super) type Answer = Result<Vec<u8>, Silence>;
 
@@ -87,9 +87,9 @@ pub(super) struct Round {
 }
 
 impl Round {
-    /// Has up to `calls` under way. Returns whether all ranks have been heard, or given up on.
-    pub fn advance(&mut self, driver: &mut Driver, directory: &Directory, calls: usize) -> bool {
-        while self.under_way < calls
+    /// Has up to `at_once` questions under way. Returns whether all ranks have been heard, or given up on.
+    pub fn advance(&mut self, driver: &mut Driver, directory: &Directory, at_once: usize) -> bool {
+        while self.under_way < at_once
             && let Some(rank) = self.unasked.pop_front()
         {
             directory.ask(driver, Token { round: self.number, rank }, &self.question);
@@ -127,7 +127,7 @@ impl ReportRound {
 
     /// Returns whether it is complete.
     pub fn advance(&mut self, driver: &mut Driver, directory: &Directory) -> bool {
-        self.round.advance(driver, directory, CALLS_MAX)
+        self.round.advance(driver, directory, QUESTIONS_MAX)
     }
 
     pub fn handle_answer(&mut self, token: Token, answer: &Answer) {

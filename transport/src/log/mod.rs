@@ -47,8 +47,18 @@ fn route() -> RwLockReadGuard<'static, Option<Route>> {
     ROUTE.read().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A word that is no level names a target, so a slip such as `warning` would turn the whole log off.
+fn parse_filter(text: &str) -> Result<Targets, String> {
+    let filter = Targets::from_str(text).map_err(|cause| cause.to_string())?;
+    let names_us = filter.iter().any(|(target, _)| target.starts_with("fishplate"));
+    if filter.default_level().is_none() && !names_us && !text.contains('=') {
+        return Err("expected off, error, warn, info, debug, trace or TARGET=LEVEL".to_owned());
+    }
+    Ok(filter)
+}
+
 fn filter_from_env() -> Result<Option<Targets>> {
-    variable("FISHPLATE_LOG", Targets::from_str)
+    variable("FISHPLATE_LOG", parse_filter)
 }
 
 /// Obeys `FISHPLATE_LOG`, unless the program has chosen otherwise.
@@ -68,8 +78,7 @@ pub(crate) fn start_from_env() -> Result<()> {
 /// `FISHPLATE_LOG`, or else `warn`. Once this returns, the previous sink has been dropped.
 pub fn route_log(filter: Option<&str>, sink: Option<LogSink>) -> Result<()> {
     let filter = match filter.map(str::trim).filter(|text| !text.is_empty()) {
-        Some(text) => text
-            .parse()
+        Some(text) => parse_filter(text)
             .map_err(|cause| Error::invalid(format_args!("the log's filter {text:?}: {cause}")))?,
         None => filter_from_env()?.unwrap_or_else(|| Targets::new().with_default(LogLevel::WARN)),
     };
@@ -110,5 +119,20 @@ impl io::Write for Line {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_filter;
+
+    #[test]
+    fn a_filter_that_would_log_nothing_by_a_slip_is_refused() {
+        for text in ["off", "WARN", "3", "fishplate", "info,my_program", "my_program=debug"] {
+            assert!(parse_filter(text).is_ok(), "{text}");
+        }
+        for text in ["warning", "verbose", "true"] {
+            assert!(parse_filter(text).unwrap_err().contains("warn, info"), "{text}");
+        }
     }
 }

@@ -109,7 +109,7 @@ impl Coordinator {
         }
     }
 
-    /// A launcher knows before the line does. This keeps the job from finishing without the rank.
+    /// A launcher knows before the connection breaks. This keeps the job from finishing without the rank.
     pub fn handle_death(&mut self, rank: u32) {
         let is_in_epoch =
             matches!(self.places.get(&rank), Some((_, Phase::Running | Phase::Leaving)));
