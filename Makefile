@@ -19,7 +19,7 @@ install_plugin = install -D -m 755 "$(built)"/libnccl_net_fishplate.so "$(1)/lib
 install_links = folder="$(destination)/libexec/fishplate/$(1)" && install -d "$$folder" && \
 	for name in $(2); do ln -sf ../../../bin/fishplate "$$folder/$$name" || exit; done
 
-.PHONY: build demo test soak install compare compare-torch recovery-cost header kernels gpu-checks
+.PHONY: build demo test soak install compare compare-build compare-torch compare-docs recovery-cost header kernels gpu-checks
 
 build:
 	@scripts/install-packages build
@@ -70,20 +70,31 @@ install: $(if $(FROM),,build)
 	$(call install_links,nccl-tests,$(patsubst %,%_perf,all_reduce all_gather reduce_scatter reduce broadcast \
 		alltoall gather scatter sendrecv))
 
-# `make compare ARGS=--help` lists the filters.
-compare: build
+comma := ,
+build_python = $(CARGO) build --release -p fishplate-python
+
+# `make compare ARGS=--help` lists the parts and the filters.
+compare: $(if $(ARGS),build,compare-build)
 	@scripts/install-packages compare test
-	python3 benches/compare $(ARGS)
-	$(if $(filter -h --help,$(ARGS)),,mr-cache/benches/compare)
-	$(if $(filter -h --help,$(ARGS)),,python3 benches/rails.py)
-	$(if $(filter -h --help,$(ARGS)),,python3 benches/start_up.py)
-	$(if $(filter -h --help,$(ARGS)),,python3 benches/instructions.py)
-	$(if $(filter -h --help,$(ARGS)),,$(MAKE) compare-torch)
+	$(if $(filter all interfaces pytorch,$(subst $(comma), ,$(ARGS))),$(build_python))
+	python3 benches/compare $(or $(ARGS),all)
+
+# All that a whole comparison needs, so that nothing fails to build in the middle of one.
+compare-build: build
+	@scripts/install-packages compare test
+	$(build_python)
+	cd mr-cache && $(CARGO) bench --quiet --bench hit --no-run
+	python3 benches/compare --only-build
 
 compare-torch:
-	@scripts/install-packages build compare
-	$(CARGO) build --release -p fishplate-python
-	scripts/with-python release benches/torch_beside_gloo.py
+	$(MAKE) compare ARGS=pytorch
+
+# Rewrites the figures in the docs from the results that `make compare` has saved.
+plotting := target/compare/plotting
+compare-docs:
+	[ -x $(plotting)/bin/pip ] || python3 -m venv $(plotting)
+	$(plotting)/bin/pip -q --disable-pip-version-check install -r benches/compare/requirements.txt
+	$(plotting)/bin/python benches/compare/write_docs.py
 
 recovery-cost: build
 	$(CC) -O2 -Iffi/c/include benches/recovery.c -L$(release) -Wl,-rpath,$(abspath $(release)) -lfishplate -o $(release)/$@

@@ -5,6 +5,7 @@ instructions are not counted. On verbs, which runs on Soft-RoCE, those of libibv
 """
 
 import argparse
+import json
 import os
 import re
 import subprocess
@@ -12,9 +13,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-RELEASE = ROOT / "target/release"
-PROGRAM = ROOT / "target/compare/instructions"
+import figures
+from built import PROGRAMS, ROOT, add_built_option, library_flags
+
+PROGRAM = PROGRAMS / "instructions"
 WINDOW = 64
 RAILS = ["shm", "tcp:lo", "verbs:rxe0"]
 # For each rail, on x86-64: about a tenth above the counts in docs/performance.md.
@@ -40,29 +42,36 @@ def count(rail: str) -> dict[str, int]:
     }
 
 
-def is_within_budget(rail: str) -> bool:
-    counts = count(rail)
-    budgets = {phase: each[RAILS.index(rail)] for phase, each in BUDGETS.items()}
-    print(f"Instructions of both ranks for 8 B on {rail}")
-    for phase, budget in budgets.items():
-        verdict = "OVER" if counts[phase] > budget else ""
-        print(f"  {phase:<26} {counts[phase]:6} of {budget:6} {verdict}".rstrip(), flush=True)
-    return all(counts[phase] <= budget for phase, budget in budgets.items())
+def count_in_guest(rail: str, built: Path) -> dict[str, int]:
+    command = [ROOT / "tests/soft-roce", sys.executable, __file__, "--rail", rail, "--built", built]
+    output = subprocess.check_output(list(map(str, command)), text=True)
+    return dict(json.loads(next(line for line in output.splitlines() if line.startswith("{"))))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rail", choices=RAILS, help="only this one, with the program as built")
-    if rail := parser.parse_args().rail:
-        sys.exit(0 if is_within_budget(rail) else 1)
-    PROGRAM.parent.mkdir(parents=True, exist_ok=True)
-    library = [f"-I{ROOT}/ffi/c/include", f"-L{RELEASE}", f"-Wl,-rpath,{RELEASE}", "-lfishplate"]
+    parser.add_argument("--rail", choices=RAILS, help="print its counts, with the program as built")
+    add_built_option(parser)
+    figures.add_json_option(parser)
+    options = parser.parse_args()
+    if options.rail:
+        print(json.dumps(count(options.rail)))
+        return
+    PROGRAMS.mkdir(parents=True, exist_ok=True)
     source = Path(__file__).with_suffix(".c")
-    subprocess.run(["cc", "-O2", source, "-o", PROGRAM, *library], check=True)
-    passes = [is_within_budget(rail) for rail in RAILS[:-1]]
-    in_guest = [f"{ROOT}/tests/soft-roce", sys.executable, __file__, "--rail", RAILS[-1]]
-    if subprocess.run(in_guest, check=False).returncode != 0 or not all(passes):
-        sys.exit("instructions: a count is over its budget, or could not be taken")
+    subprocess.run(["cc", "-O2", source, "-o", PROGRAM, *library_flags(options.built)], check=True)
+    found = []
+    for column, rail in enumerate(RAILS):
+        counts = count_in_guest(rail, options.built) if rail.startswith("verbs") else count(rail)
+        print(f"Instructions of both ranks for 8 B on {rail}")
+        for phase, budgets in BUDGETS.items():
+            spent, budget = counts[phase], budgets[column]
+            found.append(figures.Figure(rail.partition(":")[0], phase, spent, budget))
+            verdict = " OVER" if spent > budget else ""
+            print(f"  {phase:<26} {spent:6} of {budget:6}{verdict}", flush=True)
+        figures.save(options.json, found)
+    if any(figure.ours > figure.reference for figure in found):
+        sys.exit("instructions: a count is over its budget")
 
 
 if __name__ == "__main__":

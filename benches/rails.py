@@ -17,7 +17,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-RELEASE_COMMAND = Path(__file__).resolve().parents[1] / "target/release/fishplate"
+import figures
+from built import add_built_option
+from figures import Figure
+
 HOSTS = ("server", "client")
 # Megabits a second. Two cores carry the sum of a pair with time to spare.
 EQUAL = (1000, 1000)
@@ -129,27 +132,29 @@ def stall_seconds(command: Path, size_bytes: int, round_trips: int) -> float:
         return seconds
 
 
-def verdict(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"
-
-
-def report_striping(command: Path, rounds: int, transfers: int) -> None:
+def report_striping(command: Path, rounds: int, transfers: int) -> list[Figure]:
     shapes = [EQUAL[:1], EQUAL, UNEQUAL[:1], UNEQUAL[1:], UNEQUAL, UNEQUAL[::-1]]
     samples = [
         [megabits_carried(command, shape, transfers) for shape in shapes] for _ in range(rounds)
     ]
     medians = [statistics.median(column) for column in zip(*samples, strict=True)]
     carried = dict(zip(shapes, medians, strict=True))
-    notes = {}
-    ratio = carried[EQUAL] / carried[EQUAL[:1]]
-    notes[shapes[1]] = f"{ratio:.2f} times one rail; target 1.9: {verdict(ratio >= 1.9)}"
+
+    def figure(shape: tuple[int, ...], work: str, reference: float, target: float) -> Figure:
+        where = f"{shape[0]:,} and {shape[1]:,} Mbit/s"
+        row = "one large transfer, beside one rail" if shape == EQUAL else ""
+        return Figure(where, work, carried[shape], reference, "Mbit/s", target, row)
+
+    found = [figure(EQUAL, "beside one rail", carried[EQUAL[:1]], 1.9)]
     for shape in shapes[-2:]:
-        share = carried[shape] / sum(carried[(rate,)] for rate in shape)
-        notes[shape] = f"{share:.0%} of their sum; target 90%: {verdict(share >= 0.9)}"
+        found.append(figure(shape, "beside their sum", sum(carried[(r,)] for r in shape), 0.9))
     print(f"Messages of {TRANSFER_BYTES >> 20} MiB over TCP, in Mbit/s (median of {rounds})")
-    print(f"{'rails shaped to':>16} {'carried':>8}")
-    for shape, rate in carried.items():
-        print(f"{' + '.join(map(str, shape)):>16} {rate:8.0f}  {notes.get(shape, '')}".rstrip())
+    for each in found:
+        print(
+            f"{each.where:>24} {each.ours:6.0f}, {each.work:<16} {each.reference:6.0f}:",
+            f"{each.ratio:.2f} times; target {each.target}: {each.verdict}",
+        )
+    return found
 
 
 def megabits_of_iperf3(seconds: int) -> float:
@@ -177,33 +182,37 @@ def report_agreement(command: Path, seconds: int = 3) -> None:
                 gap = ours / theirs - 1
                 print(
                     f"{test:>9} shaped to {rate:4}: {ours:6.1f} against {theirs:6.1f}, {gap:+.1%};",
-                    f"target 5%: {verdict(abs(gap) <= 0.05)}",
+                    f"target 5%: {'met' if abs(gap) <= 0.05 else 'MISSED'}",
                     flush=True,
                 )
 
 
-def report_failover(command: Path, rounds: int) -> None:
+def report_failover(command: Path, rounds: int) -> list[Figure]:
     print(f"\nThe longest round trip when one of two rails is black-holed (worst of {rounds})")
+    found = []
     for name, size_bytes, round_trips in (("64 B", 64, 100_000), ("4 MiB", 4 << 20, 30)):
         stall = max(stall_seconds(command, size_bytes, round_trips) for _ in range(rounds))
-        print(f"{name:>16} {stall:6.2f} s  target 1 s: {verdict(stall <= 1)}", flush=True)
+        work = f"stall of a ping-pong of {name}"
+        found.append(Figure("one of two is black-holed", work, 1e9 * stall, 1e9, "ns", 1))
+        print(f"{name:>16} {stall:6.2f} s  target 1 s: {found[-1].verdict}", flush=True)
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--command", type=Path, default=RELEASE_COMMAND, help="the fishplate tool")
+    add_built_option(parser)
+    figures.add_json_option(parser)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each case; default 3")
     parser.add_argument("--transfers", type=int, default=2, help="messages in a run; default 2")
     options = parser.parse_args()
     if min(options.rounds, options.transfers) < 1:
         parser.error("--rounds and --transfers must be at least 1")
-    if not options.command.exists():
-        sys.exit(f"rails: there is no {options.command}; run `make build`")
+    command = options.built / "fishplate"
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     enter_namespaces_of_our_own()
-    report_striping(options.command, options.rounds, options.transfers)
-    report_failover(options.command, options.rounds)
-    report_agreement(options.command)
+    striping = report_striping(command, options.rounds, options.transfers)
+    figures.save(options.json, striping + report_failover(command, options.rounds))
+    report_agreement(command)
 
 
 if __name__ == "__main__":

@@ -6,32 +6,30 @@ Each is started by its own launcher, in turns, inside a network namespace that h
 import argparse
 import statistics
 import subprocess
-import sys
 import time
 from pathlib import Path
 
+import figures
+from built import PROGRAMS, add_built_option, library_flags
 from rails import enter_namespaces_of_our_own, shell
 
 BENCHES = Path(__file__).resolve().parent
-ROOT = BENCHES.parent
-RELEASE = ROOT / "target/release"
-PROGRAMS = ROOT / "target/compare"
 OURS, THEIRS = "fishplate", "Open MPI"
 TARGET_RANKS, TARGET_RATIO = 64, 2.0
 RUN_SECONDS_MAX = 120
 
 
-def build(ranks: int) -> dict[str, list[str | Path]]:
+def build(ranks: int, built: Path) -> dict[str, list[str | Path]]:
     """Compiles both programs, and returns the commands that launch them."""
     peers, source = BENCHES / "peers", BENCHES / "start_up.c"
     ours, theirs = PROGRAMS / "start-up-fishplate", PROGRAMS / "start-up-openmpi"
     PROGRAMS.mkdir(parents=True, exist_ok=True)
-    library = [f"-I{ROOT}/ffi/c/include", f"-L{RELEASE}", f"-Wl,-rpath,{RELEASE}", "-lfishplate"]
+    library = library_flags(built)
     subprocess.run(["cc", "-O2", "-DFISHPLATE", source, "-o", ours, *library], check=True)
     subprocess.run([peers, "install", "openmpi"], check=True)
     subprocess.run([peers, "cc", "openmpi", source, "-o", theirs], check=True)
     return {
-        OURS: [RELEASE / "fishplate", "run", "-n", str(ranks), "--", ours],
+        OURS: [built / "fishplate", "run", "-n", str(ranks), "--", ours],
         THEIRS: [peers, "run", "openmpi", "shm", str(ranks), theirs],
     }
 
@@ -47,10 +45,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=TARGET_RANKS)
     parser.add_argument("--rounds", type=int, default=5, help="after one that warms the caches")
+    add_built_option(parser)
+    figures.add_json_option(parser)
     options = parser.parse_args()
     if options.ranks < 1 or options.rounds < 1:
         parser.error("there must be at least one rank and one round")
-    commands = build(options.ranks)
+    commands = build(options.ranks, options.built)
     enter_namespaces_of_our_own()
     shell("ip link set lo up")
 
@@ -64,10 +64,17 @@ def main() -> None:
         times = [seconds[name] for seconds in rounds]
         medians[name] = statistics.median(times)
         print(f"  {name:<10} {medians[name]:6.3f} s {min(times):6.3f} s {max(times):6.3f} s")
-    ratio = medians[THEIRS] / medians[OURS]
-    print(f"  ratio      {ratio:6.2f}")
-    if options.ranks == TARGET_RANKS and ratio < TARGET_RATIO:
-        sys.exit(f"start_up: the target is {TARGET_RATIO}")
+    figure = figures.Figure(
+        where=f"{options.ranks} ranks",
+        work="start, meet at a barrier and exit",
+        ours=1e9 * medians[OURS],
+        reference=1e9 * medians[THEIRS],
+        unit="ns",
+        target=TARGET_RATIO if options.ranks == TARGET_RANKS else None,
+        row=f"{options.ranks} ranks, beside {THEIRS}" if options.ranks == TARGET_RANKS else "",
+    )
+    print(f"  ratio      {figure.ratio:6.2f}  {figure.verdict}".rstrip())
+    figures.save(options.json, [figure])
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import fishplate.torch  # noqa: F401
 import torch
@@ -17,9 +18,16 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+import figures
+
 BACKENDS = ("fishplate", "gloo")
 SIZES = [8, 1 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20]
 WIDTHS = [64, 1024]
+SHORT_TARGET, LONG_TARGET = 10, 3
+ROWS: dict[int | None, str] = {
+    SHORT_TARGET: "`all_reduce` up to 64 KiB, beside Gloo",
+    LONG_TARGET: "`all_reduce` from 1 MiB, beside Gloo",
+}
 
 # Does the work once, and returns the seconds that count.
 Trial = Callable[[], float]
@@ -61,7 +69,7 @@ def ddp_step(group: dist.ProcessGroup, width: int) -> Trial:
 def cases() -> Iterator[tuple[str, Callable[[dist.ProcessGroup, int], Trial], int, int | None]]:
     """A name, the work, its size, and how many times as fast as Gloo it should be."""
     for bytes in SIZES:
-        target = 10 if bytes <= 64 << 10 else 3 if bytes >= 1 << 20 else None
+        target = SHORT_TARGET if bytes <= 64 << 10 else LONG_TARGET if bytes >= 1 << 20 else None
         yield f"all_reduce, {in_units(bytes)}", all_reduce, bytes, target
     for width in WIDTHS:
         yield f"DDP step, {in_units(16 * width * width)} of weights", ddp_step, width, None
@@ -87,19 +95,25 @@ def count_for(trial: Trial, seconds: float) -> int:
     return math.ceil(seconds / slowest_mean(trial, rough))
 
 
-def run_rank(rank: int, size: int, store: str, options: argparse.Namespace) -> None:
+def run_rank(rank: int, size: int, folder: Path, options: argparse.Namespace) -> None:
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
     groups = [dist.new_group(backend=backend) for backend in BACKENDS]
+    found = []
     for name, work, amount, target in cases():
         trials = [work(group, amount) for group in groups]
         counts = [count_for(trial, options.seconds) for trial in trials]
         rounds = [list(map(slowest_mean, trials, counts)) for _ in range(options.rounds)]
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-        verdict = f"{target:>5}x {'met' if theirs >= target * ours else 'MISSED'}" if target else ""
+        row = ROWS.get(target, "")
+        figure = figures.Figure(f"{size} ranks", name, 1e9 * ours, 1e9 * theirs, "ns", target, row)
+        found.append(figure)
         if rank == 0:
-            figures = f"{ours * 1e6:>12.1f}{theirs * 1e6:>12.1f}{theirs / ours:>8.1f}"
-            print(f"{size:>5}  {name:<28}{figures}  {verdict}", flush=True)
+            verdict = f"{target:>5}x {figure.verdict}" if target else ""
+            times = f"{ours * 1e6:>12.1f}{theirs * 1e6:>12.1f}{figure.ratio:>8.1f}"
+            print(f"{size:>5}  {name:<28}{times}  {verdict}", flush=True)
+    if rank == 0:
+        figures.save(folder / "figures", found)
     dist.destroy_process_group()
 
 
@@ -108,15 +122,19 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, nargs="+", default=[2, 4])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.1, help="for each backend in a round")
+    figures.add_json_option(parser)
     options = parser.parse_args()
 
     print(f"PyTorch {torch.__version__}")
     heads = f"{'fishplate us':>12}{'Gloo us':>12}{'ratio':>8}"
     print(f"ranks  {'work':<28}{heads}  target", flush=True)
+    found = []
     for size in options.ranks:
         with tempfile.TemporaryDirectory() as folder:
-            arguments = (size, f"{folder}/store", options)
+            arguments = (size, Path(folder), options)
             torch.multiprocessing.start_processes(run_rank, arguments, size, start_method="fork")
+            found += figures.load(Path(folder, "figures"))
+    figures.save(options.json, found)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 /* The few operations that the benchmark needs of a contender. Each file in links/ maps them on one
- * library, and link-time optimisation inlines the mapping. Any failure ends the process. */
+ * library, and link-time optimisation inlines the mapping. Any failure ends the process.
+ * link_defaults.c has what a link may leave out. */
 #ifndef LINK_H
 #define LINK_H
 

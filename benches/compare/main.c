@@ -15,7 +15,7 @@
 static const char USAGE[] =
     "usage: compare [--batch-ms MS] [--batches N] [--timeout SECONDS] [--cpus A,B] "
     "[--across-hosts] OPERATION:BYTES:malloc|alloc[+VARIANT]...[:HOPELESS_NS]...\n"
-    "variants: unaligned, inplace, fresh, nonblocking, inflight, and types from i8 to f64";
+    "variants: unaligned, inplace, fresh, nonblocking, inflight, alone, and types from i8 to f64";
 
 enum { MESSAGE_BYTES_MAX = 1 << 30 };
 enum buffer_kind { FROM_MALLOC, FROM_ALLOC, BUFFER_KINDS };
@@ -77,6 +77,7 @@ static enum buffer_kind kind_of(const struct timed_case *timed) {
 }
 
 static char *obtain(enum buffer_kind kind, size_t bytes) {
+    if (!bytes) return NULL;
     char *buffer = kind == FROM_ALLOC ? link_alloc(bytes) : malloc(bytes);
     if (!buffer) FAIL("no memory for %zu bytes", bytes);
     return buffer;
@@ -112,7 +113,7 @@ int main(int argc, char **argv) {
     struct options options = parse_options(argc, argv);
     int case_count = argc - optind;
     struct timed_case cases[case_count];
-    size_t capacity[BUFFER_KINDS] = {1, 1};
+    size_t capacity[BUFFER_KINDS] = {0};
     for (int i = 0; i < case_count; i++) {
         cases[i] = parse_case(argv[optind + i]);
         size_t bytes = variant_buffer_bytes(&cases[i].variant, cases[i].operation, cases[i].bytes);
@@ -138,6 +139,7 @@ int main(int argc, char **argv) {
         call.out = out[kind_of(timed)];
         call.element = timed->variant.element;
         call.count = timed->bytes / call.element->bytes;
+        call.is_timed_alone = timed->variant.is_timed_alone;
         call.share = call.count > (size_t)call.ranks ? call.count / (size_t)call.ranks : 1;
         struct measurement measurement;
         const struct operation *varied = variant_begin(&timed->variant, timed->operation, &call);
@@ -149,8 +151,7 @@ int main(int argc, char **argv) {
 
     free(in[FROM_MALLOC]);
     free(out[FROM_MALLOC]);
-    link_free(in[FROM_ALLOC]);
-    link_free(out[FROM_ALLOC]);
+    if (in[FROM_ALLOC]) link_free(in[FROM_ALLOC]), link_free(out[FROM_ALLOC]);
     link_leave();
     return 0;
 }

@@ -46,7 +46,7 @@ static double common_clock_ns(void) {
  * so they agree on every lap without being told. */
 static struct batch run_batch(const struct operation *operation, struct call *call, double batch_ns,
                               uint64_t *lap_calls) {
-    bool back_to_back = call->count * call->element->bytes <= BACK_TO_BACK_BYTES_MAX;
+    bool back_to_back = !call->is_timed_alone;
     double deadline_ns = common_clock_ns() + batch_ns, timed_ns = 0;
     uint64_t calls = 0;
     struct lap lap;

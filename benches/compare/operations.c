@@ -167,7 +167,17 @@ static bool permute_is_right(const struct call *call) {
     return holds_message(call, call->count, (call->rank ? call->rank : call->ranks) - 1);
 }
 
+/* A floor, which involves no contender. */
+static void memcpy_run(const struct call *call) {
+    if (call->rank == 0) memcpy(call->out, call->in, call->count * call->element->bytes);
+}
+
+static bool memcpy_is_right(const struct call *call) {
+    return call->rank != 0 || holds_message(call, call->count, 0);
+}
+
 static const struct operation operations[] = {
+    {"memcpy", true, 1, 1, broadcast_rewrite, memcpy_run, memcpy_is_right, NEVER_IN_PLACE},
     {"rate", true, WINDOW, WINDOW, rate_rewrite, rate_run, rate_is_right, NEVER_IN_PLACE},
     {"pingpong", true, 1, 2, rewrite_message, pingpong_run, pingpong_is_right, NEVER_IN_PLACE},
     {"barrier", false, 0, 1, NULL, barrier_run, NULL, NEVER_IN_PLACE},

@@ -4,9 +4,6 @@
 
 #include "elements.h"
 
-/* Up to here a call is too short to time alone, while rewriting and checking it are cheap. */
-enum { BACK_TO_BACK_BYTES_MAX = 1024 };
-
 struct call {
     char *in, *out;
     const struct element *element;
@@ -14,6 +11,7 @@ struct call {
     size_t share;   /* elements for each rank, where a collective splits that buffer */
     uint32_t stamp; /* differs from call to call, so that a stale result fails the check */
     int rank, ranks;
+    bool is_timed_alone; /* or else back to back, with the rewriting and checking */
 };
 
 static inline char *element_at(const struct call *call, char *buffer, size_t index) {

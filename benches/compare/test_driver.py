@@ -81,7 +81,9 @@ class Judgement(unittest.TestCase):
         samples += [sample("ucx", cases[0], NEAR, 900), sample("ucx", cases[1], NEAR, 100)]
         comparisons = list(map(Field(samples).compare, cases))
         text = report.summary("Targets", comparisons, Results("", "", samples))
-        self.assertRegex(text, r"3\.00× +2× +met\n +gather +1/18 +- +9\.00×\n +permute .* 1\.00×")
+        self.assertRegex(
+            text, r"3\.00× +2× +met\n +gather +1/18 +- +- +9\.00×\n +permute .* 1\.00×"
+        )
 
     def test_a_peer_is_hopeless_only_beside_another_peer(self) -> None:
         field = Field([sample(OURS, PINGPONG, NEAR, 1), sample("ucx", PINGPONG, NEAR, 1e7)])

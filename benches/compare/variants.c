@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+/* Up to here a call is too short to time alone, while rewriting and checking it are cheap. */
+enum { BACK_TO_BACK_BYTES_MAX = 1024 };
 enum { MANY_IN_FLIGHT = 16, IN_OFFSET = 1, OUT_OFFSET = 3, LINE_BYTES = 64 };
 
 /* One call, of those that are in flight together. */
@@ -30,6 +32,7 @@ struct variant variant_parse(const char *words, const struct operation *operatio
         if (strcmp(word, "unaligned") == 0) variant.is_unaligned = true;
         else if (strcmp(word, "inplace") == 0) variant.is_in_place = true;
         else if (strcmp(word, "fresh") == 0) variant.is_fresh = true;
+        else if (strcmp(word, "alone") == 0) variant.is_timed_alone = true;
         else if (strcmp(word, "nonblocking") == 0) variant.in_flight = 1;
         else if (strcmp(word, "inflight") == 0) variant.in_flight = MANY_IN_FLIGHT;
         else if (!(variant.element = element_named(word))) FAIL("no variant named %s", word);
@@ -37,10 +40,9 @@ struct variant variant_parse(const char *words, const struct operation *operatio
     if (variant.is_in_place && operation->in_place == NEVER_IN_PLACE)
         FAIL("%s is not timed in place", operation->name);
     if (variant.in_flight && operation->pair_only) FAIL("%s is no collective", operation->name);
-    if (variant.is_fresh && bytes <= BACK_TO_BACK_BYTES_MAX)
-        FAIL("up to %d bytes, making fresh buffers would be part of the time", BACK_TO_BACK_BYTES_MAX);
     if (bytes % variant.element->bytes)
         FAIL("%zu bytes are no whole number of %s", bytes, variant.element->name);
+    variant.is_timed_alone |= variant.is_fresh || bytes > BACK_TO_BACK_BYTES_MAX;
     return variant;
 }
 

@@ -10,6 +10,7 @@ struct variant {
     bool is_unaligned; /* the input starts one element into its buffer, and the output three */
     bool is_in_place;
     bool is_fresh; /* each call gets new buffers, and the output has never been touched */
+    bool is_timed_alone;
     int in_flight; /* collectives that are started and then awaited; 0 for a blocking one */
 };
 

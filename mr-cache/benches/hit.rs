@@ -15,6 +15,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 const REGION_PAGES: usize = 4;
 const BATCH_REQUESTS: usize = 20_000;
 const TIME_PER_CASE: Duration = Duration::from_secs(2);
+const TARGET_RATIO: f64 = 2.0;
 const ACCESS: Access = Access::LOCAL_WRITE.union(Access::REMOTE_WRITE);
 
 #[repr(C)]
@@ -144,6 +145,14 @@ fn race(layout: &Layout, contenders: &[Contender<'_>]) -> Vec<Vec<f64>> {
     times
 }
 
+/// A `Figure` of benches/figures.py.
+fn figure_line(memory: &str, count: usize, ours_ns: f64, theirs_ns: f64) -> String {
+    let names = format!(r#""where": "{memory} memory", "work": "among {count} regions""#);
+    let times = format!(r#""ours": {ours_ns}, "reference": {theirs_ns}, "unit": "ns""#);
+    let row = format!(r#""row": "a hit on {memory} memory, beside UCX""#);
+    format!("{{{names}, {times}, {row}, \"target\": {TARGET_RATIO}}}\n")
+}
+
 fn main() {
     let ucx = Ucx::load();
     println!("Registration cache, nanoseconds per hit: median batch (best batch)");
@@ -157,8 +166,10 @@ fn main() {
         "UCX does the same in both rows: it patches libc to hear of unmaps, with no system call"
     );
     println!("{:<28} {:>16} {:>16} {:>16}", "", "fishplate", "UCX", "UCX/fishplate");
+    let mut json = String::new();
     for (is_leased, count) in [(true, 10), (true, 100_000), (false, 10), (false, 100_000)] {
-        let label = format!("{}, {count} regions", if is_leased { "leased" } else { "watched" });
+        let memory = if is_leased { "leased" } else { "watched" };
+        let label = format!("{memory}, {count} regions");
         let config = Config { bytes_max: usize::MAX, regions_max: count, watch: true };
         let cache = Cache::with_config(Keys, config);
         if !is_leased && let Err(reason) = cache.watching() {
@@ -189,7 +200,11 @@ fn main() {
         }
         if let [ours, theirs] = figures[..] {
             print!(" {:>16}", format!("{:.2}x ({:.2}x)", theirs.0 / ours.0, theirs.1 / ours.1));
+            json += &figure_line(memory, count, ours.0, theirs.0);
         }
         println!();
+    }
+    if let Some(path) = std::env::var_os("HITS_JSON") {
+        std::fs::write(path, json).unwrap();
     }
 }

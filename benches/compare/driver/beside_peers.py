@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from driver import hosts, report, store, untuned
-from driver.cases import CONTENDERS, FLOOR, OURS, PEERS, Case, cases_of
+from driver.cases import FLOOR, OURS, PEERS, Case, cases_of
 from driver.comparison import Comparison, Field
 from driver.options import Options
 from driver.race import race
 from driver.results import Results
+from driver.targets import TARGETS
 
 
 def _load_peers(path: Path, machine: str) -> Results:
@@ -30,6 +31,7 @@ def _run(
     contenders: Sequence[str],
     optional_seconds: float,
 ) -> bool:
+    targets = TARGETS if part == "tuned" else ()
     saved, label = None, ""
     if options.peers_from:
         saved, contenders = _load_peers(options.peers_from, options.machine), [OURS]
@@ -42,14 +44,14 @@ def _run(
         if saved:
             for contender in (*PEERS, FLOOR):
                 results.adopt(saved, contender, cases_of(contender, together))
-        store.keep(part, options, results)
+        store.keep(part, together[0].configuration, options, results)
         everything.extend(results)
         if options.json:
             everything.save(options.json)
         compared = list(map(Field(results.samples).compare, together))
         print(report.case_table(f"{together[0].configuration}{label}", compared), flush=True)
         comparisons += compared
-    print(report.summary(f"Targets{label}", comparisons, everything, part == "tuned"))
+    print(report.summary(f"Targets{label}", comparisons, everything, targets))
     return everything.is_sound
 
 
@@ -57,7 +59,7 @@ def run_tuned(options: Options) -> bool:
     if options.hosts:
         pair = replace(options.filters, wires=[hosts.CONFIGURATION.wire], ranks=[2])
         return _run("tuned", options, pair.grid(), hosts.CONTENDERS, 90)
-    return _run("tuned", options, options.filters.grid(), CONTENDERS, 90)
+    return _run("tuned", options, options.filters.grid(), (OURS, *PEERS, FLOOR), 90)
 
 
 def run_untuned(options: Options) -> bool:

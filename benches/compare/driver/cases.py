@@ -9,7 +9,17 @@ MIB = 1 << 20
 OURS = "fishplate"
 FLOOR = "floor"
 PEERS = ("openmpi", "ucx", "ucc", "mpich", "intel")
-CONTENDERS = (OURS, *PEERS, FLOOR)
+# OURS is the C API.
+INTERFACES = RUST, CPP, PYTHON = ("rust", "cpp", "python")
+CONTENDERS = (OURS, *PEERS, FLOOR, *INTERFACES)
+# For the docs, where they differ from those on the command line.
+NAMES = {
+    **{"openmpi": "Open MPI", "ucx": "UCX", "ucc": "UCC", "mpich": "MPICH", "intel": "Intel MPI"},
+    **{RUST: "Rust", CPP: "C++", PYTHON: "Python", "tcp": "TCP", "alloc": "`alloc`"},
+    **{"rate": "message rate", "pingpong": "ping-pong", "memcpy": "copy"},
+    **{"reduce_scatter": "reduce-scatter", "alltoall": "all-to-all"},
+    **{"inplace": "in place", "nonblocking": "non-blocking", "inflight": "in flight"},
+}
 
 WIRES = ("shm", "tcp")
 RANKS = (2, 8)
@@ -27,7 +37,7 @@ TYPE_BYTES = {
     **{"f16": 2, "bf16": 2, "f32": 4, "f64": 8},
 }
 # The words of variants.c. A case with none blocks, on the same two aligned buffers of f32.
-VARIANTS = ("unaligned", "inplace", "fresh", "nonblocking", "inflight", *TYPE_BYTES)
+VARIANTS = ("unaligned", "inplace", "fresh", "nonblocking", "inflight", "alone", *TYPE_BYTES)
 # MPI has no 16-bit floats. Its integers move as many bytes, and are cheaper to add.
 PEER_TYPES = {"f16": "i16", "bf16": "i16"}
 
@@ -41,6 +51,8 @@ class Operation:
     least_wire_bytes: Callable[["Case"], float]
     sizes: tuple[int, ...] = FEWER_SIZES
     has_in_place: bool = False
+    # Whether its size is split among the ranks.
+    has_shares: bool = False
 
 
 def _all_but_one_buffer(case: "Case") -> int:
@@ -63,12 +75,13 @@ OPERATIONS = {
     "allreduce": Operation(True, lambda case: 2 * _all_but_one_buffer(case), SIZES, True),
     "broadcast": Operation(True, _all_but_one_buffer),
     "reduce": Operation(True, _all_but_one_buffer, has_in_place=True),
-    "allgather": Operation(True, _a_share_for_each_pair, has_in_place=True),
-    "reduce_scatter": Operation(True, _a_share_for_each_pair),
-    "alltoall": Operation(True, _a_share_for_each_pair, has_in_place=True),
-    "gather": Operation(True, _all_but_one_share),
-    "scatter": Operation(True, _all_but_one_share),
+    "allgather": Operation(True, _a_share_for_each_pair, has_in_place=True, has_shares=True),
+    "reduce_scatter": Operation(True, _a_share_for_each_pair, has_shares=True),
+    "alltoall": Operation(True, _a_share_for_each_pair, has_in_place=True, has_shares=True),
+    "gather": Operation(True, _all_but_one_share, has_shares=True),
+    "scatter": Operation(True, _all_but_one_share, has_shares=True),
     "permute": Operation(True, lambda case: case.ranks * case.size),
+    "memcpy": Operation(False, lambda _: 0, sizes=()),
 }
 COLLECTIVES = tuple(name for name, operation in OPERATIONS.items() if operation.collective)
 
@@ -87,7 +100,7 @@ class SizeChoice:
         return size in self.named or any(low <= size <= high for low, high in self.ranges)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Configuration:
     """What one launch fixes."""
 
@@ -98,6 +111,13 @@ class Configuration:
 
     def __str__(self) -> str:
         return f"{self.wire}, {self.ranks} ranks{', busy' if self.busy else ''}"
+
+    @property
+    def title(self) -> str:
+        return str(self).replace("tcp", NAMES["tcp"])
+
+
+PAIRS = [Configuration(wire, 2) for wire in WIRES]
 
 
 @dataclass(frozen=True)
@@ -121,6 +141,12 @@ class Case:
         return "+".join((self.buffers, *self.variant))
 
     @property
+    def title(self) -> str:
+        """For the docs, where `malloc` goes without saying."""
+        words = [self.operation, format_size(self.size), self.buffers, *self.variant]
+        return ", ".join(NAMES.get(word, word) for word in words if word not in ("malloc", "0 B"))
+
+    @property
     def is_possible(self) -> bool:
         """As variants.c judges it."""
         operation = OPERATIONS[self.operation]
@@ -128,7 +154,6 @@ class Case:
             (operation.collective or self.ranks == 2)
             and (operation.collective or not {"nonblocking", "inflight"} & set(self.variant))
             and (operation.has_in_place or "inplace" not in self.variant)
-            and (self.size > KIB or "fresh" not in self.variant)
             and (self.element_bytes > 2 or self.ranks <= 8)
             and self.size % self.element_bytes == 0
         )
@@ -152,6 +177,19 @@ def format_size(size: int) -> str:
         if size >= unit and size % unit == 0:
             return f"{size // unit} {name}"
     return f"{size} B"
+
+
+def grid(
+    where: Sequence[Configuration], operations: str, sizes: Sequence[int], manners: str = "malloc"
+) -> list[Case]:
+    """Every combination. Spaces separate operations, and manners such as `alloc+inplace`."""
+    return [
+        Case(configuration, operation, size, buffers, tuple(variant))
+        for configuration in where
+        for operation in operations.split()
+        for buffers, *variant in (manner.split("+") for manner in manners.split())
+        for size in sizes
+    ]
 
 
 def select_cases(
@@ -180,7 +218,7 @@ def select_cases(
 
 
 def _buffers_of(contender: str, case: Case) -> Sequence[str]:
-    if contender == OURS:
+    if contender == OURS or contender in INTERFACES:
         return [case.buffers]
     if contender == FLOOR:
         # In shared memory the floor works in place, which only alloc buffers allow.
@@ -188,6 +226,9 @@ def _buffers_of(contender: str, case: Case) -> Sequence[str]:
     # MPI_Alloc_mem can gain only where it registers memory, or takes it from a shared heap.
     wire = case.configuration.wire
     alloc_can_matter = wire == "verbs" or (contender, wire) == ("intel", "shm")
+    # It also hands out pages that have been touched before, which a new mapping's have not.
+    if case.buffers == "malloc" and "fresh" in case.variant:
+        alloc_can_matter = False
     return BUFFERS if case.size and alloc_can_matter else BUFFERS[:1]
 
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from driver.cases import FLOOR, OURS, PEERS, Case, cases_of
-from driver.results import Batch, Sample
+from driver.cases import FLOOR, INTERFACES, OURS, PEERS, Case, cases_of
+from driver.results import Batch, Results, Sample
 
 # A crossing is either near or far, several times apart, and wanders a little within each state.
 LIKE_PROBE_FACTOR = 1.35
@@ -120,8 +120,20 @@ class Field:
         probes = {batch.probe for entrant in entrants for batch in self._batches[entrant]}
         return max(sorted(probes), key=coverage, default=0)
 
-    def compare(self, case: Case) -> Comparison:
-        peers = self._entrants(PEERS, case)
+    def side_by_side(self, entrants: Sequence[Entrant]) -> list[Estimate]:
+        """Of those that have run, from batches of like probe where they have such."""
+        entrants = [entrant for entrant in entrants if entrant in self._batches]
+        probe_ns = self._best_covered_probe(entrants)
+        batches = [self._batches[entrant] for entrant in entrants]
+        return [Estimate.of(of_like_probe(each, probe_ns) or each) for each in batches]
+
+    def is_mixed(self, case: Case) -> bool:
+        """Whether some comparison of this case lacks batches of like probe."""
+        rivals = [PEERS, *([name] for name in INTERFACES)]
+        return not all(self.compare(case, each).alike for each in rivals)
+
+    def compare(self, case: Case, rivals: Sequence[str] = PEERS) -> Comparison:
+        peers = self._entrants(rivals, case)
         close_peers = [entrant for entrant in peers if not self.is_outclassed(*entrant)]
         entrants = self._entrants([OURS], case) + (close_peers or peers)
         floors = self._entrants([FLOOR], case)
@@ -141,3 +153,9 @@ class Field:
             probe_ns=statistics.median(probes) if probes else probe_ns,
             alike=all(alike[entrant] for entrant in entrants),
         )
+
+
+def compare_all(results: Results) -> list[Comparison]:
+    """Of each case that fishplate has run, by configuration."""
+    cases = dict.fromkeys(each.case for each in results.samples if each.contender == OURS)
+    return list(map(Field(results.samples).compare, sorted(cases, key=lambda c: c.configuration)))

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from driver.build import PEERS_SCRIPT, program
-from driver.cases import FLOOR, OURS, Configuration
+from driver.build import LINKS, PEERS_SCRIPT, program, python
+from driver.cases import FLOOR, PEERS, PYTHON, Configuration
 from driver.processes import Command, in_background
 
 
@@ -45,7 +45,9 @@ def commands(
     invocation = [str(program(contender, wire)), *arguments]
     if contender == FLOOR:
         return [Command(invocation)]
-    if contender == OURS:
+    if contender == PYTHON:
+        invocation = [*python(built), str(LINKS / "python.py"), *invocation]
+    if contender not in PEERS:
         launcher = [str(built / "fishplate"), "run", "-n", ranks, "--"]
         # The default rails are what is judged on shared memory.
         rails = ["FISHPLATE_RAILS=tcp"] if wire == "tcp" else ["-u", "FISHPLATE_RAILS"]

@@ -21,6 +21,7 @@ class Options:
     # Whether each configuration that is run gets all its cases and contenders, in one run.
     is_whole: bool
     built: Path
+    only_builds: bool
     # None leaves it to the time that the rounds take.
     rounds: int | None
     batches: int
@@ -108,7 +109,7 @@ def _parser(parts: Sequence[str]) -> argparse.ArgumentParser:
         default=parts[:1],
         metavar="PARTS",
         help=f"{','.join(parts)} or all (default {parts[0]}). A part's results are saved for "
-        "`make compare-report`, unless something other than --wire and --ranks filters them",
+        "`make compare-docs`, unless something other than --wire and --ranks filters them",
     )
     for flag, known in (
         ("--wire", cases.WIRES),
@@ -147,7 +148,8 @@ def _parser(parts: Sequence[str]) -> argparse.ArgumentParser:
         meaning += f" (default {default})"
         add(flag, type=_number(1, high), default=default, metavar="N", help=meaning)
     add_built_option(parser)
-    add("--json", type=Path, metavar="FILE", help="save every batch")
+    add("--only-build", action="store_true", help="compile for the contenders, and time nothing")
+    add("--json", type=Path, metavar="FILE", help="save every batch of tuned or untuned")
     add(
         "--peers-from",
         type=Path,
@@ -192,6 +194,7 @@ def parse(arguments: Sequence[str], parts: Sequence[str]) -> tuple[Sequence[str]
         contenders=given.contenders,
         is_whole=filters.keeps_configurations_whole and has_all_contenders and not given.hosts,
         built=given.built,
+        only_builds=given.only_build,
         rounds=given.rounds,
         batches=given.batches,
         batch_ms=given.batch_ms,

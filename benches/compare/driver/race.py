@@ -1,6 +1,6 @@
 """Times cases over contenders, one configuration after another."""
 
-import subprocess
+import math
 import sys
 from collections.abc import Iterator, Sequence
 
@@ -16,15 +16,8 @@ def by_configuration(cases: Sequence[Case]) -> list[list[Case]]:
     return [[case for case in cases if case.configuration == each] for each in configurations]
 
 
-def _build(options: Options, contender: str, wire: str) -> None:
-    try:
-        build(contender, wire, options.built)
-    except subprocess.CalledProcessError:
-        sys.exit(f"compare: cannot build for {contender}; --contenders can leave it out")
-
-
 def race(
-    options: Options, cases: Sequence[Case], optional_seconds: float
+    options: Options, cases: Sequence[Case], optional_seconds: float = math.inf
 ) -> Iterator[tuple[list[Case], Results]]:
     """Yields each configuration's cases and results. `optional_seconds` is as for `Rounds`."""
     if not cases or not options.contenders:
@@ -32,7 +25,7 @@ def race(
     for together in by_configuration(cases):
         for contender in options.contenders:
             if cases_of(contender, together) and not (options.hosts and contender == FLOOR):
-                _build(options, contender, together[0].configuration.wire)
+                build(contender, together[0].configuration.wire, options.built)
         results = Results.begin(options.machine)
         Rounds(options, together, results).run(optional_seconds)
         yield together, results

@@ -1,35 +1,17 @@
 """The printed tables."""
 
-import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
 from driver.cases import BUFFERS, OPERATIONS, Case, SizeChoice, format_size, select_cases
 from driver.comparison import Comparison, Estimate
 from driver.results import Results
-from driver.targets import TARGETS, Target
+from driver.tables import aligned, duration, times
+from driver.targets import TARGETS, Means, Target
 
 
 def _time(estimate: Estimate | None) -> str:
-    if estimate is None:
-        return "-"
-    unit, name = next(
-        ((unit, name) for unit, name in ((1e6, "ms"), (1e3, "µs")) if estimate.ns >= unit),
-        (1, "ns"),
-    )
-    value = estimate.ns / unit
-    return f"{value:.{(value < 100) + (value < 10)}f} {name}"
-
-
-def _table(rows: Sequence[Sequence[str]], left_columns: int) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if column < left_columns else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )
+    return duration(estimate.ns) if estimate else "-"
 
 
 def _case_row(comparison: Comparison) -> list[str]:
@@ -53,30 +35,23 @@ def _case_row(comparison: Comparison) -> list[str]:
 def case_table(title: str, comparisons: Sequence[Comparison]) -> str:
     head = ["operation", "buffers", "size", "fishplate", "best peer", "", "ratio", "noise"]
     rows = [[*head, "floor", "probe", ""], *map(_case_row, comparisons)]
-    return f"{title}\n{_table(rows, left_columns=2)}\n"
-
-
-def _mean_ratio(comparisons: Sequence[Comparison]) -> float:
-    return statistics.geometric_mean(each.ratio for each in comparisons if each.ratio)
+    return f"{title}\n{aligned(rows)}\n"
 
 
 def _mean_cells(comparisons: Sequence[Comparison], standard: Sequence[Case]) -> list[str]:
-    over_floor = [each.ours.ns / each.floor.ns for each in comparisons if each.ours and each.floor]
-    return [
-        f"{len(comparisons)}/{len(standard)}",
-        f"{statistics.geometric_mean(over_floor):.2f}×" if over_floor else "-",
-        f"{_mean_ratio(comparisons):.2f}×",
-    ]
+    means = Means.of(comparisons)
+    ratios = (means.floor_ratio, means.over_floor, means.ratio)
+    return [f"{len(comparisons)}/{len(standard)}", *(times(each) or "-" for each in ratios)]
 
 
 def _target_rows(target: Target, comparisons: Sequence[Comparison]) -> list[list[str]]:
     """The target's own row, and one for each operation if it has several."""
-    covered = [each for each in comparisons if each.ratio and target.covers(each.case)]
+    covered = target.covered(comparisons)
     if not covered:
         return []
     every_case = select_cases(target.configuration, list(OPERATIONS), SizeChoice(), BUFFERS)
     standard = list(filter(target.covers, every_case))
-    verdict = [f"{target.ratio:g}×", "met" if _mean_ratio(covered) >= target.ratio else "MISSED"]
+    verdict = [f"{target.ratio:g}×", target.verdict(Means.of(covered))]
     rows = [[str(target.configuration), target.work, *_mean_cells(covered, standard), *verdict]]
     if len({case.operation for case in standard}) > 1:
         for name in dict.fromkeys(each.case.operation for each in covered):
@@ -98,14 +73,34 @@ def _uncounted(results: Results) -> list[str]:
     ]
 
 
+def _sections(headed: dict[str, list[str]]) -> list[str]:
+    return ["\n  ".join([heading, *lines]) for heading, lines in headed.items() if lines]
+
+
+def setbacks(results: Results) -> list[str]:
+    failures = [
+        f"{each.contender}, {each.case.configuration}, {each.case}: {each.reason}"
+        for each in results.failures
+    ]
+    return _sections(
+        {
+            "Not counted, because the bytes did not cross TCP:": _uncounted(results),
+            "Failed or cut off:": failures,
+        }
+    )
+
+
 def summary(
-    title: str, comparisons: Sequence[Comparison], results: Results, has_targets: bool = True
+    title: str,
+    comparisons: Sequence[Comparison],
+    results: Results,
+    targets: Sequence[Target] = TARGETS,
 ) -> str:
     sections = []
-    rows = [row for target in TARGETS for row in _target_rows(target, comparisons)]
-    if rows and has_targets:
-        head = ["where", "work", "cases", "ours/floor", "mean ratio", "target", ""]
-        sections.append(f"{title}\n{_table([head, *rows], left_columns=2)}")
+    rows = [row for target in targets for row in _target_rows(target, comparisons)]
+    if rows:
+        head = ["where", "work", "cases", "floor's ratio", "ours/floor", "mean ratio", "target", ""]
+        sections.append(f"{title}\n{aligned([head, *rows])}")
 
     behind = [
         f"{each.case.configuration}, {each.case}: {each.ratio:.2f}× ±{each.noise:.0%}"
@@ -115,17 +110,7 @@ def summary(
     ]
     if not behind and any(each.ratio for each in comparisons):
         sections.append("No case is behind by more than its noise.")
-    failures = [
-        f"{each.contender}, {each.case.configuration}, {each.case}: {each.reason}"
-        for each in results.failures
-    ]
-    for heading, lines in (
-        ("Behind by more than the noise:", behind),
-        ("Not counted, because the bytes did not cross TCP:", _uncounted(results)),
-        ("Failed or cut off:", failures),
-    ):
-        if lines:
-            sections.append("\n  ".join([heading, *lines]))
+    sections += _sections({"Behind by more than the noise:": behind}) + setbacks(results)
     if not all(each.alike for each in comparisons):
         sections.append("mixed: the contenders shared no state of the probe; run more --rounds.")
     return "\n\n".join(sections)

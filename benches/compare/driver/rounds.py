@@ -41,7 +41,7 @@ class Rounds:
         # The cores may have been near for one contender and far for another.
         for _ in range(min(CATCH_UP_ROUNDS_MAX, planned - 1)):
             field = Field(self._results.samples)
-            mixed = [case for case in self._cases if not field.compare(case).alike]
+            mixed = [case for case in self._cases if field.is_mixed(case)]
             if not mixed or (not self._options.rounds and time.monotonic() > deadline):
                 return
             self._run_round(mixed)

@@ -26,10 +26,6 @@ int link_rank(void) { return rank; }
 int link_size(void) { return 2; }
 void link_progress(void) {}
 
-void link_choose(enum link_type type, bool only_starts) {
-    if (type != LINK_F32 || only_starts) FAIL("%s has only blocking calls on f32", "a bare loop");
-}
-
 /* Between two ranks, a permute is an exchange. */
 static inline void keep_and_exchange(const float *kept, const float *sent, float *out, size_t share) {
     memcpy(out + rank * share, kept, share * sizeof *out);
