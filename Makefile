@@ -19,7 +19,8 @@ install_plugin = install -D -m 755 "$(built)"/libnccl_net_fishplate.so "$(1)/lib
 install_links = folder="$(destination)/libexec/fishplate/$(1)" && install -d "$$folder" && \
 	for name in $(2); do ln -sf ../../../bin/fishplate "$$folder/$$name" || exit; done
 
-.PHONY: build demo test soak install compare compare-build compare-torch compare-docs recovery-cost header kernels gpu-checks
+.PHONY: build demo test soak loom install recovery-cost header kernels gpu-checks
+.PHONY: compare compare-build compare-torch compare-docs
 
 build:
 	@scripts/install-packages build
@@ -52,6 +53,7 @@ soak:
 	FISHPLATE_TEST_SEEDS=100000 $(CARGO) test -q --release -p fishplate-transport --no-default-features \
 		--features simulation --lib every_byte_arrives_once
 	$(CARGO) test -q -p fishplate-collectives --lib -- --ignored soak_
+	$(MAKE) loom
 	scripts/test_mutations.py
 	fuzz/run 60
 	$(CARGO) test -q --test host -- --ignored soak_
@@ -61,6 +63,10 @@ soak:
 	scripts/test_launchers.py
 	scripts/test-wheel
 	scripts/test-verbs soak_
+
+# The lock-free code under a model checker. LOOM_MAX_PREEMPTIONS=N looks deeper.
+loom:
+	$(CARGO) test --manifest-path loom/Cargo.toml --target-dir target/loom --no-fail-fast
 
 install: $(if $(FROM),,build)
 	install -D -m 755 "$(built)/fishplate" "$(destination)/bin/fishplate"

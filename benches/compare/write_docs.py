@@ -19,7 +19,8 @@ def main() -> None:
     chart.draw(tuned, DOCS / CHART)
     texts["chart"] = f"![Ping-pong and collectives: each case's ratio against its size]({CHART})"
     for page in ("performance.md", "pytorch.md"):
-        document.rewrite(DOCS / page, texts)
+        for name in document.rewrite(DOCS / page, texts):
+            print(f"write_docs: nothing is saved of {name}; {page} keeps its own", file=sys.stderr)
     print(texts["targets"])
 
 

@@ -2,7 +2,6 @@
 
 import re
 import statistics
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -26,6 +25,7 @@ from driver.targets import MET, MISSED, TARGETS, Means
 from figures import Figure
 
 NOT_MEASURED = "not measured"
+_PLACE = re.compile(r"<!-- compare (\S+) -->.*?<!-- end -->", re.DOTALL)
 _SHM = PAIRS[0]
 _CROWDS = [Configuration(pair.wire, 8) for pair in PAIRS]
 SOME_CASES = [
@@ -190,15 +190,12 @@ def as_text(table: Table) -> str:
     return markdown(table) if len(table) > 1 else "None was found."
 
 
-def rewrite(page: Path, texts: dict[str, str]) -> None:
-    def block(match: re.Match[str]) -> str:
-        if match[1] not in texts:
-            print(
-                f"write_docs: nothing is saved of {match[1]}; {page.name} keeps what it had",
-                file=sys.stderr,
-            )
-            return match[0]
-        return f"<!-- compare {match[1]} -->\n\n{texts[match[1]]}\n\n<!-- end -->"
+def rewrite(page: Path, texts: dict[str, str]) -> list[str]:
+    """Returns the names of the places that `texts` has nothing for, which stay as they are."""
 
-    marked = re.compile(r"<!-- compare (\S+) -->.*?<!-- end -->", re.DOTALL)
-    page.write_text(marked.sub(block, page.read_text()))
+    def place(match: re.Match[str]) -> str:
+        name = match[1]
+        return f"<!-- compare {name} -->\n\n{texts[name]}\n\n<!-- end -->" if name in texts else match[0]
+
+    page.write_text(_PLACE.sub(place, page.read_text()))
+    return [name for name in _PLACE.findall(page.read_text()) if name not in texts]
