@@ -195,7 +195,11 @@ def rewrite(page: Path, texts: dict[str, str]) -> list[str]:
 
     def place(match: re.Match[str]) -> str:
         name = match[1]
-        return f"<!-- compare {name} -->\n\n{texts[name]}\n\n<!-- end -->" if name in texts else match[0]
+        return (
+            f"<!-- compare {name} -->\n\n{texts[name]}\n\n<!-- end -->"
+            if name in texts
+            else match[0]
+        )
 
     page.write_text(_PLACE.sub(place, page.read_text()))
     return [name for name in _PLACE.findall(page.read_text()) if name not in texts]
