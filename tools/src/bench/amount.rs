@@ -1,6 +1,6 @@
 //! Sizes and counts on the command line.
 
-const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
+use crate::text::in_words;
 
 /// Parses from 1 to `MAX` bytes. As in nccl-tests, every unit is binary.
 pub fn size<const MAX: u64>(text: &str) -> Result<usize, String> {
@@ -10,8 +10,9 @@ pub fn size<const MAX: u64>(text: &str) -> Result<usize, String> {
     }
     let unit_at = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     let (number, unit) = text.split_at(unit_at);
-    let number: f64 = number.parse().map_err(|_| "expected a size such as 4096, 64K or 1MiB")?;
     let unit = unit.trim();
+    let number = number.parse::<f64>().ok().filter(|_| unit.chars().all(char::is_alphabetic));
+    let number = number.ok_or("expected a size such as 4096, 64K or 1.5MiB, with no comma")?;
     let power = match unit.to_ascii_lowercase().as_str() {
         "" | "b" => 0,
         "k" | "kb" | "kib" => 1,
@@ -35,19 +36,6 @@ pub fn count<const MIN: usize, const MAX: usize>(text: &str) -> Result<usize, St
     count.ok_or_else(|| format!("expected a whole number from {MIN} to {MAX}"))
 }
 
-/// In the largest unit that it fills, to one decimal.
-pub fn in_words(bytes: u64) -> String {
-    let power = (bytes.max(1).ilog(1024) as usize).min(UNITS.len() - 1);
-    let number = bytes as f64 / 1024f64.powi(power as i32);
-    format!("{} {}", (number * 10.0).round() / 10.0, UNITS[power])
-}
-
-/// With at least `digits` that are not leading zeros, and no exponent.
-pub fn significant(number: f64, digits: i32) -> String {
-    let magnitude = if number > 0.0 { number.log10().floor() as i32 } else { digits };
-    format!("{number:.*}", (digits - 1 - magnitude).clamp(0, 12) as usize)
-}
-
 #[cfg(test)]
 mod tests {
     use super::size;
@@ -66,6 +54,8 @@ mod tests {
             ("", "such as"),
             ("M", "such as"),
             ("1.2.3", "such as"),
+            ("1,024", "no comma"),
+            ("1e6", "such as"),
             ("0K", "at least 1"),
             ("-1M", "negative"),
             ("1Mbit", "\"Mbit\" is no unit"),
