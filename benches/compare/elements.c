@@ -18,7 +18,9 @@ static inline uint32_t float_bits(int32_t whole) {
 /* Exact for the numbers from 0 to 256. */
 static inline uint32_t bf16_bits(int32_t whole) { return float_bits(whole) >> 16; }
 static inline uint32_t f16_bits(int32_t whole) {
-    return whole ? (float_bits(whole) >> 13) - ((127 - 15) << 10) : 0;
+    /* Converting on one side of a branch only would keep the loops from vectorising. */
+    int32_t bits = (int32_t)(float_bits(whole) >> 13) - ((127 - 15) << 10);
+    return bits > 0 ? (uint32_t)bits : 0;
 }
 
 /* No value is negative, so a signed type has the same bits as an unsigned one. */
