@@ -5,7 +5,8 @@
 //!
 //! A long payload goes into one of two areas, in a round in which all wait for all: whoever has seen all stamps
 //! of one such round knows that nobody reads the one before. Two ranks trade their areas instead. Reading a line
-//! that another core wrote moves it to the reader's cache, so each writes where it has just read.
+//! that another core wrote moves it to the reader's cache, so each writes where it has just read. They
+//! do the same with a second head each, for their shortest rounds.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -32,8 +33,9 @@ const REPORTS: u64 = if cfg!(loom) { 2 } else { 16 };
 const STATUS_OFFSET: usize = HEADS as usize * HEAD_STRIDE;
 const SHELVES_OFFSET: usize = STATUS_OFFSET + 2 * HEAD_STRIDE;
 const SHELF_STRIDE: usize = PREFETCH_BYTES_MAX + HEAD_STRIDE;
+const TRADED_OFFSET: usize = STATUS_OFFSET + 4096;
 /// String moves like half a page off from where most buffers start.
-const RING_OFFSET: usize = STATUS_OFFSET + 4096 + 2048;
+const RING_OFFSET: usize = TRADED_OFFSET + 2048;
 const AREAS_OFFSET: usize = RING_OFFSET + RING_BYTES;
 pub(crate) const BOARD_BYTES: usize = AREAS_OFFSET + 2 * AREA_BYTES;
 
@@ -61,6 +63,8 @@ struct Status {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Place {
     Note,
+    /// The note of a head that a pair trades. Its stamp shows a little before that of the usual head.
+    Traded,
     Ring,
     /// Like a small area that is never traded: its reader fetches it while it is being written.
     Shelf,
@@ -108,9 +112,10 @@ pub(super) struct Board {
     limit: Position,
     /// From here on, our status is out of date.
     next_report: Position,
-    /// How many rounds have used an area, and a shelf.
+    /// How many rounds have used an area, a shelf, and a traded head.
     turn: usize,
     shelf_turn: usize,
+    trade_turn: usize,
     /// All awaited ranks below this one have been seen in our round.
     arrived: usize,
 }
@@ -134,6 +139,7 @@ impl Board {
             next_report: Position::default(),
             turn: 0,
             shelf_turn: 0,
+            trade_turn: 0,
             arrived: 0,
         }
     }
@@ -158,10 +164,14 @@ impl Board {
         self.bases[rank].at.wrapping_add((round % HEADS) as usize * HEAD_STRIDE).cast()
     }
 
-    /// The stamp and the summary.
     #[inline(always)]
-    fn words(&self, rank: usize, round: u64) -> (&AtomicU64, &AtomicU64) {
-        let head = self.head(rank, round);
+    fn traded_head(&self, rank: usize, ahead: usize) -> *mut Head {
+        self.bases[(rank + self.trade_turn + ahead) % 2].at.wrapping_add(TRADED_OFFSET).cast()
+    }
+
+    /// The stamp and the summary in one of this board's heads.
+    #[inline(always)]
+    fn words(&self, head: *mut Head) -> (&AtomicU64, &AtomicU64) {
         // SAFETY: the head is mapped while we live, and these words are only used atomically.
         unsafe { (&(*head).stamp, &(*head).summary) }
     }
@@ -182,18 +192,20 @@ impl Board {
     /// Whether `rank` has posted the round after ours.
     #[cfg(feature = "cuda")]
     pub fn is_ahead(&self, rank: usize) -> bool {
-        self.words(rank, self.round + 1).0.load(Acquire) as u32 == (self.round + 1) as u32
+        self.words(self.head(rank, self.round + 1)).0.load(Acquire) as u32
+            == (self.round + 1) as u32
     }
 
     #[inline(always)]
     fn locate(&self, rank: usize, place: Place, ahead: usize) -> Span {
         let at = |owner: usize, offset: usize| self.bases[owner].at.wrapping_add(offset);
+        let note_of = |head: *mut Head| {
+            Span { at: head.cast(), len: LINE }.after(std::mem::offset_of!(Head, note))
+        };
         let turn = self.turn + ahead;
         match place {
-            Place::Note => {
-                let head = self.head(rank, self.round + ahead as u64).cast::<u8>();
-                Span { at: head.wrapping_add(std::mem::offset_of!(Head, note)), len: NOTE_BYTES }
-            }
+            Place::Note => note_of(self.head(rank, self.round + ahead as u64)),
+            Place::Traded => note_of(self.traded_head(rank, ahead)),
             Place::Ring => Span {
                 at: at(rank, RING_OFFSET + self.ring.start as usize % RING_BYTES),
                 len: (self.ring.end - self.ring.start) as usize,
@@ -284,9 +296,16 @@ impl Board {
     pub fn post(&mut self, driver: &Driver, mark: Mark, place: Place, only_for: Option<usize>) {
         let round = self.round + 1;
         let stamp = u64::from(mark.digest) << 32 | u64::from(round as u32);
-        let (stamp_word, summary_word) = self.words(self.rank, round);
-        summary_word.store(mark.summary.0, Relaxed);
-        stamp_word.store(stamp, Release);
+        let publish = |head| {
+            let (stamp_word, summary_word) = self.words(head);
+            summary_word.store(mark.summary.0, Relaxed);
+            stamp_word.store(stamp, Release);
+        };
+        if place == Place::Traded {
+            publish(self.traded_head(self.rank, 1));
+        }
+        publish(self.head(self.rank, round));
+        self.trade_turn += usize::from(place == Place::Traded);
         (self.round, self.stamp, self.summary, self.arrived) = (round, stamp, mark.summary, 0);
         self.turn += usize::from(place == Place::Area);
         self.shelf_turn += usize::from(place == Place::Shelf);
@@ -336,7 +355,24 @@ impl Board {
     /// `None` if `rank` has not posted in our round, and else whether it made the same calls.
     #[inline(always)]
     pub fn agrees(&self, rank: usize) -> Option<bool> {
-        let (stamp, summary) = self.words(rank, self.round);
+        self.agrees_in(self.head(rank, self.round))
+    }
+
+    /// Whether the other of a pair has made the same post to `Place::Traded`, while we may look `again`. If it has
+    /// made another, only its usual head tells.
+    #[inline(always)]
+    pub fn await_trade(&self, mut again: impl FnMut() -> bool) -> bool {
+        while self.agrees_in(self.traded_head(1 - self.rank, 0)) != Some(true) {
+            if !again() {
+                return false;
+            }
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn agrees_in(&self, head: *mut Head) -> Option<bool> {
+        let (stamp, summary) = self.words(head);
         let stamp = stamp.load(Acquire);
         (stamp as u32 == self.stamp as u32)
             .then(|| stamp == self.stamp && summary.load(Relaxed) == self.summary.0)
@@ -376,7 +412,7 @@ impl Board {
     pub fn first_difference(&self, rank: usize) -> Option<(Summary, Summary)> {
         (self.round.saturating_sub(HEADS) + 1..=self.round).find_map(|round| {
             let [ours, theirs] = [self.rank, rank].map(|rank| {
-                let (stamp, summary) = self.words(rank, round);
+                let (stamp, summary) = self.words(self.head(rank, round));
                 (stamp.load(Acquire), Summary(summary.load(Relaxed)))
             });
             (theirs.0 as u32 == round as u32 && ours != theirs).then_some((ours.1, theirs.1))

@@ -156,7 +156,9 @@ impl OnHost {
     ) -> Result<Progress, Fault> {
         self.mark = mark;
         let posted = call.share_bytes() * exchange::posted_shares(&self.board, call);
-        if posted <= NOTE_BYTES {
+        if posted <= NOTE_BYTES && self.is_swap(call) {
+            self.begin_one_round(driver, call, Place::Traded, 0, looks)
+        } else if posted <= NOTE_BYTES {
             self.begin_one_round(driver, call, Place::Note, 0, looks)
         } else if posted <= PREFETCH_BYTES_MAX && !self.suits_first_reduces(call) {
             let (place, ring_bytes) =
@@ -178,6 +180,16 @@ impl OnHost {
         looks: Looks<'_>,
     ) -> Result<Progress, Fault> {
         self.begin(driver, call, mark, looks)
+    }
+
+    /// Whether we are a pair in which each waits for the other.
+    #[inline(always)]
+    fn is_swap(&self, call: &Call<'_>) -> bool {
+        let other = 1 ^ self.board.rank;
+        self.size() == 2
+            && !call.operation.has_root()
+            && call.sources(self.board.rank, 2).contains(&other)
+            && call.targets(self.board.rank, 2).contains(&other)
     }
 
     #[inline(always)]

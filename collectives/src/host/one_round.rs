@@ -46,18 +46,22 @@ impl OnHost {
         let (column, awaited) = (Column::whole(call), self.awaited_in(call, place));
         let prefetched =
             if matches!(place, Place::Ring | Place::Shelf) { PREFETCH_BYTES_MAX } else { 0 };
-        match self.board.await_round(
-            awaited,
-            #[inline(always)]
-            || looks.again(),
-            #[inline(always)]
-            |board, from| {
-                exchange::posted_for_us(board, call, place, column, from).part(0, prefetched)
-            },
-        ) {
-            Ok(true) => {}
-            Ok(false) => return Ok(Progress::Blocked),
-            Err(rank) => return Err(self.mismatch(driver, rank)),
+        let has_all = (place == Place::Traded && self.board.await_trade(|| looks.again()))
+            || self
+                .board
+                .await_round(
+                    awaited,
+                    #[inline(always)]
+                    || looks.again(),
+                    #[inline(always)]
+                    |board, from| {
+                        exchange::posted_for_us(board, call, place, column, from)
+                            .part(0, prefetched)
+                    },
+                )
+                .map_err(|rank| self.mismatch(driver, rank))?;
+        if !has_all {
+            return Ok(Progress::Blocked);
         }
         let board = &self.board;
         exchange::take(

@@ -60,7 +60,9 @@ fn take_part(board: &mut Board, call: u8, (place, sources): Round) {
         std::hint::spin_loop();
         true
     };
-    assert_eq!(board.await_round(sources.clone(), again, |_, _| Span::EMPTY), Ok(true));
+    if place != Place::Traded || !board.await_trade(|| false) {
+        assert_eq!(board.await_round(sources.clone(), again, |_, _| Span::EMPTY), Ok(true));
+    }
     for rank in board.others_in(sources) {
         // SAFETY: as above.
         assert_eq!(unsafe { read_bytes(board.posted(rank, place).at, 2) }, [call, rank as u8]);
@@ -89,6 +91,11 @@ fn a_root_runs_ahead_around_the_ring() {
 #[test]
 fn a_pair_trades_its_areas() {
     play(3, 2, vec![(Place::Area, 0..2); 3]);
+}
+
+#[test]
+fn a_pair_trades_heads_that_it_may_miss() {
+    play(3, 2, vec![(Place::Traded, 0..2); 3]);
 }
 
 #[test]
