@@ -13,7 +13,8 @@ use crate::call::{Call, Operation};
 /// What a rank posts in one round should fit in the second-level cache beside its source and its target.
 const COLUMNS_BYTES_MAX: usize = 256 << 10;
 /// Where data flows one way, the reader starts only after the first column, and the writer rests during the last.
-const STREAM_COLUMNS: usize = 8;
+/// That balances with the rounds, each of which costs as much as copying this much, at the geometric mean.
+const ROUND_COST_BYTES: usize = 6 << 10;
 const STREAM_COLUMN_BYTES_MIN: usize = 16 << 10;
 
 /// The same bytes of every share.
@@ -34,9 +35,10 @@ impl Column {
         let share = call.share_bytes();
         let longest = match place {
             Place::Ring if is_crowded => RING_PART_BYTES_MAX,
-            Place::Ring => {
-                (share / STREAM_COLUMNS).clamp(STREAM_COLUMN_BYTES_MIN, RING_PART_BYTES_MAX)
-            }
+            Place::Ring => share
+                .saturating_mul(ROUND_COST_BYTES)
+                .isqrt()
+                .clamp(STREAM_COLUMN_BYTES_MIN, RING_PART_BYTES_MAX),
             _ if is_crowded => board.draft(place).len,
             _ => COLUMNS_BYTES_MAX,
         };
