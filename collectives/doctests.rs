@@ -12,7 +12,8 @@ pub fn settings() -> Settings {
 
 pub fn on_ranks(size: u32, run: impl Fn(Group) -> Result<()> + Sync) -> Result<()> {
     let id = UniqueId::with_settings(settings())?;
-    let rank = |rank| run(Group::join_on(&Domain::new(settings())?, Rendezvous::by_id(id, rank, size))?);
+    let rank =
+        |rank| run(Group::join_on(&Domain::new(settings())?, Rendezvous::by_id(id, rank, size))?);
     std::thread::scope(|scope| {
         let threads = Vec::from_iter((0..size).map(|number| scope.spawn(move || rank(number))));
         threads.into_iter().try_for_each(|thread| thread.join().expect("a rank has panicked"))

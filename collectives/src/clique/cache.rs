@@ -20,6 +20,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// A process's cliques, by their lists of devices. Any thread may use it. Keep one for the life of the process.
 ///
 /// Each local device has one [`Domain`], which all its cliques share. Cliques may outlive the cache.
+/// [`Clique`] has an example.
 ///
 /// # Asking again
 ///

@@ -40,13 +40,13 @@ impl GpuLane {
 
     /// For a plan.
     pub fn scratch(&self) -> Span {
-        let scratch = self.buffers.workplace.scratch(self.index);
+        let scratch = self.buffers.resources.scratch(self.index);
         Span { at: std::ptr::without_provenance_mut(scratch.at as usize), len: scratch.len }
     }
 
     /// What a plan means by `span`.
     pub(super) fn locate(&self, span: Span) -> DeviceSpan {
-        let Buffers { input, output, workplace, .. } = &self.buffers;
+        let Buffers { input, output, resources, .. } = &self.buffers;
         let within = |whole: DeviceSpan| {
             let part =
                 whole.part((span.at.addr() as u64).checked_sub(whole.at)? as usize, span.len);
@@ -54,7 +54,7 @@ impl GpuLane {
         };
         match span.len {
             0 => DeviceSpan::EMPTY,
-            _ => [workplace.scratch(self.index), *output, *input]
+            _ => [resources.scratch(self.index), *output, *input]
                 .into_iter()
                 .find_map(within)
                 .expect("a plan uses only its call's buffers and its scratch"),
@@ -64,12 +64,12 @@ impl GpuLane {
     /// For work that `is_settled` will wait for.
     pub(super) fn queue(&mut self) -> &Queue {
         self.work = Work::Queued;
-        &self.buffers.workplace.queues[self.index].0
+        &self.buffers.resources.queues[self.index].0
     }
 
     /// Whether the queue is empty. If not, the engine will look again soon.
     pub fn is_settled(&mut self, driver: &mut Driver) -> Result<bool> {
-        let (queue, event) = &self.buffers.workplace.queues[self.index];
+        let (queue, event) = &self.buffers.resources.queues[self.index];
         let is_new = self.work == Work::Queued;
         if is_new {
             queue.record(event)?;
@@ -98,7 +98,7 @@ impl GpuLane {
         if matches!(step, Step::Send { .. } | Step::Receive { .. }) && !self.is_settled(driver)? {
             return Ok(Taken::NotYet);
         }
-        // SAFETY: passed on from the caller. The workplace keeps the kernels.
+        // SAFETY: passed on from the caller. The resources keep the kernels.
         unsafe {
             match step {
                 Step::Send { to, data } => {

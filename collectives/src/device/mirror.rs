@@ -23,17 +23,17 @@ pub(super) struct Mirror {
 
 impl Mirror {
     pub fn new(call: &Call<'_>, buffers: &Buffers) -> Result<Self> {
-        let (input, output, workplace) = (call.input, call.output, &buffers.workplace);
+        let (input, output, resources) = (call.input, call.output, &buffers.resources);
         let [input_offset, output_offset] = match overlap(input, output) {
             true => [input, output].map(|it| it.at.addr() - input.at.addr().min(output.at.addr())),
             false => [0, input.len.next_multiple_of(LINE)],
         };
         let bytes = (input_offset + input.len).max(output_offset + output.len);
-        let spare = lock(&workplace.spare).take();
+        let spare = lock(&resources.spare).take();
         let memory = match spare.filter(|spare| spare.span().len >= bytes) {
             Some(spare) => spare,
-            None if bytes > KEPT_BYTES_MAX => Pinned::new(workplace.context, bytes)?,
-            None => Pinned::new(workplace.context, bytes.next_power_of_two())?,
+            None if bytes > KEPT_BYTES_MAX => Pinned::new(resources.context, bytes)?,
+            None => Pinned::new(resources.context, bytes.next_power_of_two())?,
         };
         let mirrored = |buffer: Span, offset: usize, shares: &[Span]| {
             let whole = memory.span().part(offset, buffer.len);
@@ -82,7 +82,7 @@ impl Mirror {
     /// Once it has settled.
     pub fn recycle(self, buffers: &Buffers) {
         if self.memory.span().len <= KEPT_BYTES_MAX {
-            *lock(&buffers.workplace.spare) = Some(self.memory);
+            *lock(&buffers.resources.spare) = Some(self.memory);
         }
     }
 }

@@ -7,11 +7,11 @@
 mod kernels;
 mod lane;
 mod mirror;
+mod resources;
 mod run;
 mod ticket;
-mod workplace;
 
 pub(crate) use lane::{GpuLane, Taken};
+pub(crate) use resources::ResourcesByGpu;
 pub(crate) use run::GpuRun;
 pub(crate) use ticket::Ticket;
-pub(crate) use workplace::Workplaces;

@@ -7,7 +7,7 @@ use fishplate_transport::raw::Span;
 use fishplate_transport::{Error, Result};
 
 use super::kernels::Reduction;
-use super::workplace::{Workplace, Workplaces};
+use super::resources::{GpuResources, ResourcesByGpu};
 use crate::call::{Call, Items};
 
 pub(crate) struct Ticket {
@@ -22,7 +22,7 @@ pub(super) struct Buffers {
     pub input: DeviceSpan,
     pub output: DeviceSpan,
     pub reduction: Option<Reduction>,
-    pub workplace: Arc<Workplace>,
+    pub resources: Arc<GpuResources>,
 }
 
 impl Ticket {
@@ -30,7 +30,7 @@ impl Ticket {
         call: &Call<'_>,
         items: Items<'_>,
         stream: Stream,
-        workplaces: &Workplaces,
+        by_gpu: &ResourcesByGpu,
     ) -> Result<Self> {
         if let Items::Combined(_) = items {
             return Err(Error::invalid(
@@ -53,14 +53,14 @@ impl Ticket {
                 return Ok(Self { earlier_work: marked.transpose()?.flatten(), buffers: None });
             }
         };
-        let (earlier_work, workplace) = (stream.mark(context)?, workplaces.on(context)?);
+        let (earlier_work, resources) = (stream.mark(context)?, by_gpu.on(context)?);
         let reduction = match items {
             Items::Reduced(data_type, op) => {
-                Some(workplace.kernels()?.reduction(data_type, op, call.ranks))
+                Some(resources.kernels()?.reduction(data_type, op, call.ranks))
             }
             _ => None,
         };
-        Ok(Self { earlier_work, buffers: Some(Buffers { input, output, reduction, workplace }) })
+        Ok(Self { earlier_work, buffers: Some(Buffers { input, output, reduction, resources }) })
     }
 
     pub(super) fn may_start(&self) -> Result<bool> {

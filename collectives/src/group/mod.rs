@@ -72,7 +72,7 @@ pub struct Group {
     pub(crate) topology: Arc<Topology>,
     pub(crate) membership: Membership,
     #[cfg(feature = "cuda")]
-    pub(crate) workplaces: crate::device::Workplaces,
+    pub(crate) gpu_resources: crate::device::ResourcesByGpu,
     pub(crate) parent_ranks: Box<[u32]>,
     pub(crate) ending: ending::Ending,
     /// With recovery, this runs the collectives. The group then has no channels, and its runner only keeps its
@@ -101,7 +101,7 @@ impl Group {
             topology,
             membership,
             #[cfg(feature = "cuda")]
-            workplaces: Default::default(),
+            gpu_resources: Default::default(),
             ending: Default::default(),
             session: None,
             checkpoint: Mutex::default(),

@@ -173,8 +173,12 @@ impl Group {
         self.engine().check_process()?;
         self.refuse_under_recovery("collectives on GPU buffers")?;
         let call = arguments.check(self.rank, self.size(), lengths)?;
-        let ticket =
-            self.unless_gpu_failed(Ticket::new(&call, arguments.items, stream, &self.workplaces))?;
+        let ticket = self.unless_gpu_failed(Ticket::new(
+            &call,
+            arguments.items,
+            stream,
+            &self.gpu_resources,
+        ))?;
         self.runner.with(|runner, driver| runner.start_on_gpu(driver, call, arguments, ticket))
     }
 

@@ -10,7 +10,7 @@ use crate::RecoveryOptions;
 /// The most ranks in a group.
 pub const RANKS_MAX: u32 = 1 << 16;
 
-/// Which group to join, and as which rank.
+/// Which group to join, and as which rank. [`UniqueId`] has an example.
 #[derive(Clone)]
 pub struct Rendezvous {
     rank: u32,

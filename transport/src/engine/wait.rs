@@ -44,6 +44,7 @@ enum Polled<T> {
     Nothing,
 }
 
+#[doc(hidden)]
 impl Engine {
     /// Makes progress until `check` yields something. It runs under the engine's lock.
     #[inline(always)]

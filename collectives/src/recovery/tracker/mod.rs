@@ -42,6 +42,15 @@ impl Default for TrackerOptions {
 
 /// Serves one job whose ranks [recover](crate::Rendezvous::with_recovery), on a thread of its own. What they
 /// [print](crate::Group::print) goes to this process's standard output. Dropping it stops that.
+///
+/// ```no_run
+/// # use fishplate_collectives::{Tracker, TrackerOptions};
+/// # use fishplate_transport::{Error, Settings};
+/// // The ranks have `FISHPLATE_ROOT=node0:7000` and `FISHPLATE_RECOVER=1`.
+/// let tracker = Tracker::start("node0:7000", &Settings::from_env()?, TrackerOptions::default())?;
+/// tracker.wait()?;
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Tracker {
     control: Arc<Control>,
     address: Option<SocketAddr>,

@@ -45,12 +45,11 @@ const _: () = assert!(size_of::<Offer>() <= 64);
 impl Offer {
     pub(super) fn new(port: &Port, geometry: &Geometry, queue_pair: u32, reads_max: u8) -> Self {
         // Queue pair numbers are reused, and late packets of an earlier link must not fit this one.
-        let mut random = [0; 4];
-        let _ = rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::NONBLOCK);
+        let random: u32 = crate::trust::random().unwrap_or(0);
         Self {
             gid: port.gid.address.octets(),
             queue_pair,
-            first_packet: u32::from_le_bytes(random) & NUMBER_MAX,
+            first_packet: random & NUMBER_MAX,
             payload_bytes_max: geometry.payload_bytes as u32,
             write_bytes_max: port.message_bytes_max.min(WRITE_BYTES_MAX),
             lid: port.lid,

@@ -9,7 +9,7 @@ use fishplate_transport::raw::lock;
 use super::kernels::Kernels;
 use crate::algorithm::{GPU_SCRATCH_BYTES, LANES};
 
-pub(super) struct Workplace {
+pub(super) struct GpuResources {
     /// One for each lane, with the event that tells how far it has got. Dropping them waits for their work.
     pub queues: Vec<(Queue, Event)>,
     scratch: DeviceBuffer,
@@ -21,28 +21,28 @@ pub(super) struct Workplace {
 
 /// A group's. They are made and freed by the program's threads, since either may wait for the GPU.
 #[derive(Default)]
-pub(crate) struct Workplaces(Mutex<Vec<Arc<Workplace>>>);
+pub(crate) struct ResourcesByGpu(Mutex<Vec<Arc<GpuResources>>>);
 
-impl Workplaces {
-    pub(super) fn on(&self, context: Context) -> Result<Arc<Workplace>> {
+impl ResourcesByGpu {
+    pub(super) fn on(&self, context: Context) -> Result<Arc<GpuResources>> {
         let mut all = lock(&self.0);
-        if let Some(known) = all.iter().find(|workplace| workplace.context == context) {
+        if let Some(known) = all.iter().find(|resources| resources.context == context) {
             return Ok(known.clone());
         }
         let queue = |_| Ok((Queue::new(context)?, Event::new(context)?));
-        let workplace = Arc::new(Workplace {
+        let resources = Arc::new(GpuResources {
             queues: (0..LANES).map(queue).collect::<Result<_>>()?,
             scratch: DeviceBuffer::new(context, LANES * GPU_SCRATCH_BYTES)?,
             kernels: OnceLock::new(),
             spare: Mutex::default(),
             context,
         });
-        all.push(workplace.clone());
-        Ok(workplace)
+        all.push(resources.clone());
+        Ok(resources)
     }
 }
 
-impl Workplace {
+impl GpuResources {
     pub fn scratch(&self, lane: usize) -> DeviceSpan {
         self.scratch.span().part(lane * GPU_SCRATCH_BYTES, GPU_SCRATCH_BYTES)
     }
