@@ -55,7 +55,7 @@ impl Random {
     }
 
     /// Sleeps for up to two milliseconds, once in `cases`.
-    pub fn dawdle(&mut self, cases: usize) {
+    pub fn pause_one_in(&mut self, cases: usize) {
         if self.one_in(cases) {
             std::thread::sleep(Duration::from_micros(self.length(11) as u64));
         }

@@ -1,6 +1,8 @@
 //! What an error must say.
 
-use fishplate::{Error, ErrorKind, Group, Op};
+use fishplate::{Error, ErrorKind, Group};
+
+use super::ranks_where;
 
 fn says(error: &Error, words: &[&str]) -> bool {
     words.iter().all(|word| error.to_string().contains(word))
@@ -28,7 +30,5 @@ pub fn assert_names_only(error: &Error, kind: ErrorKind, ranks: &[u32], words: &
 /// Fails unless the error of some rank of `group` has all the `words`. The others may know less, by hearsay.
 #[track_caller]
 pub fn assert_some_rank_says(group: &Group, error: &Error, words: &[&str]) {
-    let mut has_said = [u8::from(says(error, words))];
-    group.allreduce(&mut has_said, Op::Max).unwrap();
-    assert_eq!(has_said, [1], "{words:?} in: {error}");
+    assert!(ranks_where(group, says(error, words)) > 0, "{words:?} in: {error}");
 }

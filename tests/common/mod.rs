@@ -17,6 +17,7 @@ pub mod children;
 #[path = "../cuda/mod.rs"]
 pub mod cuda;
 pub mod data;
+pub mod delays;
 pub mod errors;
 #[cfg(feature = "cuda")]
 pub mod gpu;
@@ -32,10 +33,10 @@ pub mod regions;
 pub mod restarting;
 pub mod scenarios;
 pub mod seccomp;
-mod stopping;
+pub mod stopping;
 pub mod usage;
 
 pub use job::{Job, reserve_port};
 pub use noticeboard::sleep_until;
 pub use rail::Rail;
-pub use rank::Rank;
+pub use rank::{Rank, own_log, ranks_where};

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use fishplate::{Domain, Group};
+use fishplate::{Domain, Group, Op};
 
 use super::Rail;
 use super::noticeboard::{Noticeboard, sleep_until};
@@ -86,4 +86,16 @@ impl Rank {
     pub(super) fn mark_finished(&self) {
         self.board.finished.fetch_or(1 << self.number, SeqCst);
     }
+}
+
+/// What this rank has written to its standard error, which is a file.
+pub fn own_log() -> String {
+    std::fs::read_to_string("/proc/self/fd/2").unwrap()
+}
+
+/// How many ranks of `group` pass true. All of them call it.
+pub fn ranks_where(group: &Group, holds_here: bool) -> u32 {
+    let mut count = [u32::from(holds_here)];
+    group.allreduce(&mut count, Op::Sum).unwrap();
+    count[0]
 }

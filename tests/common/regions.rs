@@ -4,7 +4,8 @@ use fishplate::{BatchEntry, Domain, RecvComm, RegionKey, SendComm};
 
 use super::data::Random;
 use super::scenarios::comms::connect_pair;
-use super::{Job, Rail, Rank, sleep_until};
+use super::stopping::with_stopped;
+use super::{Job, Rail, Rank};
 
 const KEY_TAG: u64 = 0x6b_6579;
 /// The noticeboard's notes, from this one on, have the ranks' process ids.
@@ -49,22 +50,6 @@ impl End<'_> {
     pub fn failovers(&self) -> u64 {
         self.sender.counters().iter().map(|counters| counters.failovers).sum()
     }
-}
-
-/// Runs `action` while the process `id` is under SIGSTOP.
-pub fn with_stopped<R>(id: u32, action: impl FnOnce() -> R) -> R {
-    // SAFETY: it touches no memory.
-    let signal = |signal| assert_eq!(unsafe { libc::kill(id as i32, signal) }, 0);
-    signal(libc::SIGSTOP);
-    sleep_until(|| {
-        std::fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten().all(|thread| {
-            std::fs::read_to_string(thread.path().join("stat"))
-                .is_ok_and(|stat| stat.contains(") T "))
-        })
-    });
-    let result = action();
-    signal(libc::SIGCONT);
-    result
 }
 
 /// `count` entries of up to `stride` bytes. Each lies in a slot of that size, and the two sides' are shuffled.

@@ -1,7 +1,6 @@
 //! A rank that answers nothing, not even from its control thread.
 
-use super::Rank;
-use super::regions::with_stopped;
+use super::{Rank, sleep_until};
 
 const ID_NOTE: usize = 7;
 const IS_STOPPED: usize = 62;
@@ -34,4 +33,20 @@ impl Rank {
             Some(result)
         })
     }
+}
+
+/// Runs `action` while the process `id` is under SIGSTOP.
+pub fn with_stopped<R>(id: u32, action: impl FnOnce() -> R) -> R {
+    // SAFETY: it touches no memory.
+    let signal = |signal| assert_eq!(unsafe { libc::kill(id as i32, signal) }, 0);
+    signal(libc::SIGSTOP);
+    sleep_until(|| {
+        std::fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten().all(|thread| {
+            std::fs::read_to_string(thread.path().join("stat"))
+                .is_ok_and(|stat| stat.contains(") T "))
+        })
+    });
+    let result = action();
+    signal(libc::SIGCONT);
+    result
 }

@@ -124,7 +124,7 @@ fn tcp_works_under_a_small_memlock_limit() {
     });
 }
 
-/// Sockets hold a few kilobytes and the reader dawdles, so nearly every write is cut short.
+/// Sockets hold a few kilobytes and the reader is slow, so nearly every write is cut short.
 #[test]
 fn tiny_socket_buffers_lose_nothing() {
     let namespaces = Namespaces::new(

@@ -10,6 +10,7 @@ use fishplate::{Error, ErrorKind, Group, Result};
 
 use crate::common::calls::{Dice, check_every_form};
 use crate::common::data::{Random, scramble, test_seed};
+use crate::common::delays::spawn_after;
 use crate::common::{Job, Rail, Rank};
 
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +29,7 @@ enum Afterwards {
 }
 
 #[derive(Debug)]
-struct Story {
+struct Scenario {
     seed: u64,
     rail: Rail,
     size: u32,
@@ -42,7 +43,7 @@ struct Story {
     afterwards: Afterwards,
 }
 
-impl Story {
+impl Scenario {
     fn drawn(seed: u64, job: u64) -> Self {
         let mut random = Random(scramble(seed << 32 | job));
         let (size, is_early) = (2 + random.below(8), job % 5 == 4);
@@ -126,7 +127,7 @@ impl Story {
         assert!(!(0..self.size).any(is_blamed), "{text}");
     }
 
-    fn act(&self, rank: &Rank) {
+    fn run_rank(&self, rank: &Rank) {
         rank.meet();
         let (start, first) = (Instant::now(), Group::join().unwrap());
         let delay = match self.is_early {
@@ -138,10 +139,7 @@ impl Story {
         rank.meet();
         std::thread::scope(|scope| {
             if rank.number == self.victim {
-                scope.spawn(|| {
-                    std::thread::sleep(delay);
-                    rank.die()
-                });
+                spawn_after(scope, delay, || rank.die());
             }
             let group = match joined.map_or_else(Group::join, Ok) {
                 Ok(group) => group,
@@ -169,12 +167,12 @@ impl Story {
 fn run_jobs(jobs: Range<u64>) {
     let seed = test_seed();
     let fails = |job: &u64| {
-        let story = Story::drawn(seed, *job);
-        let ranks = Job::new(story.rail, story.size).time_limit(Duration::from_secs(30));
-        let ranks = if story.is_early { ranks.env("FISHPLATE_TIMEOUT", "3") } else { ranks };
-        let run = std::panic::AssertUnwindSafe(|| ranks.run(|rank| story.act(rank)));
+        let scenario = Scenario::drawn(seed, *job);
+        let ranks = Job::new(scenario.rail, scenario.size).time_limit(Duration::from_secs(30));
+        let ranks = if scenario.is_early { ranks.env("FISHPLATE_TIMEOUT", "3") } else { ranks };
+        let run = std::panic::AssertUnwindSafe(|| ranks.run(|rank| scenario.run_rank(rank)));
         std::panic::catch_unwind(run)
-            .inspect_err(|_| println!("that was job {job}: {story:?}"))
+            .inspect_err(|_| println!("that was job {job}: {scenario:?}"))
             .is_err()
     };
     assert_eq!(Vec::from_iter(jobs.filter(fails).take(20)), [0u64; 0]);

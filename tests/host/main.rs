@@ -8,7 +8,6 @@ mod common;
 mod confinement;
 mod descriptors;
 mod extremes;
-mod fork;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod harness;

@@ -15,7 +15,7 @@ use crate::common::data::{MIB, pattern};
 use crate::common::errors::assert_names;
 use crate::common::scenarios::allreduce::check_sum;
 use crate::common::usage::open_descriptors;
-use crate::common::{Job, Rail, sleep_until};
+use crate::common::{Job, Rail, own_log, sleep_until};
 
 const HTTP: &[u8] = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
 const FUTURE_VERSION: &[u8] = b"fishpl\x01\x00";
@@ -146,7 +146,7 @@ fn a_crowd_of_strangers_costs_little_and_keeps_nobody_out() {
         assert!(open_descriptors() < descriptors + DESCRIPTORS / 4 + 8);
         // Nearly all of this is for the real peer.
         assert!(held_bytes() < bytes + 4 * MIB);
-        let log = std::fs::read_to_string("/proc/self/fd/2").unwrap();
+        let log = own_log();
         assert!((16..25).contains(&log.matches("it is not fishplate").count()), "{log}");
         rank.meet();
     });

@@ -1,6 +1,5 @@
 //! A job that has stalled: its status, the warning, and what the waiting costs.
 
-use std::io::{Read, Seek};
 use std::time::Duration;
 
 use fishplate::{Group, GroupStatus, Op, RankState, Status};
@@ -9,7 +8,7 @@ use crate::common::allocations::assert_none_during;
 use crate::common::calls::twin;
 use crate::common::namespaces::Namespaces;
 use crate::common::usage::{open_descriptors, processor_time};
-use crate::common::{Job, Rail};
+use crate::common::{Job, Rail, own_log};
 
 /// The job's group and its subgroups, once `is_meant` holds for the first.
 fn await_status(is_meant: impl Fn(&GroupStatus) -> bool) -> Vec<GroupStatus> {
@@ -65,7 +64,7 @@ fn the_status_shows_a_stuck_job() {
 /// A rank of the test's own job takes on another user, and is then told nothing, not even if it asks by itself.
 #[test]
 fn the_status_is_only_for_the_same_user() {
-    use std::io::Write;
+    use std::io::{Read, Write};
     use std::os::linux::net::SocketAddrExt;
     use std::os::unix::net::{SocketAddr, UnixStream};
 
@@ -79,11 +78,11 @@ fn the_status_is_only_for_the_same_user() {
         rank.settle(&group);
         assert_eq!(Status::of_this_host().unwrap().groups.len(), 0);
         let sockets = std::fs::read_to_string("/proc/net/unix").unwrap();
-        let desk =
+        let name =
             sockets.split(['@', '\n']).find(|it| it.starts_with("fishplate-status-")).unwrap();
         let mut socket =
-            UnixStream::connect_addr(&SocketAddr::from_abstract_name(desk).unwrap()).unwrap();
-        // The question for the list of groups. The desk may have hung up already.
+            UnixStream::connect_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
+        // The question for the list of groups. The rank may have hung up already.
         let _ = socket.write_all(&[4, 0, 0, 0, 0, 0, 0, 0]);
         assert_eq!(socket.read(&mut [0; 64]).unwrap_or(0), 0);
         rank.meet();
@@ -130,9 +129,7 @@ fn soak_a_minute_of_stall_is_warned_of_once() {
             other.recv(&mut [0u8], 2, 7).unwrap();
         }
         sum.wait().0.unwrap();
-        let (mut file, mut output) =
-            (std::fs::File::open("/proc/self/fd/2").unwrap(), String::new());
-        file.rewind().and_then(|()| file.read_to_string(&mut output)).unwrap();
+        let output = own_log();
         for line in output.lines().filter(|line| line.starts_with("fishplate: warning: ")) {
             let is_of_message = line.contains("warning: a receive from rank 2");
             let facts =

@@ -3,6 +3,7 @@
 use fishplate::raw::{Label, Span};
 
 use crate::common::data::pattern;
+use crate::common::usage::status_field;
 use crate::pair::{Pair, domain};
 
 const MIB: usize = 1 << 20;
@@ -164,11 +165,7 @@ fn a_message_longer_than_any_write_goes_in_pieces() {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn peers_cost_under_a_mebibyte_each_and_give_it_back() {
-    let pinned_bytes = || {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmPin:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
-    };
+    let pinned_bytes = || status_field("VmPin") << 10;
     // More than the first completion queue has seats for.
     const PEERS: usize = 12;
     let at_start = pinned_bytes();

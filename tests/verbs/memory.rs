@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE};
 
+use crate::common::children::fork;
 use crate::common::data::pattern;
 use crate::pair::Pair;
 
@@ -153,20 +155,9 @@ fn a_fork_leaves_the_parent_its_registered_pages() {
     let pair = Pair::new();
     let (mut source, mut target) = (pattern(BYTES, 1), vec![0; BYTES]);
     pair.transfer(&source, &mut target);
-    // SAFETY: the child makes only calls that are safe after a fork.
-    let child = unsafe {
-        match libc::fork() {
-            0 => libc::_exit(libc::sleep(60) as i32),
-            child => child,
-        }
-    };
-    assert!(child > 0);
+    let child = fork(|| std::thread::sleep(Duration::from_secs(60)));
     source.copy_from_slice(&pattern(BYTES, 2));
     target.fill(0);
     pair.transfer(&source, &mut target);
-    // SAFETY: the child is ours.
-    unsafe {
-        libc::kill(child, libc::SIGKILL);
-        libc::waitpid(child, std::ptr::null_mut(), 0);
-    }
+    child.kill();
 }

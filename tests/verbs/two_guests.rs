@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use fishplate::{Group, Op};
-
-use crate::common::Rail;
 use crate::common::data::{KIB, MIB, assert_pattern, pattern};
 use crate::common::outages::Fault::{BlackHole, BlackHoleFrom, DownOn, ResetBy};
 use crate::common::outages::{Site, Traffic, Watch, scripts, shell};
+use crate::common::{Rail, ranks_where};
 use crate::guest::on_both_guests;
 use crate::perftest::Running;
 
@@ -165,17 +163,11 @@ fn small_messages_avoid_the_link_with_a_delay(site: &Site) {
         site.meet();
         let quick = site.rail_on(1 - slow);
         watch.await_that(&format!("small messages take {quick}"), || {
-            holds_on_both(&group, watch.rail_of_small_messages() == quick)
+            ranks_where(&group, watch.rail_of_small_messages() == quick) == 2
         });
         shell(&format!("tc qdisc delete dev rail{slow} root"));
     }
     watch.assert_failovers(&[0; 2]);
-}
-
-fn holds_on_both(group: &Group, holds_here: bool) -> bool {
-    let mut holds = [u8::from(holds_here)];
-    group.allreduce(&mut holds, Op::Min).unwrap();
-    holds == [1]
 }
 
 #[test]

@@ -56,7 +56,7 @@ pub fn random_messages(group: &Group, gpu: &Gpu, seed: u64, count: usize, bits: 
         if own.one_in(8) {
             gpu.delay(Duration::from_micros(own.below(3000) as u64));
         }
-        own.dawdle(8);
+        own.pause_one_in(8);
         if own.one_in(2) {
             sends.extend(unsent.pop().map(|(it, place)| place.start_send(it.to, it.tag)));
         } else {

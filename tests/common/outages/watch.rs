@@ -6,6 +6,7 @@ use fishplate::{Counters, Group};
 
 use super::Site;
 use crate::common::data::KIB;
+use crate::common::own_log;
 
 /// Far more than probes and acknowledgements come to.
 const PAYLOAD_BYTES_MIN: u64 = 256 * KIB as u64;
@@ -46,10 +47,8 @@ impl<'a> Watch<'a> {
         self.count(rail, |counters| counters.failovers)
     }
 
-    /// What this rank has logged. Its standard error is a file.
     fn warnings(&self) -> Vec<String> {
-        let log = std::fs::read_to_string("/proc/self/fd/2").unwrap();
-        log.lines().filter(|line| line.contains("WARN")).map(Into::into).collect()
+        own_log().lines().filter(|line| line.contains("WARN")).map(Into::into).collect()
     }
 
     #[track_caller]

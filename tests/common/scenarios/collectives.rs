@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use fishplate::{ErrorKind, Group, Op, Rendezvous};
 
 use crate::common::data::{GUARD, KIB, MIB, Memory, Random, assert_untouched};
+use crate::common::delays::spawn_after;
 use crate::common::errors::assert_names;
 use crate::common::reference::Reduction;
 use crate::common::{Job, Rail};
@@ -69,10 +70,7 @@ pub fn abort_frees_a_blocked_rank(rail: Rail) {
         let group = rank.join();
         if rank.number == 0 {
             std::thread::scope(|scope| {
-                scope.spawn(|| {
-                    std::thread::sleep(Duration::from_millis(50));
-                    group.abort();
-                });
+                spawn_after(scope, Duration::from_millis(50), || group.abort());
                 let error = group.allreduce(&mut vec![0f32; 100 * KIB], Op::Sum).unwrap_err();
                 assert_names(&error, ErrorKind::Cancelled, &[]);
             });
@@ -128,10 +126,7 @@ pub fn an_aborted_allreduce_hands_its_buffer_back(rail: Rail) {
             rank.meet();
             std::thread::scope(|scope| {
                 if rank.number == 0 {
-                    scope.spawn(|| {
-                        std::thread::sleep(Duration::from_micros(delay));
-                        group.abort();
-                    });
+                    spawn_after(scope, Duration::from_micros(delay), || group.abort());
                 }
                 while group.allreduce(&mut data, Op::Sum).is_ok() {}
                 bytemuck::cast_slice_mut(&mut data).fill(GUARD);
@@ -154,10 +149,7 @@ pub fn a_killed_rank_is_named(rail: Rail) {
             rank.meet();
             std::thread::scope(|scope| {
                 if rank.number == victim {
-                    scope.spawn(|| {
-                        std::thread::sleep(Duration::from_millis(20));
-                        rank.die()
-                    });
+                    spawn_after(scope, Duration::from_millis(20), || rank.die());
                 }
                 let error = std::iter::repeat_with(|| group.allreduce(&mut data, Op::Max))
                     .find_map(Result::err);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fishplate::{Domain, ErrorKind, Handle, RecvComm, SendComm, Settings};
 
 use crate::common::data::{GUARD, KIB, MIB, Memory, assert_pattern, assert_untouched, pattern};
+use crate::common::delays::spawn_after;
 use crate::common::{Job, Rail, Rank};
 
 /// Both directions between ranks 0 and 1, made through a handle that goes in `note`.
@@ -199,10 +200,7 @@ pub fn a_closed_listener_takes_nobody(rail: Rail) {
         if rank.number == 0 {
             let listener = domain.listen().unwrap();
             std::thread::scope(|scope| {
-                scope.spawn(|| {
-                    std::thread::sleep(Duration::from_millis(30));
-                    listener.close();
-                });
+                spawn_after(scope, Duration::from_millis(30), || listener.close());
                 assert_eq!(
                     listener.accept().err().map(|error| error.kind()),
                     Some(ErrorKind::Cancelled)

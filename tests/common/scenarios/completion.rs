@@ -126,9 +126,9 @@ const VERDICT_TAG: u64 = 1;
 pub fn both_sides_agree_after_cancellation(rail: Rail) {
     Job::new(rail, 2).run(|rank| {
         let group = rank.join();
-        let (victims, doomed) = mpsc::channel::<(Canceller, usize)>();
+        let (to_cancel, cancellers) = mpsc::channel::<(Canceller, usize)>();
         std::thread::spawn(move || {
-            for (canceller, delay_us) in doomed {
+            for (canceller, delay_us) in cancellers {
                 std::thread::sleep(Duration::from_micros(delay_us as u64));
                 canceller.cancel();
             }
@@ -136,21 +136,24 @@ pub fn both_sides_agree_after_cancellation(rail: Rail) {
         let (mut plan, mut own) = (Random(3), Random(rank.number.into()));
         for seed in 0..rail.scaled(600) as u64 {
             let bytes = [8, 20 * KIB, 100 * KIB, MIB][plan.below(4)];
-            let (memory, is_doomed, delay_us) =
+            let (memory, is_cancelled, delay_us) =
                 (Memory::ALL[own.below(2)], own.below(3) > 0, own.length(9));
-            let doom = |canceller| is_doomed.then(|| victims.send((canceller, delay_us)).unwrap());
+            let cancel_later =
+                |canceller| is_cancelled.then(|| to_cancel.send((canceller, delay_us)).unwrap());
             let buffer =
                 memory.pattern(group.domain(), bytes, if rank.number == 0 { seed } else { !seed });
             group.barrier().unwrap();
             std::thread::sleep(Duration::from_micros(own.length(10) as u64));
             if rank.number == 0 {
                 let send = group.start_send(buffer, 1, DATA_TAG);
-                doom(send.canceller());
+                cancel_later(send.canceller());
                 let (result, mut buffer) = send.wait();
                 buffer.fill(0);
                 group.send(&[u8::from(succeeded(result))], 1, VERDICT_TAG).unwrap();
             } else {
-                receive_despite_cancellation(&group, buffer, seed, |canceller| _ = doom(canceller));
+                receive_despite_cancellation(&group, buffer, seed, |canceller| {
+                    _ = cancel_later(canceller)
+                });
             }
         }
     });
@@ -166,11 +169,11 @@ fn receive_despite_cancellation(
     group: &Group,
     buffer: crate::common::data::AnyBuffer<u8>,
     seed: u64,
-    doom: impl FnOnce(Canceller),
+    cancel_later: impl FnOnce(Canceller),
 ) {
     let mut verdict = group.start_recv(vec![0u8], 0, VERDICT_TAG);
     let mut receive = group.start_recv(buffer, 0, DATA_TAG);
-    doom(receive.canceller());
+    cancel_later(receive.canceller());
     while !verdict.test() && !receive.test() {
         std::thread::yield_now();
     }

@@ -8,6 +8,7 @@ use crate::common::calls::{check_every_form, twin};
 use crate::common::data::{
     GUARD, KIB, MIB, Memory, Random, assert_pattern, assert_untouched, pattern,
 };
+use crate::common::delays::spawn_after;
 use crate::common::errors::assert_names;
 use crate::common::{Job, Rail};
 
@@ -120,10 +121,7 @@ pub fn abort_amid_a_transfer_spares_other_groups(rail: Rail) {
             rank.meet();
             std::thread::scope(|scope| {
                 if round % 2 == rank.number as usize {
-                    scope.spawn(|| {
-                        std::thread::sleep(Duration::from_micros(delay));
-                        group.abort();
-                    });
+                    spawn_after(scope, Duration::from_micros(delay), || group.abort());
                 }
                 match rank.number {
                     0 => while group.send(buffer, 1, 0).is_ok() {},

@@ -6,6 +6,7 @@ use fishplate::{ErrorKind, Group, Op, Result};
 
 use crate::common::calls::{Call, Dice, Form, Manner, Trial, twin};
 use crate::common::data::{KIB, MIB, Memory};
+use crate::common::delays::spawn_after;
 use crate::common::errors::{assert_names, assert_some_rank_says};
 use crate::common::{Job, Rail, Rank};
 
@@ -83,10 +84,7 @@ pub fn an_aborted_operation_hands_its_buffers_back(rail: Rail) {
             rank.meet();
             std::thread::scope(|scope| {
                 if rank.number == aborter {
-                    scope.spawn(|| {
-                        std::thread::sleep(Duration::from_micros(delay));
-                        group.abort();
-                    });
+                    spawn_after(scope, Duration::from_micros(delay), || group.abort());
                 }
                 // Without a barrier now and then, a rank that a permute leaves out would never hear.
                 let run_a_few =
@@ -116,10 +114,7 @@ pub fn a_killed_rank_is_named_in_every_operation(rail: Rail) {
             rank.meet();
             std::thread::scope(|scope| {
                 if rank.number == victim {
-                    scope.spawn(|| {
-                        std::thread::sleep(Duration::from_millis(50));
-                        rank.die()
-                    });
+                    spawn_after(scope, Duration::from_millis(50), || rank.die());
                 }
                 while !living.is_empty() {
                     let trials = living.iter_mut().map(|(form, group, dice)| {

@@ -3,12 +3,12 @@
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Instant;
 
-use fishplate::{Error, ErrorKind, Group, Handle, Op, Rendezvous};
+use fishplate::{Error, ErrorKind, Group, Handle, ListenComm, Op, RecvComm, Rendezvous, SendComm};
 
 use super::comms::connect_pair;
 use crate::common::children::fork;
 use crate::common::errors::assert_names;
-use crate::common::{Job, Rail};
+use crate::common::{Job, Rail, Rank};
 
 /// The child outlives its parent, and waits for the other rank to have noticed. A listener must be gone too.
 pub fn a_child_does_not_keep_its_dead_parent_alive(rail: Rail) {
@@ -47,28 +47,12 @@ pub fn a_child_gets_errors_and_makes_its_own_domain(rail: Rail) {
         shared.fill(7);
         // So many calls make this thread the favourite of the engine's lock.
         (0..100).for_each(|_| group.barrier().unwrap());
-        let mut pending = Some(group.start_recv(vec![0u8], rank.previous(), 0));
+        let [mut waited_for, mut dropped] =
+            [0, 1].map(|tag| Some(group.start_recv(vec![0u8], rank.previous(), tag)));
         let child = fork(|| {
-            let errors: [Option<Error>; _] = [
-                group.send(&[1u8], rank.next(), 0).err(),
-                group.recv(&mut [0u8], None, 0).err(),
-                group.allreduce(&mut [1u32], Op::Sum).err(),
-                group.start_barrier().wait().0.err(),
-                group.failure(),
-                pending.take().unwrap().wait().0.err(),
-                sender.send(&[1u8], 0).err(),
-                receiver.recv(&mut [0u8], 0).err(),
-                listener.accept().err(),
-                domain.listen().err(),
-                domain.connect(&listener.handle()).wait().err(),
-                domain.alloc::<u8>(1).err(),
-                domain.expose(vec![0u8]).err(),
-                Group::join_on(&domain, Rendezvous::from_env().unwrap()).err(),
-            ];
-            for (index, error) in errors.into_iter().enumerate() {
-                let error = error.unwrap_or_else(|| panic!("call {index} worked"));
-                assert_names(&error, ErrorKind::InvalidArgument, &["forked", "its own"]);
-            }
+            assert_all_calls_fail(rank, &group, &listener, (&sender, &receiver));
+            assert_blames_the_fork(&waited_for.take().unwrap().wait().0.unwrap_err());
+            drop(dropped.take());
             group.abort();
             sender.close();
             listener.close();
@@ -93,10 +77,44 @@ pub fn a_child_gets_errors_and_makes_its_own_domain(rail: Rail) {
         assert_eq!(child.wait(), 0);
         group.allreduce(&mut shared, Op::Sum).unwrap();
         assert!(shared.iter().all(|value| *value == 14));
-        group.send(&[9u8], rank.next(), 0).unwrap();
-        assert_eq!(pending.unwrap().wait().1, [9]);
+        for (tag, receive) in (0..).zip([waited_for, dropped]) {
+            group.send(&[9u8], rank.next(), tag).unwrap();
+            assert_eq!(receive.unwrap().wait().1, [9]);
+        }
         sender.send(&[1u8], 0).unwrap();
         receiver.recv(&mut [0u8], 0).unwrap();
         domain.connect(&listener.handle()).wait().unwrap();
     });
+}
+
+fn assert_all_calls_fail(
+    rank: &Rank,
+    group: &Group,
+    listener: &ListenComm,
+    (sender, receiver): (&SendComm, &RecvComm),
+) {
+    let domain = group.domain();
+    let errors: [Option<Error>; _] = [
+        group.send(&[1u8], rank.next(), 0).err(),
+        group.recv(&mut [0u8], None, 0).err(),
+        group.allreduce(&mut [1u32], Op::Sum).err(),
+        group.start_barrier().wait().0.err(),
+        group.failure(),
+        sender.send(&[1u8], 0).err(),
+        receiver.recv(&mut [0u8], 0).err(),
+        listener.accept().err(),
+        domain.listen().err(),
+        domain.connect(&listener.handle()).wait().err(),
+        domain.alloc::<u8>(1).err(),
+        domain.expose(vec![0u8]).err(),
+        Group::join_on(domain, Rendezvous::from_env().unwrap()).err(),
+    ];
+    for (index, error) in errors.into_iter().enumerate() {
+        assert_blames_the_fork(&error.unwrap_or_else(|| panic!("call {index} worked")));
+    }
+}
+
+#[track_caller]
+fn assert_blames_the_fork(error: &Error) {
+    assert_names(error, ErrorKind::InvalidArgument, &["forked", "its own"]);
 }

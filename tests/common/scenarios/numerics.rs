@@ -98,7 +98,7 @@ pub fn sums_have_the_same_bits_everywhere_and_every_time(rail: Rail) {
                 for &len in rail.fewer(&[1001, 5, 30_001]) {
                     let share = Vec::from_iter((0..len).map(|_| value(&mut dice.own)));
                     let mut sum = || {
-                        dice.own.dawdle(4);
+                        dice.own.pause_one_in(4);
                         let sum = reduce(&group, operation, &share, Op::Sum, dice.manner().output);
                         Vec::from_iter(sum.into_iter().map(f32::to_bits))
                     };

@@ -9,7 +9,7 @@ use crate::common::allocations::held_bytes;
 use crate::common::children::{die, fork};
 use crate::common::data::{GUARD, KIB, MIB, Memory, assert_pattern, assert_untouched, pattern};
 use crate::common::errors::assert_names;
-use crate::common::regions::with_stopped;
+use crate::common::stopping::with_stopped;
 use crate::common::usage::open_descriptors;
 use crate::common::{Job, Rail, Rank, sleep_until};
 

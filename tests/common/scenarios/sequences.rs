@@ -22,14 +22,14 @@ pub fn random_collectives_keep_every_byte(rail: Rail) {
             let (group, mut dice) = (rank.join(), Dice::new(test_seed(), rank.number));
             for _ in 0..rail.scaled(calls) {
                 let (form, bytes) = (dice.form(), any_bytes(&mut dice, rail));
-                dice.own.dawdle(30);
+                dice.own.pause_one_in(30);
                 dice.trial(&group, form, bytes).check();
             }
         });
     }
 }
 
-/// Nothing in a long run of these calls waits for a reader. One rank sleeps at its start and dawdles after, so
+/// Nothing in a long run of these calls waits for a reader. One rank sleeps at its start and is slow after, so
 /// senders get as far ahead as they may, and go round their rings several times.
 pub fn senders_run_ahead_of_a_slow_reader(rail: Rail) {
     use Operation::{Broadcast, Gather, Permute, Reduce, Scatter};
@@ -53,7 +53,7 @@ pub fn senders_run_ahead_of_a_slow_reader(rail: Rail) {
                         std::thread::sleep(Duration::from_millis(20));
                     }
                     for trial in &mut trials {
-                        dice.own.dawdle(if rank.number == reader { 30 } else { 1000 });
+                        dice.own.pause_one_in(if rank.number == reader { 30 } else { 1000 });
                         trial.check();
                         // What is left for a slow reader must not depend on the sender's buffer.
                         trial.reuse();
@@ -84,7 +84,7 @@ fn check_in_flight(rank: &Rank, groups: &[Option<&Group>], rounds: usize) {
                 .trial(group, dice.manner().started());
             trial.issue();
             trials.push(trial);
-            own.dawdle(50);
+            own.pause_one_in(50);
         }
         for (group, dice) in &mut groups {
             let (next, bytes) = ((group.rank() + 1) % group.size(), any_bytes(dice, rank.rail));

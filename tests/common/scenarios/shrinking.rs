@@ -7,6 +7,7 @@ use fishplate::{ErrorKind, Group, Op, Result, ShrinkOptions};
 use crate::common::allocations::held_bytes;
 use crate::common::calls::{check_every_form, twin};
 use crate::common::data::{KIB, Random, test_seed};
+use crate::common::delays::spawn_after;
 use crate::common::errors::assert_names;
 use crate::common::usage::open_descriptors;
 use crate::common::{Job, Rail, Rank};
@@ -71,10 +72,7 @@ pub fn ranks_die_while_the_others_shrink(rail: Rail) {
                         continue;
                     }
                     if is_victim && members.len() == 7 {
-                        scope.spawn(|| {
-                            std::thread::sleep(delay);
-                            rank.die()
-                        });
+                        spawn_after(scope, delay, || rank.die());
                     }
                     group = group.shrink().unwrap();
                     members =

@@ -89,7 +89,7 @@ fn calls_on_either_memory_follow_each_other() {
                 (true, true) => call.reducing::<i32, _>(group, manner, Op::Sum),
             };
             trial.issue();
-            dice.own.dawdle(10);
+            dice.own.pause_one_in(10);
             trial
         });
         Vec::from_iter(trials).iter_mut().for_each(|trial| trial.conclude());

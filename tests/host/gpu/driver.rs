@@ -6,8 +6,9 @@ use fishplate::ErrorKind;
 use fishplate::cuda::cudarc::driver::CudaContext;
 use fishplate::cuda::{self, Context, DeviceBuffer, DeviceSpan, Event, MemoryKind, Pinned, Queue};
 
+use crate::common::children::fork;
 use crate::common::outages::TwoHosts;
-use crate::common::{self, Job, Rail};
+use crate::common::{self, Job, Rail, own_log, ranks_where};
 
 fn job() -> Job {
     Job::new(Rail::Shm, 1).with_gpu()
@@ -106,18 +107,17 @@ fn the_stand_in_copies_late_uses_addresses_again_and_faults() {
             assert!(landing.at.read_volatile() == 0 && !event.is_done().unwrap());
             event.synchronize().unwrap();
             assert_eq!((landing.at.read(), common::cuda::count("bytes down")), (0xA5, Some(8)));
-            let (child, mut status) = (libc::fork(), 0);
-            if child == 0 {
+            let child = fork(|| {
                 libc::prctl(libc::PR_SET_DUMPABLE, 0);
                 libc::_exit((first as *const u8).read_volatile().into());
-            }
-            libc::waitpid(child, &mut status, 0);
+            });
+            let status = child.wait();
             assert_eq!(std::process::ExitStatus::from_raw(status).signal(), Some(libc::SIGSEGV));
         }
     });
 }
 
-/// The log of the rank that dials tells what it has chosen its cards for. A rank's output is a file.
+/// The log of the rank that dials tells what it has chosen its cards for.
 #[test]
 fn a_domain_prefers_the_cards_near_the_gpu_of_its_thread() {
     TwoHosts { has_gpu: true, rails: String::new(), ..TwoHosts::with_links(2) }.run(|site| {
@@ -126,9 +126,6 @@ fn a_domain_prefers_the_cards_near_the_gpu_of_its_thread() {
             (context.enter(), format!("for GPU {}", context.pci_address().unwrap()));
         let group = site.join();
         group.barrier().unwrap();
-        let log = std::fs::read_to_string("/proc/self/fd/2").unwrap();
-        let mut has_said_so = [u8::from(log.contains(&words))];
-        group.allreduce(&mut has_said_so, fishplate::Op::Max).unwrap();
-        assert_eq!(has_said_so, [1]);
+        assert!(ranks_where(&group, own_log().contains(&words)) > 0);
     });
 }

@@ -7,7 +7,7 @@ use fishplate::{Domain, ErrorKind, Group, Settings};
 use super::{check_all_have, domain_with_timeout, failure_of};
 use crate::common::errors::assert_names;
 use crate::common::scenarios::joining::at_root;
-use crate::common::{Job, Rail, Rank};
+use crate::common::{Job, Rail, Rank, own_log};
 
 /// Joins as one of a group too large to form, and returns once the registry is known to have us.
 fn start_waiting(rank: &Rank, size: u32) -> fishplate::Joining {
@@ -118,7 +118,7 @@ fn soak_every_waiting_rank_warns_once() {
         };
         let error = failure_of(&domain_with_timeout(65), rendezvous);
         assert_names(&error, ErrorKind::TimedOut, &[facts]);
-        let text = std::fs::read_to_string("/proc/self/fd/2").unwrap();
+        let text = own_log();
         let warnings = Vec::from_iter(text.lines().filter(|line| line.contains("warning")));
         assert!(
             matches!(warnings[..], [only] if only.contains(facts) && only.contains("60s")),

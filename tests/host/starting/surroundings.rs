@@ -9,7 +9,7 @@ use fishplate::{Domain, ErrorKind, FastPath, Group, Op, Settings, Survey};
 use super::{check_all_have, export};
 use crate::common::data::{MIB, Memory, assert_pattern};
 use crate::common::errors::assert_names;
-use crate::common::{Job, Rail, Rank, seccomp};
+use crate::common::{Job, Rail, Rank, own_log, seccomp};
 
 fn work(rank: &Rank) {
     let group = Group::join().unwrap();
@@ -75,7 +75,7 @@ fn a_containers_defaults_work_and_are_reported() {
             seccomp::forbid_io_uring(libc::EPERM);
             seccomp::forbid(libc::SYS_userfaultfd..=libc::SYS_userfaultfd, libc::EPERM);
             work(rank);
-            let log = std::fs::read_to_string("/proc/self/fd/2").unwrap();
+            let log = own_log();
             let expected = if rails.is_empty() { "not using verbs" } else { "no io_uring" };
             assert!(log.contains(expected), "{log}");
             let paths = Survey::new(&Settings::from_env().unwrap()).unwrap().fast_paths;
