@@ -6,23 +6,28 @@ import shlex
 import subprocess
 import tempfile
 import unittest
+from dataclasses import replace
 from pathlib import Path
 
-from driver import hosts, report
+from driver import cliffs, document, hosts, report, untuned
 from driver.cases import (
     BUFFERS,
+    FLOOR,
+    KIB,
     MIB,
     OPERATIONS,
     OURS,
     Case,
     Configuration,
     SizeChoice,
+    cases_of,
     select_cases,
 )
 from driver.comparison import Field
 from driver.processes import Command, Outcome, run_together
 from driver.results import Batch, Failure, Results, Sample
 from driver.setbacks import Setbacks
+from driver.targets import MET, MISSED, OUT_OF_REACH, TARGETS, Means
 
 NEAR, FAR = 60, 300
 PINGPONG = Case(Configuration("shm", 2), "pingpong", 8, "malloc")
@@ -81,7 +86,37 @@ class Judgement(unittest.TestCase):
         samples += [sample("ucx", cases[0], NEAR, 900), sample("ucx", cases[1], NEAR, 100)]
         comparisons = list(map(Field(samples).compare, cases))
         text = report.summary("Targets", comparisons, Results("", "", samples))
-        self.assertRegex(text, r"3\.00× +2× +met\n +gather +1/18 +- +9\.00×\n +permute .* 1\.00×")
+        self.assertRegex(
+            text, r"3\.00× +2× +met\n +gather +1/18 +- +- +9\.00×\n +permute .* 1\.00×"
+        )
+
+    def test_out_of_reach_needs_a_floor_that_misses_too_and_is_near(self) -> None:
+        rate = replace(PINGPONG, operation="rate")
+        for ours, floor, verdict in (
+            (100, 90, MET),
+            (120, 110, OUT_OF_REACH),
+            (130, 110, MISSED),
+            (105, 99, MISSED),
+        ):
+            samples = [
+                sample(OURS, rate, NEAR, ours),
+                sample("ucx", rate, NEAR, 301),
+                sample(FLOOR, replace(rate, buffers="alloc"), NEAR, floor),
+            ]
+            self.assertEqual(TARGETS[0].verdict(Means.of([Field(samples).compare(rate)])), verdict)
+
+    def test_a_cliff_is_neither_growth_with_the_size_nor_drift_of_the_cores(self) -> None:
+        def is_cliff(upper_size: int, upper_ns: float) -> bool:
+            step = cliffs.Step(replace(PINGPONG, size=4096), replace(PINGPONG, size=upper_size))
+            samples = [
+                sample(OURS, step.lower, NEAR, 100),
+                sample(OURS, step.upper, NEAR, upper_ns),
+                sample(OURS, step.upper, FAR, 900),
+            ]
+            return step.is_cliff(Field(samples))
+
+        steps = ((4100, 110), (6144, 160), (4100, 160), (4100, 60))
+        self.assertEqual([is_cliff(*step) for step in steps], [False, False, True, True])
 
     def test_a_peer_is_hopeless_only_beside_another_peer(self) -> None:
         field = Field([sample(OURS, PINGPONG, NEAR, 1), sample("ucx", PINGPONG, NEAR, 1e7)])
@@ -107,6 +142,19 @@ class Choosing(unittest.TestCase):
         ):
             self.assertEqual([case.size for case in cases if case.operation == name], sizes)
 
+    def test_the_ladder_steps_by_an_element_of_each_share(self) -> None:
+        steps = list(cliffs.ladder(Case(Configuration("shm", 8), "gather", 0, "malloc")))
+        (timed_alone,) = (step for step in steps if step.lower.variant)
+        self.assertEqual((timed_alone.lower.size, timed_alone.upper.size), (KIB, KIB + 32))
+        self.assertEqual((steps[0].lower.size, steps[-1].lower.size), (32, 32 * MIB))
+
+    def test_the_program_takes_every_untuned_case(self) -> None:
+        self.assertEqual([case for case in untuned.CASES if not case.is_possible], [])
+
+    def test_a_peer_gets_neither_half_floats_nor_used_pages_for_new_ones(self) -> None:
+        ours = replace(PINGPONG, variant=("fresh", "bf16"))
+        self.assertEqual([case.manner for case in cases_of("intel", [ours])], ["malloc+fresh+i16"])
+
     def test_failures_of_one_operation_leave_the_others_alone(self) -> None:
         def allowed() -> list[tuple[str, int]]:
             return [(case.operation, case.size) for case in cases if setbacks.allows(case)]
@@ -126,6 +174,18 @@ class Choosing(unittest.TestCase):
             self.assertTrue(setbacks.allows(PINGPONG))
             setbacks.note_failure(Case(PINGPONG.configuration, name, 8, "malloc"))
         self.assertFalse(setbacks.allows(PINGPONG))
+
+
+class Documenting(unittest.TestCase):
+    def test_only_marked_places_with_results_are_rewritten(self) -> None:
+        kept = "<!-- compare b -->\nold\n<!-- end -->\n"
+        with tempfile.TemporaryDirectory() as folder:
+            page = Path(folder, "page.md")
+            page.write_text(f"<!-- compare a -->\nold\n<!-- end -->\nprose\n{kept}")
+            self.assertEqual(document.rewrite(page, {"a": "new"}), ["b"])
+            self.assertEqual(
+                page.read_text(), f"<!-- compare a -->\n\nnew\n\n<!-- end -->\nprose\n{kept}"
+            )
 
 
 class Launching(unittest.TestCase):
