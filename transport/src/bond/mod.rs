@@ -37,7 +37,7 @@ use crate::counters::Tally;
 use crate::rail::{
     Backlog, Exposure, Limits, LinkId, Network, PathId, PeerId, RailKind, Sink, Taken, Token, tcp,
 };
-use crate::wire::{Header, Kind};
+use crate::wire::{HEADER_BYTES, Header, Kind};
 use crate::{Error, ErrorKind, Span};
 
 /// With several paths, a longer message gains more by taking all of them than it loses by being announced.
@@ -78,6 +78,16 @@ impl Sizes {
     /// Credit comes back at the start of a frame, and the acknowledgement after its end. So twice the credit can be
     /// under way, and with less room a sender would have to ask for acknowledgements.
     pub const DEFAULT: Self = Self { kept_bytes: 1088 << 10, entries: 1024 };
+    /// With these, a peer that uses all its credit still costs less than a megabyte. A one-sided frame must fit.
+    const LEAN: Self = Self { kept_bytes: 132 << 10, ..Self::DEFAULT };
+    const DEFAULT_BONDS_MAX: usize = 16;
+
+    /// Shortens the frames that would not fit.
+    fn bound(self, limits: Limits) -> Limits {
+        let [eager_bytes_max, head_bytes] = [limits.eager_bytes_max, limits.head_bytes]
+            .map(|bytes| bytes.min(self.kept_bytes - HEADER_BYTES));
+        Limits { eager_bytes_max, head_bytes, ..limits }
+    }
 }
 
 /// A path that somebody may want to make again.
@@ -130,6 +140,11 @@ impl Bonds {
         self.all.is_empty()
     }
 
+    /// What the next bond can be given.
+    pub fn affordable_sizes(&self) -> Sizes {
+        if self.all.len() < Sizes::DEFAULT_BONDS_MAX { Sizes::DEFAULT } else { Sizes::LEAN }
+    }
+
     /// A bond with no path yet. The first must be attached before any other is expected.
     pub fn add(&mut self, peer: PeerId, name: String, sizes: Sizes) -> LinkId {
         let index = self.all.vacant_key();
@@ -174,7 +189,7 @@ impl Bonds {
     }
 
     /// Puts a link into service, under the id that `vacancy` has just given.
-    pub fn attach(&mut self, id: LinkId, spec: PathSpec) {
+    pub fn attach(&mut self, id: LinkId, mut spec: PathSpec) {
         self.expect(id, spec.number, false);
         let bond = &mut self.all[id.0 as usize];
         let tally =
@@ -182,6 +197,7 @@ impl Bonds {
                 bond.tallies.push(Tally::new(spec.rail.clone()));
                 bond.tallies.len() - 1
             });
+        spec.limits = bond.sizes.bound(spec.limits);
         let (is_first, limits) = (spec.number == 0, spec.limits);
         let slot = bond.paths.insert(Path::new(spec, tally, bond.sizes));
         if is_first {

@@ -25,7 +25,6 @@ use super::keyring::Keyring;
 use super::negotiation::{Half, Pair};
 use super::routes::BondRoutes;
 use super::sockets::{self, dial_error};
-use crate::bond::Sizes;
 use crate::cards::{Attachment, Cards, mapped};
 use crate::engine::Driver;
 use crate::engine::shared::Shared;
@@ -502,7 +501,7 @@ impl Handshake {
                 if let Some(address) = sockets::remote_address(&socket) {
                     driver.protocol.locate(peer, address);
                 }
-                let link = driver.add_bond(peer, &name, Sizes::DEFAULT);
+                let link = driver.add_bond(peer, &name, driver.rails.bonds.affordable_sizes());
                 let attached =
                     half.into_path(&mut driver.rails, (link.id, 0), socket, pair, &theirs);
                 attached.map(|()| link).inspect_err(|_| drop(driver.rails.close(link)))

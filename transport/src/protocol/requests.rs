@@ -13,6 +13,7 @@ use crate::{Error, Result, Span};
 /// The table grows, and so allocates, only when more requests than this are open at once.
 pub(crate) const REQUESTS_RESERVED: usize = 4096;
 pub(super) const NO_PEER: PeerId = PeerId(u32::MAX);
+const NO_SLOT: u32 = u32::MAX;
 
 /// Names a request until its outcome has been taken. It is never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -180,7 +181,9 @@ impl Slot {
 
 pub(super) struct Requests {
     slots: Vec<Slot>,
-    /// The free slots form a list, which ends just past the last slot.
+    /// The slots from here on are free, and nobody looks at them.
+    extent: u32,
+    /// The other free slots form a list.
     first_free: u32,
     /// Odd, so that no id is 0.
     pub first_generation: u32,
@@ -195,7 +198,8 @@ impl Requests {
     pub fn new() -> Self {
         Self {
             slots: Vec::with_capacity(REQUESTS_RESERVED),
-            first_free: 0,
+            extent: 0,
+            first_free: NO_SLOT,
             first_generation: 1,
             due: VecDeque::with_capacity(REQUESTS_RESERVED),
             #[cfg(feature = "cuda")]
@@ -210,9 +214,9 @@ impl Requests {
         channel: ChannelId,
         peer: PeerId,
     ) -> (RequestId, &mut Slot) {
-        let index = self.first_free;
+        let mut index = self.first_free;
         if index as usize >= self.slots.len() {
-            self.grow();
+            index = self.grow();
         }
         let slot = &mut self.slots[index as usize];
         self.first_free = slot.next_free;
@@ -237,11 +241,36 @@ impl Requests {
         self.to_copy.push((index, slot.error.take()));
     }
 
+    /// Puts one more slot on the empty list, and returns that.
     #[cold]
-    fn grow(&mut self) {
+    fn grow(&mut self) -> u32 {
+        if self.extent as usize == self.slots.len() {
+            self.push_slot();
+        }
+        self.slots[self.extent as usize].next_free = NO_SLOT;
+        (self.first_free, self.extent) = (self.extent, self.extent + 1);
+        self.first_free
+    }
+
+    /// Takes the free slots at the end out of `indices`, so that one burst does not slow all later searches. The
+    /// first slots are then the next to be used.
+    pub fn trim(&mut self) {
+        if self.extent as usize <= REQUESTS_RESERVED {
+            return;
+        }
+        let last = self.indices().rfind(|index| self[*index].stage != Stage::Free);
+        (self.first_free, self.extent) = (NO_SLOT, last.map_or(0, |index| index + 1));
+        for index in self.indices().rev() {
+            if self[index].stage == Stage::Free {
+                self[index].next_free = std::mem::replace(&mut self.first_free, index);
+            }
+        }
+    }
+
+    fn push_slot(&mut self) {
         self.slots.push(Slot {
             generation: self.first_generation,
-            next_free: self.slots.len() as u32 + 1,
+            next_free: NO_SLOT,
             stage: Stage::Free,
             flags: Flags::default(),
             channel: ChannelId::NONE,
@@ -279,11 +308,11 @@ impl Requests {
     }
 
     pub fn indices(&self) -> Range<u32> {
-        0..self.slots.len() as u32
+        0..self.extent
     }
 
     pub fn any_pending(&self) -> bool {
-        self.slots.iter().any(Slot::is_pending)
+        self.indices().any(|index| self[index].is_pending())
     }
 
     /// Ends a request with the outcome that its `error` holds.
@@ -326,5 +355,32 @@ impl IndexMut<u32> for Requests {
     #[inline(always)]
     fn index_mut(&mut self, index: u32) -> &mut Slot {
         &mut self.slots[index as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn open(requests: &mut Requests, count: usize) -> Vec<RequestId> {
+        (0..count).map(|_| requests.open(Stage::Done, ChannelId::NONE, NO_PEER).0).collect()
+    }
+
+    #[test]
+    fn after_a_burst_only_the_slots_in_use_are_searched() {
+        let mut requests = Requests::new();
+        let mut burst = open(&mut requests, 2 * REQUESTS_RESERVED);
+        let kept = burst.remove(9);
+        burst.iter().for_each(|id| _ = requests.close(id.index()));
+        requests.trim();
+        assert_eq!(requests.indices(), 0..10);
+
+        let again = open(&mut requests, burst.len() + 1);
+        let slots = BTreeSet::from_iter(again.iter().chain([&kept]).map(|id| id.index()));
+        assert!(slots.into_iter().eq(0..2 * REQUESTS_RESERVED as u32 + 1));
+        assert_eq!(requests.indices().len(), again.len() + 1);
+        assert!(burst.iter().all(|id| requests.get(*id).is_none()));
     }
 }

@@ -15,8 +15,11 @@ use crate::log::STALL_WARNING_TIME;
 use crate::rail::{PeerId, Sink};
 use crate::{Error, ErrorKind};
 
-/// An operation that has made no progress for this long has stalled. Requests are looked over at least as often.
+/// An operation that has made no progress for this long has stalled. Requests are looked over at least as often,
+/// unless there are tens of thousands.
 pub const STALL_TIME: Duration = Duration::from_millis(200);
+/// Looking over one request takes a few thousandths of this.
+const SWEEP_TIME_FOR_EACH_REQUEST: Duration = Duration::from_micros(10);
 /// A stopped request that the peer knows of needs the peer to let go, which even a busy one does within
 /// milliseconds. After this much silence, the link is broken to get the buffer back.
 const STOP_GRACE: Duration = Duration::from_secs(5);
@@ -144,7 +147,9 @@ impl Protocol {
         }
         if self.timers.next_sweep.is_none_or(|sweep| sweep <= now) {
             let period = (self.timers.timeout / 8).clamp(Duration::from_millis(10), STALL_TIME);
-            self.timers.next_sweep = Some(now + period);
+            self.requests.trim();
+            let affordable = SWEEP_TIME_FOR_EACH_REQUEST * self.requests.indices().end;
+            self.timers.next_sweep = Some(now + period.max(affordable));
             for index in self.requests.indices() {
                 stopped |= self.check_for_stall(index, now);
             }

@@ -67,8 +67,8 @@ impl Protocol {
     }
 
     fn spread_casualty(&mut self, context: u32, rank: u32, blames_casualty: bool) {
-        let channels = self.channels.list.iter().map(|(_, channel)| channel);
-        let open = channels.filter(|it| it.local.context == context && it.error.is_none());
+        let channels = self.channels.of_context(context).map(|id| &self.channels[id]);
+        let open = channels.filter(|it| it.error.is_none());
         for (peer, port) in Vec::from_iter(open.map(|it| (it.peer, it.remote))) {
             let header = Header {
                 port,

@@ -8,7 +8,7 @@ mod casualty;
 mod connect;
 mod news;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Index;
 
 pub use casualty::Casualty;
@@ -104,6 +104,8 @@ struct Context {
 pub(super) struct Channels {
     list: Slab<Channel>,
     by_port: FxHashMap<Port, ChannelId>,
+    /// The number of each channel's context, and its own.
+    by_context: BTreeSet<(u32, u32)>,
     contexts: FxHashMap<u32, Context>,
     last_number: u32,
     /// They stand in for those of the process that we were forked from.
@@ -147,7 +149,12 @@ impl Channels {
         };
         let id = ChannelId(self.list.insert(channel) as u32);
         self.by_port.insert(local, id);
+        self.by_context.insert((local.context, id.0));
         id
+    }
+
+    fn of_context(&self, context: u32) -> impl Iterator<Item = ChannelId> {
+        self.by_context.range((context, 0)..=(context, u32::MAX)).map(|(_, id)| ChannelId(*id))
     }
 
     fn of_peer_at(&self, peer: PeerId, port: Port) -> Option<ChannelId> {
@@ -284,9 +291,7 @@ impl Protocol {
         let Some(context) = self.channels.contexts.remove(&id.0) else { return };
         let mut channels = Vec::from(context.backlog);
         if context.is_group {
-            let all =
-                self.channels.list.iter().filter(|(_, channel)| channel.local.context == id.0);
-            channels.extend(all.map(|(index, _)| ChannelId(index as u32)));
+            channels.extend(self.channels.of_context(id.0));
         }
         for &channel in &channels {
             self.mark_closed(channel, farewell);
@@ -370,6 +375,7 @@ impl Protocol {
         self.close_channel(id, 0);
         let channel = self.channels.list.remove(id.0 as usize);
         self.channels.by_port.remove(&channel.local);
+        self.channels.by_context.remove(&(channel.local.context, id.0));
         if let Some(peer) = self.peers.get_mut(channel.peer.0 as usize) {
             peer.channels -= 1;
         }

@@ -3,8 +3,8 @@
 //! A buffer is known to peers by its offset in the file. Their mappings are of the file and not of a
 //! buffer, so freeing and allocating again never leaves them stale.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use memmap2::MmapRaw;
 use rustix::fs::FallocateFlags;
 
+use super::gaps::Gaps;
 use super::memory;
 use crate::os::fork::Maker;
 use crate::{Error, ErrorKind, Result, Span};
@@ -30,8 +31,9 @@ pub(crate) struct Heap {
 struct State {
     /// By address.
     buffers: BTreeMap<usize, Buffer>,
-    /// The lengths of unused parts of the file, by offset.
-    gaps: BTreeMap<usize, usize>,
+    gaps: Gaps,
+    /// The offset and length of each `JointMemory` that may still have users.
+    joints: VecDeque<(usize, usize)>,
     end: usize,
     file_bytes: usize,
 }
@@ -55,7 +57,8 @@ impl Heap {
     pub fn new() -> Result<Self> {
         let state = State {
             buffers: BTreeMap::new(),
-            gaps: BTreeMap::new(),
+            gaps: Gaps::default(),
+            joints: VecDeque::new(),
             end: FIRST_OFFSET,
             file_bytes: 0,
         };
@@ -81,7 +84,7 @@ impl Heap {
         let mut state = self.state();
         let (offset, len) = self.reserve(&mut state, bytes)?;
         let mapping =
-            memory::map(self.file(), offset, len).inspect_err(|_| state.add_gap(offset, len))?;
+            memory::map(self.file(), offset, len).inspect_err(|_| state.gaps.add(offset, len))?;
         let span = memory::span_of(&mapping);
         state.buffers.insert(
             span.at.addr(),
@@ -101,10 +104,26 @@ impl Heap {
     /// Memory for `users` processes of this host, us included, that lasts until all have dropped it.
     pub fn alloc_joint(&self, bytes: usize, users: u32) -> Result<JointMemory> {
         self.view.maker.check()?;
-        let (offset, _) = self.reserve(&mut self.state(), JointMemory::footprint(bytes))?;
+        let mut state = self.state();
+        self.reclaim_joints(&mut state);
+        let (offset, len) = self.reserve(&mut state, JointMemory::footprint(bytes))?;
         let joint = JointMemory::new(self.view.clone(), offset as u64, bytes)?;
         joint.users().store(users, Ordering::Release);
+        state.joints.push_back((offset, len));
         Ok(joint)
+    }
+
+    /// Looks at two for each that is made, which keeps up with their ends. The page that counts the users becomes a
+    /// hole only when the last has discarded it all.
+    fn reclaim_joints(&self, state: &mut State) {
+        for _ in 0..2 {
+            match state.joints.pop_front() {
+                Some((offset, len)) if memory::is_hole(self.file(), offset + len - 1) => {
+                    state.gaps.add(offset, len)
+                }
+                other => state.joints.extend(other),
+            }
+        }
     }
 
     fn reserve(&self, state: &mut State, bytes: usize) -> Result<(usize, usize)> {
@@ -115,11 +134,7 @@ impl Heap {
             return Err(Error::new(ErrorKind::System, message));
         }
         let len = bytes.max(1).next_multiple_of(rustix::param::page_size());
-        if let Some((&offset, &gap)) = state.gaps.iter().find(|(_, gap)| **gap >= len) {
-            state.gaps.remove(&offset);
-            if gap > len {
-                state.gaps.insert(offset + len, gap - len);
-            }
+        if let Some(offset) = state.gaps.take(len) {
             return Ok((offset, len));
         }
         let offset = state.end;
@@ -149,7 +164,7 @@ impl Heap {
         let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         if rustix::fs::fallocate(self.file(), hole, offset as u64, len as u64).is_ok() && !withdrawn
         {
-            self.state().add_gap(offset, len);
+            self.state().gaps.add(offset, len);
         }
     }
 
@@ -243,16 +258,6 @@ impl State {
         let within = span.at.addr() - start;
         (within.checked_add(span.len)? <= buffer.mapping.len()).then_some((within, buffer))
     }
-
-    fn add_gap(&mut self, mut offset: usize, mut len: usize) {
-        len += self.gaps.remove(&(offset + len)).unwrap_or(0);
-        if let Some((&before, &gap)) = self.gaps.range(..offset).next_back()
-            && before + gap == offset
-        {
-            (offset, len) = (before, gap + len);
-        }
-        self.gaps.insert(offset, len);
-    }
 }
 
 /// The `alloc` memory of a process on this host.
@@ -340,5 +345,26 @@ impl Drop for JointMemory {
             // SAFETY: we were the last user.
             unsafe { memory::discard(self.whole) };
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn joint_memory_is_used_again_once_its_last_user_has_gone() {
+        const BYTES: usize = 4 << 20;
+        let heap = Heap::new().unwrap();
+        let ours = heap.alloc_joint(BYTES, 2).unwrap();
+        let theirs = JointMemory::new(heap.view.clone(), ours.offset(), BYTES).unwrap();
+        drop(ours);
+        for _ in 0..100 {
+            let joint = heap.alloc_joint(BYTES, 1).unwrap();
+            assert_ne!(joint.offset(), theirs.offset());
+            // SAFETY: it is mapped, and we are its only user.
+            assert_eq!(unsafe { joint.span().at.replace(1) }, 0);
+        }
+        assert!(heap.state().end < 4 * BYTES);
     }
 }

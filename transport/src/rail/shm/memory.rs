@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::fs::{MemfdFlags, SealFlags, SeekFrom};
 use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags};
 
 use crate::error::During;
@@ -63,6 +63,12 @@ pub fn whole_pages(span: Span) -> Span {
 pub(super) unsafe fn discard(span: Span) {
     // SAFETY: the caller gives the contents up.
     let _ = unsafe { mm::madvise(span.at.cast(), span.len, mm::Advice::LinuxRemove) };
+}
+
+/// Whether the file has no page at `offset`. The kernel answers before or after a `discard`, and never during one.
+pub(super) fn is_hole(file: &OwnedFd, offset: usize) -> bool {
+    let next_data = rustix::fs::seek(file, SeekFrom::Data(offset as u64));
+    next_data.map_or_else(|cause| cause == rustix::io::Errno::NXIO, |next| next > offset as u64)
 }
 
 /// Swaps the pages of `span` for private ones with the same contents, out of any peer's reach.

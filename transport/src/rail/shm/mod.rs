@@ -1,5 +1,6 @@
 //! The shared-memory rail: a ring each way, and a Unix socket as doorbell and sign of life.
 
+mod gaps;
 mod gate;
 mod heap;
 mod layout;
