@@ -14,8 +14,13 @@ pub fn open_descriptors() -> usize {
     std::fs::read_dir("/proc/self/fd").unwrap().count() - 1
 }
 
-pub fn peak_resident_bytes() -> usize {
+/// A number from `/proc/self/status`, where sizes are KiB.
+pub fn status_field(name: &str) -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+    let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
+}
+
+pub fn peak_resident_bytes() -> usize {
+    status_field("VmHWM") << 10
 }

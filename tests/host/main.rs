@@ -7,6 +7,7 @@ mod cliques;
 mod common;
 mod confinement;
 mod descriptors;
+mod endurance;
 mod extremes;
 mod fork;
 #[cfg(feature = "cuda")]

@@ -11,8 +11,7 @@ use crate::common::errors::assert_names;
 use crate::common::outages::Fault::{BlackHole, BlackHoleFrom, DownOn, ResetBy};
 use crate::common::outages::{Fault, Running, Site, Traffic, TwoHosts, Watch, address, scripts};
 
-const FAULTS: [Fault; 7] =
-    [DownOn(0), DownOn(1), BlackHole, BlackHoleFrom(0), BlackHoleFrom(1), ResetBy(0), ResetBy(1)];
+const FAULTS: [Fault; 7] = Fault::ALL;
 
 fn each_link_has(faults: [Fault; 2], hosts: TwoHosts) {
     hosts.run(|site| scripts::each_link_fails_and_returns(site, faults, Duration::ZERO));

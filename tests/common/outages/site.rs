@@ -34,6 +34,21 @@ pub enum Fault {
     ResetBy(u32),
 }
 
+impl Fault {
+    pub const ALL: [Self; 7] = {
+        use Fault::*;
+        [
+            DownOn(0),
+            DownOn(1),
+            BlackHole,
+            BlackHoleFrom(0),
+            BlackHoleFrom(1),
+            ResetBy(0),
+            ResetBy(1),
+        ]
+    };
+}
+
 /// Even ranks are on host 0, and odd ones on host 1.
 pub struct Site<'a> {
     pub rank: u32,

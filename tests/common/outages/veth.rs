@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{ROOT, Site, address};
 use crate::common::job::Ranks;
 use crate::common::namespaces::Namespaces;
+use crate::common::noticeboard::Noticeboard;
 use crate::common::{Job, Rail, Rank};
 
 /// A job on two hosts. Each host also has an interface `dead-end`, which is listed first and leads nowhere.
@@ -110,6 +111,10 @@ impl TwoHosts {
 }
 
 impl Running {
+    pub fn board(&self) -> &'static Noticeboard {
+        self.ranks.as_ref().expect("this is the process that runs the test").board
+    }
+
     pub fn wait(self) {
         if let Some(ranks) = self.ranks {
             ranks.wait();
