@@ -99,6 +99,12 @@ impl Case {
         Self::new(operation, form, count, size, random)
     }
 
+    /// For an allreduce or a broadcast, in place.
+    pub fn arguments_at(&self, data: *mut u8) -> Arguments<'static> {
+        let plain = Arguments::new(self.operation, data, data, self.count, self.values.items());
+        Arguments { root: self.root, ..plain }
+    }
+
     pub fn width(&self) -> usize {
         self.values.items().width()
     }

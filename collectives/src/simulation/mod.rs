@@ -5,6 +5,7 @@
 mod case;
 mod costs;
 mod disturbances;
+mod projection;
 mod results;
 mod scale;
 mod values;

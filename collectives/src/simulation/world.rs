@@ -157,18 +157,42 @@ impl World {
 
     /// If `role.expected` has been emptied, the test gets the memory to check.
     pub fn start(&mut self, group: usize, rank: u32, mut role: Role) -> RequestId {
-        let Group { seats, topology, .. } = &self.groups[group];
-        let (process, runner) = seats[rank as usize];
-        let runner = &mut self.processes[process as usize].runners[runner];
-        let arguments = role.arguments();
-        let call = arguments.check(rank, topology.size(), None).unwrap();
-        let request = self
-            .simulation
-            .drive(process, |driver| runner.start(driver, call, &arguments))
-            .unwrap();
+        let (process, request) = self.call(group, rank, &role.arguments());
         let expected = Some(role.expected).filter(|expected| !expected.is_empty());
         self.watch(process, Pending { request, memory: role.memory, expected });
         request
+    }
+
+    /// Returns the rank's process too.
+    fn call(&mut self, group: usize, rank: u32, arguments: &Arguments<'_>) -> (u32, RequestId) {
+        let Group { seats, topology, .. } = &self.groups[group];
+        let (process, runner) = seats[rank as usize];
+        let runner = &mut self.processes[process as usize].runners[runner];
+        let call = arguments.check(rank, topology.size(), None).unwrap();
+        let request =
+            self.simulation.drive(process, |driver| runner.start(driver, call, arguments));
+        (process, request.unwrap())
+    }
+
+    /// From when all ranks of the first group start an allreduce or a broadcast of zeros, until the last has ended it.
+    pub fn time(&mut self, case: &Case) -> Duration {
+        let mut buffers = vec![vec![0u8; case.count * case.width()]; self.size() as usize];
+        let start = |(rank, buffer): (u32, &mut Vec<u8>)| {
+            self.call(0, rank, &case.arguments_at(buffer.as_mut_ptr())).1
+        };
+        let requests = Vec::from_iter((0..).zip(&mut buffers).map(start));
+        let (start, mut left) = (self.simulation.elapsed(), requests.len());
+        let mut step = step(&mut self.processes);
+        self.simulation.run(|process, driver| {
+            let moved = step(process, driver);
+            if let Some(completion) = driver.take(requests[process as usize]) {
+                completion.result.unwrap();
+                left -= 1;
+            }
+            moved
+        });
+        assert_eq!(left, 0, "some ranks are stuck");
+        self.simulation.elapsed() - start
     }
 
     pub fn watch(&mut self, process: u32, pending: Pending) {

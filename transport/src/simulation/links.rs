@@ -64,7 +64,7 @@ impl Simulation {
     /// Gives each piece that a rank has sent its time of arrival.
     pub(super) fn time_departures(&mut self, rank: u32) {
         let mut departures = std::mem::take(&mut self.rank(rank).rail().departures);
-        let (now, network, host) = (self.agenda.now, &self.network, self.hosts[rank as usize]);
+        let (now, network, host) = (self.agenda.now, self.network, self.hosts[rank as usize]);
         for (LinkId(link), bytes) in departures.drain(..) {
             let wire = &mut self.ranks[rank as usize].wires[link as usize];
             let is_local = self.hosts[wire.to as usize] == host;
@@ -78,9 +78,28 @@ impl Simulation {
                 let egress = self.egress_free_at.entry(host).or_default();
                 left = left.max(occupy(egress, now, bytes, network.egress_bytes_per_second));
             }
+            if network.rank_bytes_per_second.is_finite() {
+                left = self.queue_at_ranks(rank, link, bytes, left);
+            }
             self.agenda.add(left + nanoseconds(figures.latency), Event::Landing { rank, link });
         }
         self.rank(rank).rail().departures = departures;
+    }
+
+    /// Delays a piece that its wire alone would let go at `left`, for those of the same sender or receiver.
+    fn queue_at_ranks(&mut self, from: u32, link: u32, bytes: usize, mut left: Time) -> Time {
+        /// A card takes turns among its queue pairs, so one packet gets past the long messages of others.
+        const PACKET_BYTES: usize = 256;
+        let (now, speed) = (self.agenda.now, self.network.rank_bytes_per_second);
+        let to = self.rank(from).wires[link as usize].to;
+        if bytes > PACKET_BYTES {
+            left = left.max(occupy(&mut self.rank(to).intake_free_at, now, bytes, speed));
+            if self.hosts[from as usize] != self.hosts[to as usize] {
+                left = left.max(occupy(&mut self.rank(from).card_free_at, now, bytes, speed));
+            }
+        }
+        self.rank(from).wires[link as usize].free_at = left;
+        left
     }
 
     pub(super) fn handle_landing(&mut self, rank: u32, link: LinkId) {

@@ -87,6 +87,9 @@ struct Rank {
     is_dead: bool,
     /// Until then it is suspended.
     resumes_at: Time,
+    /// When all that it has been given to send to other hosts will have left, and all that is for it will have come.
+    card_free_at: Time,
+    intake_free_at: Time,
 }
 
 impl Rank {
@@ -113,7 +116,15 @@ impl Simulation {
             let own_id = u64::MAX;
             let protocol = Protocol::new(Settings::default().timeout);
             let driver = Driver::new(protocol, rails, mailbox.clone(), own_id);
-            Rank { driver, wires: Vec::new(), awaits_turn: false, is_dead: false, resumes_at: 0 }
+            Rank {
+                driver,
+                wires: Vec::new(),
+                awaits_turn: false,
+                is_dead: false,
+                resumes_at: 0,
+                card_free_at: 0,
+                intake_free_at: 0,
+            }
         };
         Ok(Self {
             network,

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::rail::{Limits, tcp};
 use crate::wire::{Header, Kind};
 
-/// The figures of a simulated network. Ranks take no time to compute, and a host takes in any amount at once.
+/// The figures of a simulated network. Ranks take no time to compute, and switches never hold anything up.
 #[derive(Clone, Copy, Debug)]
 pub struct Network {
     /// Each direction of a link between two ranks of one host.
@@ -16,6 +16,8 @@ pub struct Network {
     pub between_hosts: LinkFigures,
     /// What all the ranks of a host together can send to other hosts. It may be infinite.
     pub egress_bytes_per_second: f64,
+    /// What one rank can send to other hosts, and what it can take in from all ranks. It may be infinite.
+    pub rank_bytes_per_second: f64,
     /// How long making a link takes. Two ranks get theirs on first use.
     pub connect_time: Duration,
     /// Each piece, connection and turn of a rank is late by up to this, and now and then by 16 times as much.
@@ -72,6 +74,7 @@ impl Network {
             within_host: link,
             between_hosts: link,
             egress_bytes_per_second: f64::INFINITY,
+            rank_bytes_per_second: f64::INFINITY,
             connect_time: Duration::ZERO,
             jitter: Duration::ZERO,
             framing: Framing {
@@ -96,6 +99,7 @@ impl Network {
             within_host,
             between_hosts,
             egress_bytes_per_second: 2.0 * between_hosts.bytes_per_second,
+            rank_bytes_per_second: f64::INFINITY,
             connect_time: Duration::from_micros(random.u64(..100)),
             jitter: Duration::from_nanos(100 << random.u32(..9)),
             framing: Framing {

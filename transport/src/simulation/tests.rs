@@ -201,3 +201,20 @@ fn times_follow_from_the_figures() {
         assert_eq!(traffic.simulation.take_received(pairs[0].1), sent);
     }
 }
+
+#[test]
+fn a_rank_shares_its_card_among_its_links_and_its_intake_among_all_senders() {
+    let network = Network { rank_bytes_per_second: 1e9, ..Network::with_only(MICROSECOND) };
+    for (pairs, microseconds) in [
+        ([(0, 2), (1, 3)], 101),
+        ([(0, 2), (0, 1)], 101),
+        ([(0, 2), (0, 3)], 201),
+        ([(0, 2), (3, 2)], 201),
+    ] {
+        let mut traffic = Traffic::new(&[0, 0, 1, 1], network, 0);
+        let bytes = 100_000 - crate::wire::HEADER_BYTES;
+        pairs.iter().for_each(|(from, to)| traffic.pass(*from, *to, bytes));
+        assert!(traffic.finish().is_empty());
+        assert_eq!(traffic.simulation.elapsed(), microseconds * MICROSECOND, "{pairs:?}");
+    }
+}
