@@ -21,6 +21,10 @@ use crate::{Error, ErrorKind, Result, Span};
 const FIRST_OFFSET: usize = 2 << 20;
 /// A file that doubles each time cannot grow more often than this.
 const WINDOWS_MAX: usize = 32;
+/// So much of what was freed last stays mapped. Faulting pages in, here and in a peer, takes ten times as long as
+/// sending them.
+const SPARE_BYTES_MAX: usize = 8 << 20;
+const SPARES_MAX: usize = 16;
 
 pub(crate) struct Heap {
     /// How we reach our own file in the way that peers do.
@@ -31,6 +35,8 @@ pub(crate) struct Heap {
 struct State {
     /// By address.
     buffers: BTreeMap<usize, Buffer>,
+    /// Freed buffers that have kept their pages, the oldest first.
+    spares: VecDeque<Buffer>,
     gaps: Gaps,
     /// The offset and length of each `JointMemory` that may still have users.
     joints: VecDeque<(usize, usize)>,
@@ -57,6 +63,7 @@ impl Heap {
     pub fn new() -> Result<Self> {
         let state = State {
             buffers: BTreeMap::new(),
+            spares: VecDeque::new(),
             gaps: Gaps::default(),
             joints: VecDeque::new(),
             end: FIRST_OFFSET,
@@ -81,24 +88,39 @@ impl Heap {
         vouch: impl FnOnce(Span) -> Option<Box<dyn Send>>,
     ) -> Result<Span> {
         self.view.maker.check()?;
+        let (offset, mapping) = self.zeroed_spare(bytes).map_or_else(|| self.map_new(bytes), Ok)?;
+        let span = memory::span_of(&mapping);
+        let buffer = Buffer {
+            offset,
+            bytes,
+            regions: Vec::new(),
+            awaits_release: false,
+            withdrawn: false,
+            lease: vouch(span),
+            mapping,
+        };
+        self.state().buffers.insert(span.at.addr(), buffer);
+        Ok(span.part(0, bytes))
+    }
+
+    /// The offset and mapping of the latest spare with just enough pages.
+    fn zeroed_spare(&self, bytes: usize) -> Option<(usize, MmapRaw)> {
+        let len = bytes.max(1).checked_next_multiple_of(rustix::param::page_size())?;
+        let Buffer { offset, mapping, .. } = {
+            let spares = &mut self.state().spares;
+            spares.remove(spares.iter().rposition(|spare| spare.mapping.len() == len)?)?
+        };
+        // SAFETY: the mapping is ours, and no peer may write it any more.
+        unsafe { mapping.as_mut_ptr().write_bytes(0, len) };
+        Some((offset, mapping))
+    }
+
+    fn map_new(&self, bytes: usize) -> Result<(usize, MmapRaw)> {
         let mut state = self.state();
         let (offset, len) = self.reserve(&mut state, bytes)?;
         let mapping =
             memory::map(self.file(), offset, len).inspect_err(|_| state.gaps.add(offset, len))?;
-        let span = memory::span_of(&mapping);
-        state.buffers.insert(
-            span.at.addr(),
-            Buffer {
-                offset,
-                bytes,
-                regions: Vec::new(),
-                awaits_release: false,
-                withdrawn: false,
-                lease: vouch(span),
-                mapping,
-            },
-        );
-        Ok(span.part(0, bytes))
+        Ok((offset, mapping))
     }
 
     /// Memory for `users` processes of this host, us included, that lasts until all have dropped it.
@@ -153,12 +175,22 @@ impl Heap {
         if self.view.maker.has_forked() {
             return;
         }
-        let buffer = match self.state().buffers.entry(at.addr()) {
+        let mut buffer = match self.state().buffers.entry(at.addr()) {
             Entry::Occupied(entry) if entry.get().regions.is_empty() => entry.remove(),
             Entry::Occupied(entry) => return entry.into_mut().awaits_release = true,
             Entry::Vacant(_) => return,
         };
-        // Unmapping takes long, and the data path needs the lock, so it comes only now.
+        if buffer.withdrawn || buffer.mapping.len() > SPARE_BYTES_MAX {
+            return self.discard(buffer);
+        }
+        // A remote key must not outlast the buffer that it was given out for.
+        buffer.lease = None;
+        self.state().spares.push_back(buffer);
+        std::iter::from_fn(|| self.state().take_surplus()).for_each(|spare| self.discard(spare));
+    }
+
+    /// Unmapping takes long, and the data path needs the lock, so that is not held meanwhile.
+    fn discard(&self, buffer: Buffer) {
         let (offset, len, withdrawn) = (buffer.offset, buffer.mapping.len(), buffer.withdrawn);
         drop(buffer);
         let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
@@ -253,6 +285,13 @@ impl Buffer {
 }
 
 impl State {
+    /// The oldest spare, if there is too much.
+    fn take_surplus(&mut self) -> Option<Buffer> {
+        let bytes: usize = self.spares.iter().map(|spare| spare.mapping.len()).sum();
+        (bytes > SPARE_BYTES_MAX || self.spares.len() > SPARES_MAX)
+            .then(|| self.spares.pop_front())?
+    }
+
     fn buffer_around(&mut self, span: Span) -> Option<(usize, &mut Buffer)> {
         let (start, buffer) = self.buffers.range_mut(..=span.at.addr()).next_back()?;
         let within = span.at.addr() - start;
@@ -351,6 +390,56 @@ impl Drop for JointMemory {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn filled(heap: &Heap, bytes: usize) -> Span {
+        let span = heap.alloc(bytes, |_| None).unwrap();
+        // SAFETY: the buffer is ours, and this is the only reference to it.
+        let contents = unsafe { std::slice::from_raw_parts_mut(span.at, span.len) };
+        assert!(*contents == vec![0; bytes]);
+        contents.fill(1);
+        span
+    }
+
+    fn has_pages(heap: &Heap, offset: u64) -> bool {
+        !memory::is_hole(heap.file(), offset as usize)
+    }
+
+    #[test]
+    fn a_freed_buffer_keeps_its_pages_for_the_next_but_not_its_lease() {
+        let (heap, lease) = (Heap::new().unwrap(), Arc::new(()));
+        heap.free(heap.alloc(1 << 20, |_| Some(Box::new(lease.clone()))).unwrap().at);
+        assert_eq!(Arc::strong_count(&lease), 1);
+        let first = filled(&heap, 1 << 20);
+        let offset = heap.offset_of(first).unwrap();
+        heap.free(first.at);
+        assert!(has_pages(&heap, offset) && !heap.contains(first));
+        assert_ne!(filled(&heap, 1 << 19).at, first.at);
+        assert_eq!(filled(&heap, (1 << 20) - 1).at, first.at);
+    }
+
+    #[test]
+    fn only_the_latest_spares_keep_their_pages() {
+        for (bytes, kept) in [(1, SPARES_MAX), (SPARE_BYTES_MAX / 2, 2), (SPARE_BYTES_MAX + 1, 0)] {
+            let heap = Heap::new().unwrap();
+            let spans = Vec::from_iter((0..=kept).map(|_| filled(&heap, bytes)));
+            let offsets = Vec::from_iter(spans.iter().map(|span| heap.offset_of(*span).unwrap()));
+            spans.iter().for_each(|span| heap.free(span.at));
+            assert!(!has_pages(&heap, offsets[0]));
+            assert!(offsets[1..].iter().all(|offset| has_pages(&heap, *offset)));
+        }
+    }
+
+    #[test]
+    fn pages_that_a_peer_was_cut_off_from_never_serve_again() {
+        let heap = Heap::new().unwrap();
+        let first = filled(&heap, 1 << 20);
+        let offset = heap.offset_of(first).unwrap();
+        // SAFETY: nothing else uses it.
+        unsafe { heap.cut_off(first) };
+        heap.free(first.at);
+        assert!(!has_pages(&heap, offset));
+        assert!(heap.offset_of(filled(&heap, 1 << 20)).unwrap() > offset);
+    }
 
     #[test]
     fn joint_memory_is_used_again_once_its_last_user_has_gone() {
