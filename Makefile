@@ -20,7 +20,7 @@ install_plugin = install -D -m 755 "$(built)"/libnccl_net_fishplate.so "$(1)/lib
 install_links = folder="$(destination)/libexec/fishplate/$(1)" && install -d "$$folder" && \
 	for name in $(2); do ln -sf ../../../bin/fishplate "$$folder/$$name" || exit; done
 
-.PHONY: build demo test soak loom install compare compare-torch recovery-cost header kernels gpu-checks
+.PHONY: build demo test soak loom install compare compare-torch recovery-cost projection header kernels gpu-checks
 
 build:
 	@scripts/install-packages build
@@ -56,7 +56,8 @@ soak:
 	$(MAKE) loom
 	scripts/test_mutations.py
 	fuzz/run 60
-	$(CARGO) test -q --test host -- --ignored soak_
+	$(CARGO) test -q --test host -- --ignored soak_ --skip endurance
+	$(CARGO) test -q --test host -- --ignored --nocapture endurance
 	$(CARGO) test -q -p fishplate-tools --test benchmarks -- --ignored --test-threads 1 soak_
 	scripts/test-c
 	scripts/test-packages
@@ -84,6 +85,7 @@ compare: build
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/rails.py)
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/start_up.py)
 	$(if $(filter -h --help,$(ARGS)),,python3 benches/instructions.py)
+	$(if $(filter -h --help,$(ARGS)),,python3 benches/growth.py)
 	$(if $(filter -h --help,$(ARGS)),,$(MAKE) compare-torch)
 
 compare-torch:
@@ -107,6 +109,9 @@ gpu-checks: build
 	install scripts/test-gpu scripts/test_gpu_nccl.py $(checks)
 	ldd $(checks)/host | awk '/libhwloc|libudev/ { print $$3 }' | xargs -r install -t $(checks)
 	du -sh $(checks)
+
+projection:
+	$(CARGO) test -q -p fishplate-collectives --lib -- --ignored --nocapture projection
 
 header:
 	FISHPLATE_WRITE_HEADER=1 $(CARGO) test -p fishplate-c --test header

@@ -180,6 +180,8 @@ fn endure(site: &Site, rank: &Rank, duration: Duration) {
                 rounds += 1;
             }
         });
+        // It takes the place of all the freed buffers that the library keeps, which differ from cycle to cycle.
+        drop(group.alloc::<u8>(8 * MIB).unwrap());
         rank.settle(&group);
         readings.iter_mut().zip(&GAUGES).for_each(|(list, gauge)| list.push((gauge.read)()));
         cycles += 1;

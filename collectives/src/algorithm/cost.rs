@@ -206,7 +206,12 @@ pub(super) fn estimate(call: &Call<'_>, topology: &Topology, cut: &Cut) -> f64 {
     let sharing = if has_cards || is_roots_alone { cut.strands } else { topology.largest_host };
     let mut time = Time::default();
     time.add(across(call, topology, cut), link, cut.strands, sharing);
+    let of_cards = time.occupation;
     time.add(within(call, topology, cut), if fabric.has_boards { BOARD } else { local }, hosts, 1);
+    // An RDMA card moves one segment while the core works on the next.
+    if hosts > 1 && fabric.between_hosts == RailKind::Verbs {
+        time.occupation = of_cards.max(time.occupation - of_cards);
+    }
     if (call.operation.splits_input() || call.operation.splits_output())
         && is_staged(call, strategy)
     {

@@ -10,10 +10,11 @@ use fishplate_transport::simulation::{LinkFigures, Network, Rng};
 use super::case::{Case, Form};
 use super::values::Values;
 use super::world::World;
-use crate::algorithm::{Chooser, Cut, LANES, Overrides, cost};
+use crate::algorithm::cost::{self, Cost};
+use crate::algorithm::{Chooser, Cut, LANES, Overrides};
 use crate::call::Call;
 use crate::topology::{Fabric, Topology};
-use crate::{Operation, Strategy};
+use crate::{Algorithm, Operation, Strategy};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/projection.md");
 const MARKER: &str = "<!-- `make projection` writes the rest. -->\n";
@@ -28,6 +29,8 @@ const SIZES: [(usize, &str); 5] = [
 ];
 /// For all ranks together. The simulator really moves them.
 const SIMULATED_BYTES_MAX: usize = 2 << 30;
+/// By how much the model may differ from the simulator, as docs/projection.md says.
+const ERROR_MAX: f64 = 0.25;
 
 const RANKS_ON_A_HOST: u32 = 8;
 const BYTES_PER_SECOND: f64 = 400e9 / 8.0;
@@ -55,6 +58,16 @@ fn topology(ranks: u32, has_boards: bool) -> Arc<Topology> {
     Arc::new(Topology::new(hosts(ranks), fabric))
 }
 
+fn case_of(operation: Operation, bytes: usize) -> Case {
+    let (values, form) = (Values::exact_for(operation)[0], Form::default());
+    Case { operation, form, count: bytes / values.items().width(), values, root: 0, seed: 0 }
+}
+
+/// It has no buffer, and is only to be looked at.
+fn call_of(case: &Case, ranks: u32) -> Call<'static> {
+    case.arguments_at(std::ptr::without_provenance_mut(1 << 40)).check(0, ranks, None).unwrap()
+}
+
 /// What a real group would choose. On one host that is the board, for which the best messages stand in.
 fn choose(call: &Call<'_>, ranks: u32) -> Cut {
     let topology = topology(ranks, ranks > RANKS_ON_A_HOST);
@@ -67,22 +80,52 @@ fn simulate(case: &Case, ranks: u32, strategy: Strategy) -> f64 {
     world.time(case).as_secs_f64()
 }
 
-/// Seconds, from the steps and bytes that the cost model counts for a segment.
-fn model(call: &Call<'_>, ranks: u32, cut: &Cut) -> f64 {
-    let topology = topology(ranks, false);
+/// What the cost model counts for one segment, and the latency of the links: between the hosts, and within them.
+fn stages(call: &Call<'_>, topology: &Topology, cut: &Cut) -> [(Cost, Duration); 2] {
     let across = if topology.host_count() == 1 { WITHIN_HOST } else { BETWEEN_HOSTS };
-    let (mut latency, mut occupation) = (0.0, 0.0);
-    for (cost, link) in [
-        (cost::across(call, &topology, cut), across),
-        (cost::within(call, &topology, cut), WITHIN_HOST),
-    ] {
-        // A long message is announced and answered before it leaves.
-        let trips = if cost.bytes > cost.messages * EAGER_BYTES_MAX as f64 { 3.0 } else { 1.0 };
-        latency += cost.steps * trips * link.as_secs_f64() + cost.path_bytes / BYTES_PER_SECOND;
-        occupation += cost.bytes / BYTES_PER_SECOND;
+    [(cost::across(call, topology, cut), across), (cost::within(call, topology, cut), WITHIN_HOST)]
+}
+
+/// Seconds that a step takes beside its bytes. A long message is announced and answered before it leaves.
+fn delay(cost: Cost, latency: Duration) -> f64 {
+    let trips = if cost.bytes > cost.messages * EAGER_BYTES_MAX as f64 { 3.0 } else { 1.0 };
+    trips * latency.as_secs_f64()
+}
+
+/// Seconds for the first segment, and for each further one.
+fn model_allreduce(call: &Call<'_>, topology: &Topology, cut: &Cut) -> [f64; 2] {
+    let (mut first, mut busy) = (0.0, 0.0);
+    for (cost, latency) in stages(call, topology, cut) {
+        first += cost.steps * delay(cost, latency) + cost.path_bytes / BYTES_PER_SECOND;
+        busy += cost.bytes / BYTES_PER_SECOND;
     }
-    let in_lanes = if call.operation.is_one_way() { 0.0 } else { latency / LANES as f64 };
-    latency + (cut.segments - 1) as f64 * occupation.max(in_lanes)
+    [first, busy.max(first / LANES as f64)]
+}
+
+/// The same. Segments stream, and each keeps a lane of the busiest rank while it comes in and is passed on.
+fn model_broadcast(call: &Call<'_>, topology: &Topology, cut: &Cut) -> [f64; 2] {
+    let [(across, latency), (within, _)] = stages(call, topology, cut);
+    let segment_seconds = across.bytes / across.messages / BYTES_PER_SECOND;
+    // Neighbours copy side by side, but a card sends one thing after another.
+    let sending =
+        if topology.host_count() == 1 { segment_seconds } else { across.bytes / BYTES_PER_SECOND };
+    let (far, near) =
+        (delay(across, latency) + sending, delay(across, WITHIN_HOST) + segment_seconds);
+    let (far_steps, near_steps, in_lane) = match cut.strategy {
+        Strategy { is_two_level: true, .. } => (across.steps, within.steps, 2.0 * far + near),
+        Strategy { algorithm: Algorithm::Ring, .. } => {
+            let crossings = f64::from(topology.host_count() - 1);
+            (crossings, across.steps - crossings, far + near)
+        }
+        _ => (across.steps, 0.0, 2.0 * far),
+    };
+    [far_steps * far + near_steps * near, sending.max(in_lane / LANES as f64)]
+}
+
+fn model(call: &Call<'_>, ranks: u32, cut: &Cut) -> f64 {
+    let model = if call.operation.reduces() { model_allreduce } else { model_broadcast };
+    let [first, further] = model(call, &topology(ranks, false), cut);
+    first + (cut.segments - 1) as f64 * further
 }
 
 /// Seconds for what the busiest of `members` must take in, at `cards` times a card's speed.
@@ -101,21 +144,22 @@ fn shown(seconds: f64) -> String {
 }
 
 fn row(operation: Operation, ranks: u32, (bytes, size): (usize, &str)) -> String {
-    let (values, form) = (Values::exact_for(operation)[0], Form::default());
-    let count = bytes / values.items().width();
-    let case = Case { operation, form, count, values, root: 0, seed: 0 };
-    let arguments = case.arguments_at(std::ptr::without_provenance_mut(1 << 40));
-    let call = arguments.check(0, ranks, None).unwrap();
+    let case = case_of(operation, bytes);
+    let call = call_of(&case, ranks);
     let cut = choose(&call, ranks);
     let simulated = (ranks as usize * bytes <= SIMULATED_BYTES_MAX)
         .then(|| simulate(&case, ranks, cut.strategy));
     let (modelled, of_ranks) = (model(&call, ranks, &cut), bound(operation, bytes, ranks, 1));
     let seconds = simulated.unwrap_or(modelled);
     assert!(seconds >= of_ranks, "{case:?} among {ranks} beats its bound");
+    assert!(
+        (modelled / seconds - 1.0).abs() <= ERROR_MAX,
+        "{case:?} among {ranks}: {modelled} s is modelled, not {seconds} s"
+    );
     let cells = [
         ranks.to_string(),
         size.to_owned(),
-        cut.strategy.to_string(),
+        if ranks > RANKS_ON_A_HOST { cut.strategy } else { Strategy::SHARED }.to_string(),
         simulated.map_or("–".to_owned(), shown),
         shown(modelled),
         shown(of_ranks),
@@ -126,7 +170,7 @@ fn row(operation: Operation, ranks: u32, (bytes, size): (usize, &str)) -> String
 }
 
 #[test]
-#[ignore = "takes a minute and 4 GiB: `make projection` runs it"]
+#[ignore = "takes a minute and 7 GiB: `make projection` runs it"]
 fn write_the_tables() {
     let page = std::fs::read_to_string(PAGE).unwrap();
     let mut page = page[..page.find(MARKER).unwrap() + MARKER.len()].to_owned();
@@ -143,4 +187,13 @@ fn write_the_tables() {
         }
     }
     std::fs::write(PAGE, page).unwrap();
+}
+
+/// A ring of all ranks would leave each host through one card.
+#[test]
+fn a_long_allreduce_between_rdma_hosts_uses_every_ranks_card() {
+    for ranks in [64, 4096] {
+        let call = call_of(&case_of(Operation::Allreduce, 1 << 30), ranks);
+        assert_eq!(choose(&call, ranks).strands, RANKS_ON_A_HOST);
+    }
 }

@@ -10,7 +10,7 @@ use fishplate_transport::{RailKind, Result};
 
 use super::case::{Case, Role};
 use super::pick;
-use crate::algorithm::{Chooser, Cut, Overrides, SCRATCH_BYTES};
+use crate::algorithm::{Chooser, Cut, Overrides};
 use crate::call::{Arguments, Call};
 use crate::executor::Executor;
 use crate::roster::Roster;
@@ -178,20 +178,19 @@ impl World {
     pub fn time(&mut self, case: &Case) -> Duration {
         let mut buffers = vec![vec![0u8; case.count * case.width()]; self.size() as usize];
         let start = |(rank, buffer): (u32, &mut Vec<u8>)| {
-            self.call(0, rank, &case.arguments_at(buffer.as_mut_ptr())).1
+            Some(self.call(0, rank, &case.arguments_at(buffer.as_mut_ptr())).1)
         };
-        let requests = Vec::from_iter((0..).zip(&mut buffers).map(start));
-        let (start, mut left) = (self.simulation.elapsed(), requests.len());
-        let mut step = step(&mut self.processes);
+        let mut requests = Vec::from_iter((0..).zip(&mut buffers).map(start));
+        let (start, mut step) = (self.simulation.elapsed(), step(&mut self.processes));
         self.simulation.run(|process, driver| {
-            let moved = step(process, driver);
-            if let Some(completion) = driver.take(requests[process as usize]) {
+            let (moved, request) = (step(process, driver), &mut requests[process as usize]);
+            if let Some(completion) = request.and_then(|id| driver.take(id)) {
                 completion.result.unwrap();
-                left -= 1;
+                *request = None;
             }
             moved
         });
-        assert_eq!(left, 0, "some ranks are stuck");
+        assert!(requests.iter().all(Option::is_none), "some ranks are stuck");
         self.simulation.elapsed() - start
     }
 
@@ -307,7 +306,7 @@ fn step(processes: &mut [Process]) -> impl FnMut(u32, &mut Driver) -> bool {
 }
 
 /// Thousands of ranks fit in memory only while the scratch that they leave alone takes up none. Huge pages
-/// would fill it in, and so would an allocator that clears it for reuse.
+/// would fill it in, and so would an allocator that clears it for reuse, be it only of a large group's lists of steps.
 fn keep_scratch_sparse() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
@@ -315,7 +314,7 @@ fn keep_scratch_sparse() {
         #[cfg(target_env = "gnu")]
         // SAFETY: these only tune the allocator.
         unsafe {
-            libc::mallopt(libc::M_MMAP_THRESHOLD, SCRATCH_BYTES as i32);
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
             libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
         }
     });
