@@ -59,6 +59,10 @@ impl Topology {
         self.starts.len() as u32 - 1
     }
 
+    pub fn has_rdma_between_hosts(&self) -> bool {
+        self.host_count() > 1 && self.fabric.between_hosts == RailKind::Verbs
+    }
+
     pub fn host_of(&self, rank: u32) -> u32 {
         self.hosts[rank as usize]
     }

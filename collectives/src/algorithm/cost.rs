@@ -209,7 +209,7 @@ pub(super) fn estimate(call: &Call<'_>, topology: &Topology, cut: &Cut) -> f64 {
     let of_cards = time.occupation;
     time.add(within(call, topology, cut), if fabric.has_boards { BOARD } else { local }, hosts, 1);
     // An RDMA card moves one segment while the core works on the next.
-    if hosts > 1 && fabric.between_hosts == RailKind::Verbs {
+    if topology.has_rdma_between_hosts() {
         time.occupation = of_cards.max(time.occupation - of_cards);
     }
     if (call.operation.splits_input() || call.operation.splits_output())

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::tree::Tree;
 use super::{Algorithm, Strategy, in_order};
 use crate::call::{Call, Operation};
 use crate::reduce::Form;
@@ -9,6 +10,8 @@ use crate::topology::Topology;
 
 /// A message that is reduced or passed on as soon as it has come.
 const CHUNK_BYTES: usize = 256 << 10;
+/// Beyond this, waiting for an answer takes next to none of a segment's time.
+const BROADCAST_CHUNK_BYTES_MAX: usize = 4 << 20;
 /// A buffer that holds something for every rank.
 const STAGE_BYTES: usize = 512 << 10;
 /// No plan holds more buffers of `STAGE_BYTES` at once, or twice as many chunks.
@@ -62,6 +65,9 @@ impl Cut {
             },
             (Operation::Broadcast, _) if !is_two_level && (algorithm == Direct || size == 2) => {
                 usize::MAX
+            }
+            (Operation::Broadcast, _) if topology.has_rdma_between_hosts() => {
+                fitting(broadcast_chunk_bytes(call, topology, strategy), 1)
             }
             // Nothing overlaps here, so only a need for scratch is a reason to cut.
             (Operation::Permute, _) if call.share_bytes() <= STAGE_BYTES => usize::MAX,
@@ -121,6 +127,16 @@ impl Cut {
     pub fn elements(&self, segment: usize) -> Range<usize> {
         segment * self.segment_count..(segment + 1) * self.segment_count
     }
+}
+
+/// Each segment waits for its answer as long as a fast card takes for a chunk, and the first is copied again and again
+/// before the last rank has anything. This length makes the sum of those losses least.
+fn broadcast_chunk_bytes(call: &Call<'_>, topology: &Topology, strategy: Strategy) -> usize {
+    let size = if strategy.is_two_level { topology.host_count() } else { topology.size() };
+    let tree = Tree { shape: strategy.algorithm.shape(), size, root: 0 };
+    let copies = tree.cost(1).path_bytes as usize + usize::from(strategy.is_two_level);
+    let best = (call.share_bytes() / copies).saturating_mul(CHUNK_BYTES).isqrt();
+    best.clamp(CHUNK_BYTES, BROADCAST_CHUNK_BYTES_MAX)
 }
 
 /// Whether an operation on shares moves them in scratch, where they are packed and equally long.

@@ -197,3 +197,13 @@ fn a_long_allreduce_between_rdma_hosts_uses_every_ranks_card() {
         assert_eq!(choose(&call, ranks).strands, RANKS_ON_A_HOST);
     }
 }
+
+#[test]
+fn the_segments_of_a_broadcast_between_rdma_hosts_grow_with_it() {
+    let segment_bytes = |bytes| {
+        let call = call_of(&case_of(Operation::Broadcast, bytes), 64);
+        choose(&call, 64).segment_count
+    };
+    let lengths = [1 << 20, 1 << 30, 1 << 36].map(segment_bytes);
+    assert!(matches!(lengths, [0x4_0000, 0x10_0000..0x40_0000, 0x40_0000]), "{lengths:?}");
+}
