@@ -79,7 +79,9 @@ def check_all(command: Path) -> bool:
     for title, work, amount, rails, ratio_max in CASES:
         few, many = (measure(command, work, n, rails) for n in (amount, 10 * amount))
         ratio = many.nanoseconds / few.nanoseconds
-        times = " ".join(f"{it.nanoseconds:9.{2 * (it.nanoseconds < 10)}f} ns" for it in (few, many))
+        times = " ".join(
+            f"{it.nanoseconds:9.{2 * (it.nanoseconds < 10)}f} ns" for it in (few, many)
+        )
         row = f"{title:<40} {rails:<7} {amount:9} {times} {ratio:6.2f}"
         passes.append(show(row, ratio <= ratio_max))
         if work in ("bytes", "ranks"):

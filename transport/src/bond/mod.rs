@@ -79,7 +79,7 @@ impl Sizes {
     /// under way, and with less room a sender would have to ask for acknowledgements.
     pub const DEFAULT: Self = Self { kept_bytes: 1088 << 10, entries: 1024 };
     /// With these, a peer that uses all its credit still costs less than a megabyte. A one-sided frame must fit.
-    const LEAN: Self = Self { kept_bytes: 132 << 10, ..Self::DEFAULT };
+    pub const LEAN: Self = Self { kept_bytes: 132 << 10, ..Self::DEFAULT };
     const DEFAULT_BONDS_MAX: usize = 16;
 
     /// Shortens the frames that would not fit.

@@ -41,10 +41,11 @@ fn direct_rail(bytes_per_second: f64, latency: Duration) -> RailFigures {
 
 /// Two ranks on well-behaved rails.
 fn simulation_on(rails: &[RailFigures]) -> Simulation {
-    let bond = BondFigures {
-        jitter: MICROSECOND / 2,
-        kept_bytes: Sizes::DEFAULT.kept_bytes,
-        first_count: 0,
-    };
+    simulation_with(rails, Sizes::DEFAULT)
+}
+
+fn simulation_with(rails: &[RailFigures], sizes: Sizes) -> Simulation {
+    let bond =
+        BondFigures { jitter: MICROSECOND / 2, kept_bytes: sizes.kept_bytes, first_count: 0 };
     Simulation::on_rails(rails, bond, 1).unwrap()
 }

@@ -2,7 +2,10 @@ use std::time::Duration;
 
 use super::memory::Memory;
 use super::traffic::{Lane, Traffic};
-use super::{MICROSECOND, MILLISECOND, SECOND, direct_rail, simulation_on, stream_rail};
+use super::{
+    MICROSECOND, MILLISECOND, SECOND, direct_rail, simulation_on, simulation_with, stream_rail,
+};
+use crate::bond::Sizes;
 use crate::simulation::RailFigures;
 
 const GIGABYTE: f64 = 1e9;
@@ -122,4 +125,17 @@ fn small_messages_take_the_quickest_rail() {
         }
         traffic.check();
     }
+}
+
+/// Some would be one frame, or have a head, that is longer than its ring.
+#[test]
+fn a_lean_bond_carries_messages_of_every_length_at_speed() {
+    let mut memory = Memory::new();
+    let simulation = simulation_with(&[stream_rail(GIGABYTE, NEAR)], Sizes::LEAN);
+    let mut traffic = Traffic::new(simulation, &mut memory);
+    for bytes in [8 << 10, 100 << 10, Sizes::LEAN.kept_bytes, 500 << 10, 1 << 20] {
+        let share = measure(&mut traffic, 2 << 20, bytes) / GIGABYTE;
+        assert!(share > 0.7, "{share} of the rail for {bytes} bytes");
+    }
+    traffic.check();
 }
