@@ -9,7 +9,6 @@ mod confinement;
 mod descriptors;
 mod endurance;
 mod extremes;
-mod fork;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod harness;
