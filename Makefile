@@ -67,8 +67,9 @@ soak:
 	scripts/test-verbs soak_
 
 # The lock-free code under a model checker. LOOM_MAX_PREEMPTIONS=N looks deeper.
+# The files under test bring their own unit tests along, which cannot run there.
 loom:
-	$(CARGO) test --manifest-path loom/Cargo.toml --target-dir target/loom --no-fail-fast
+	$(CARGO) test --manifest-path loom/Cargo.toml --target-dir target/loom --no-fail-fast -- --skip ::tests::
 
 install: $(if $(FROM),,build)
 	install -D -m 755 "$(built)/fishplate" "$(destination)/bin/fishplate"
