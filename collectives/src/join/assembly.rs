@@ -101,7 +101,8 @@ pub(crate) fn build(
     let executor = Executor::new(size, membership.listen_socket.as_ref().map(|_| domain));
     let mut chooser = Chooser::new(topology.clone(), overrides);
     chooser.lacks_board = membership.have_lost_board(topology.ranks_on(topology.host_of(rank)));
-    let runner = Runner::new(rank, chooser, roster, executor);
+    let mut runner = Runner::new(rank, chooser, roster, executor);
+    runner.watched_context = Some(contexts.ids[0]);
     let runner = TaskHandle::new(engine, runner);
     runner.with(|runner, driver| {
         let watch =

@@ -5,7 +5,7 @@ mod failing;
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use fishplate_transport::raw::{Driver, RequestId, Task};
+use fishplate_transport::raw::{ContextId, Driver, RequestId, Task};
 use fishplate_transport::{Error, Result};
 
 use crate::algorithm::{Chooser, Cut, Planner};
@@ -28,6 +28,8 @@ pub(crate) struct Runner {
     pub on_host: Option<OnHost>,
     /// `None` in a simulation, which has no control thread.
     pub watch: Option<Box<Watch>>,
+    /// Known before the watch is, which must hear all news from its start.
+    pub watched_context: Option<ContextId>,
     executor: Executor,
     queue: VecDeque<(RequestId, Kept)>,
     spare_lists: SpareLists,
@@ -60,6 +62,7 @@ impl Runner {
             roster,
             on_host: None,
             watch: None,
+            watched_context: None,
             executor,
             queue: VecDeque::with_capacity(QUEUE_RESERVED),
             spare_lists: SpareLists::default(),
@@ -264,6 +267,10 @@ impl Task for Runner {
 
     fn attend(&mut self, driver: &mut Driver, now: Instant) {
         self.consult_watch(driver, now);
+    }
+
+    fn watched_context(&self) -> Option<ContextId> {
+        self.watched_context
     }
 
     #[inline(always)]

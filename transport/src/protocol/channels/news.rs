@@ -79,6 +79,8 @@ pub(super) struct Inbox {
 pub(crate) struct TaskWakeup {
     pub is_due: bool,
     pub at: Option<Instant>,
+    /// Only the watches of these are due, so that making or leaving a group costs the others nothing.
+    pub contexts: Vec<ContextId>,
 }
 
 impl Protocol {
@@ -87,7 +89,7 @@ impl Protocol {
         let Some(context) = self.channels.contexts.get_mut(&id.0) else { return };
         context.inbox.label = Some(label);
         context.inbox.news.reserve(memos.min(MEMOS_MAX));
-        self.task_wakeup.is_due = true;
+        self.task_wakeup.contexts.push(id);
         if let Some(rank) = context.early_casualty.take() {
             self.believe_casualty(id.0, rank);
         }

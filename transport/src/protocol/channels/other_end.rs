@@ -1,5 +1,6 @@
 //! What becomes of a channel when its other end closes, or its peer fails.
 
+use super::ContextId;
 use super::{Channel, ChannelId};
 use crate::protocol::Protocol;
 use crate::protocol::queues::Key;
@@ -31,7 +32,9 @@ impl Protocol {
         let error = self.passed_on_error(id).unwrap_or_else(|| {
             Error::new(ErrorKind::Closed, format_args!("{} {what}", self.name_of(id)))
         });
-        self.task_wakeup.is_due |= self.is_watched(port.context);
+        if self.is_watched(port.context) {
+            self.task_wakeup.contexts.push(ContextId(port.context));
+        }
         let channel = self.channel(id);
         channel.set_error(error.clone());
         channel.farewell = Some(farewell);
