@@ -105,6 +105,15 @@ class Judgement(unittest.TestCase):
             ]
             self.assertEqual(TARGETS[0].verdict(Means.of([Field(samples).compare(rate)])), verdict)
 
+    def test_a_floor_for_few_of_the_cases_gives_no_mean(self) -> None:
+        cases = [PINGPONG, replace(PINGPONG, size=64)]
+        samples = [sample(name, case, NEAR, 100) for name in (OURS, "ucx") for case in cases]
+        for case, probe_ns in zip(cases, (NEAR, FAR), strict=True):
+            samples.append(sample(FLOOR, replace(case, buffers="alloc"), probe_ns, 100))
+        field = Field(samples)
+        self.assertIsNone(Means.of(list(map(field.compare, cases))).over_floor)
+        self.assertEqual(list(map(field.is_mixed, cases)), [False, True])
+
     def test_a_cliff_is_neither_growth_with_the_size_nor_drift_of_the_cores(self) -> None:
         def is_cliff(upper_size: int, upper_ns: float) -> bool:
             step = cliffs.Step(replace(PINGPONG, size=4096), replace(PINGPONG, size=upper_size))

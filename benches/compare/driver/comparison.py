@@ -130,7 +130,8 @@ class Field:
     def is_mixed(self, case: Case) -> bool:
         """Whether some comparison of this case lacks batches of like probe."""
         rivals = [PEERS, *([name] for name in INTERFACES)]
-        return not all(self.compare(case, each).alike for each in rivals)
+        lacks_floor = bool(self._entrants([FLOOR], case)) and not self.compare(case).floor
+        return lacks_floor or not all(self.compare(case, each).alike for each in rivals)
 
     def compare(self, case: Case, rivals: Sequence[str] = PEERS) -> Comparison:
         peers = self._entrants(rivals, case)

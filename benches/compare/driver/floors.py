@@ -17,7 +17,7 @@ FLOORS = {
     "`memcpy` of what the other core wrote": grid([_SHM], "pingpong", _SIZES, "malloc alloc"),
     "a bare socket": grid([_TCP], "pingpong", (8, *_SIZES)),
 }
-ROUNDS = 5
+ROUNDS = 3
 
 
 def _cost(case: Case, estimate: Estimate | None) -> str:

@@ -10,6 +10,8 @@ from driver.comparison import Comparison
 
 # A target that the bare loop misses too is out of reach, if we take at most this much of its time.
 OVER_FLOOR_MAX = 1.1
+# With like probes for fewer of the cases, the bare loop says nothing about their mean.
+FLOOR_SHARE_MIN = 0.8
 MET, OUT_OF_REACH, MISSED = "met", "out of reach", "MISSED"
 
 
@@ -28,7 +30,7 @@ class Means:
         times = [
             (c.ours.ns, c.peer.ns, c.floor.ns) for c in comparisons if c.ours and c.peer and c.floor
         ]
-        if not times:
+        if len(times) < FLOOR_SHARE_MIN * len(comparisons):
             return cls(ratio, None, None)
         ours, peer, floor = map(mean, zip(*times, strict=True))
         return cls(ratio, peer / floor, ours / floor)
