@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from driver import chart, document, store
+from driver.cases import RANKS
 from driver.comparison import compare_all
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
@@ -14,7 +15,7 @@ def main() -> None:
     results = store.load("tuned")
     if not results:
         sys.exit(f"write_docs: {store.FOLDER} has nothing of the part tuned; run `make compare`")
-    tuned = compare_all(results)
+    tuned = [each for each in compare_all(results) if each.case.ranks in RANKS]
     texts = {name: document.as_text(table) for name, table in document.saved_tables(tuned).items()}
     chart.draw(tuned, DOCS / CHART)
     texts["chart"] = f"![Ping-pong and collectives: each case's ratio against its size]({CHART})"

@@ -83,6 +83,8 @@ def targets_table(tuned: Sequence[Comparison]) -> Table:
         rows.append([target.configuration.title, work, *cells])
     behind = sum(each.behind for each in tuned)
     share = f"{behind} of {len(tuned)}"
+    if mixed := sum(each.behind and not each.alike for each in tuned):
+        share += f", {mixed} of them in unlike states of the cores"
     rows.append(
         ["all of those", "cases behind", share, "none", "", "", _result(MISSED if behind else MET)]
     )

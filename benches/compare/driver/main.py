@@ -6,9 +6,10 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 
-from driver import beside_peers, cliffs, floors, interfaces
+from driver import beside_peers, cliffs, floors, interfaces, store
 from driver.build import build
 from driver.cases import WIRES
+from driver.filters import Filters
 from driver.options import Options, parse
 from driver.others import OTHERS
 
@@ -27,6 +28,9 @@ def _succeeds(part: str, options: Options) -> bool:
     """A part that breaks must not cost a long run the others."""
     print(f"\n== {part}\n", flush=True)
     began = time.monotonic()
+    # Results of an earlier build must not pass for those of a run that fails.
+    if options.is_whole and options.filters == Filters():
+        store.forget(part)
     try:
         return PARTS[part](options)
     except SystemExit as reason:

@@ -16,6 +16,15 @@ def path_of(name: str) -> Path:
     return FOLDER / (re.sub(r"\W+", "-", name) + ".json")
 
 
+def _paths(part: str) -> list[Path]:
+    return sorted([*FOLDER.glob(f"{part}.json"), *FOLDER.glob(f"{part}-*.json")])
+
+
+def forget(part: str) -> None:
+    for path in _paths(part):
+        path.unlink()
+
+
 def keep(part: str, configuration: Configuration, options: Options, results: Results) -> None:
     """Saves the results, unless the options left some of them out."""
     if options.is_whole:
@@ -24,7 +33,7 @@ def keep(part: str, configuration: Configuration, options: Options, results: Res
 
 def load(part: str) -> Results | None:
     """All that is saved of a part, in one."""
-    saved = [Results.load(path) for path in FOLDER.glob(f"{part}-*.json")]
+    saved = list(map(Results.load, _paths(part)))
     for other in saved[1:]:
         saved[0].extend(other)
     return saved[0] if saved else None
