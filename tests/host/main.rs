@@ -7,8 +7,8 @@ mod cliques;
 mod common;
 mod confinement;
 mod descriptors;
+mod endurance;
 mod extremes;
-mod fork;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod harness;

@@ -6,7 +6,7 @@ use fishplate_transport::raw::{RequestId, Span};
 use fishplate_transport::{ErrorKind, Request, Result};
 
 use super::Group;
-use super::each_collective::each_collective;
+use super::collective_list::each_collective;
 use super::slices::{Form, Slices};
 use crate::call::{Arguments, Items, Lengths, Operation::*, Shares};
 use crate::device::Ticket;
@@ -173,8 +173,12 @@ impl Group {
         self.engine().check_process()?;
         self.refuse_under_recovery("collectives on GPU buffers")?;
         let call = arguments.check(self.rank, self.size(), lengths)?;
-        let ticket =
-            self.unless_gpu_failed(Ticket::new(&call, arguments.items, stream, &self.workplaces))?;
+        let ticket = self.unless_gpu_failed(Ticket::new(
+            &call,
+            arguments.items,
+            stream,
+            &self.gpu_resources,
+        ))?;
         self.runner.with(|runner, driver| runner.start_on_gpu(driver, call, arguments, ticket))
     }
 
