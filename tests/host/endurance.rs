@@ -5,11 +5,11 @@
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use fishplate::{Group, Op, RegionKey};
+use fishplate::{Group, Op, Operation, RegionKey};
 
 use crate::common::Rank;
 use crate::common::allocations::held_bytes;
-use crate::common::calls::{Call, Dice};
+use crate::common::calls::{Call, Dice, Form, with_each_strategy};
 use crate::common::data::{KIB, MIB, Memory, Random, assert_pattern, pattern, test_seed};
 use crate::common::outages::{Fault, Site, TwoHosts, Watch};
 use crate::common::usage::{open_descriptors, status_field};
@@ -61,7 +61,7 @@ impl Gauge {
         let quarter = readings.len() / 4;
         let [early, late] = [quarter, readings.len() - quarter]
             .map(|start| *readings[start..][..quarter].iter().min().unwrap());
-        assert!(late <= early + self.slack, "{} grew: {readings:?}", self.name);
+        assert!(late <= early + self.slack, "{} grew from {early} to {late}", self.name);
         format!("{}: {early}, then {late}", self.name)
     }
 }
@@ -142,6 +142,14 @@ fn round(group: &Group, dice: &mut Dice) {
     operations(&part, &mut Dice::new(dice.plan.below(1 << 32) as u64, group.rank()));
 }
 
+/// Touches the scratch and the boards now. A rare call would otherwise do so late, which looks like a leak.
+fn warm_up(group: &Group, dice: &mut Dice) {
+    for form in Operation::ALL.map(Form::from) {
+        let bytes = if form.splits() { 300 * KIB } else { 2 * MIB };
+        with_each_strategy(group, form.operation, |_| dice.trial(group, form, bytes).check());
+    }
+}
+
 fn on_any_rank(group: &Group, holds: bool) -> bool {
     let mut flag = [u8::from(holds)];
     group.allreduce(&mut flag, Op::Max).unwrap();
@@ -163,9 +171,10 @@ fn flap(watch: &Watch, link: usize, plan: &mut Random) {
 }
 
 fn endure(site: &Site, rank: &Rank, duration: Duration) {
-    let (group, seed, start) = (site.join(), test_seed(), Instant::now());
+    let (group, seed) = (site.join(), test_seed());
     let (watch, mut dice) = (Watch::new(site, &group), Dice::new(seed, site.rank));
-    let (mut outages, mut rounds) = (Random(!seed), 0);
+    warm_up(&group, &mut dice);
+    let (mut outages, mut rounds, start) = (Random(!seed), 0, Instant::now());
     let mut readings =
         GAUGES.map(|_| Vec::with_capacity(CYCLES_MIN + 10 * duration.as_secs() as usize));
     let mut cycles = 0;
@@ -188,6 +197,7 @@ fn endure(site: &Site, rank: &Rank, duration: Duration) {
     }
     let failovers = [0, 1].map(|link| watch.failovers(&site.rail_on(link)) as usize);
     assert!(failovers.iter().all(|count| *count >= cycles / LINKS), "{failovers:?} in {cycles}");
+    GAUGES.iter().zip(&readings).for_each(|(gauge, list)| println!("{}: {list:?}", gauge.name));
     let trends = GAUGES.iter().zip(&readings).map(|(gauge, list)| gauge.assert_flat(list));
     let totals = format!("{rounds} rounds in {:.0?}, failovers {failovers:?}", start.elapsed());
     for (note, line) in [totals].into_iter().chain(trends).enumerate() {

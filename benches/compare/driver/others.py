@@ -47,4 +47,5 @@ OTHERS = (
         lambda built: [*python(built), ROOT / "benches/torch_beside_gloo.py"],
     ),
     Other("instructions", "", "Budget", _script("instructions.py")),
+    Other("growth", "", "At a tenth", _script("growth.py")),
 )
