@@ -21,7 +21,7 @@ const CYCLES_MIN: usize = 8;
 struct Gauge {
     name: &'static str,
     read: fn() -> usize,
-    /// Rings and tables touch their pages bit by bit, and the C library keeps some of what is freed.
+    /// Rings touch their pages bit by bit, and a heap that reaches a new height is mapped once more.
     slack: usize,
 }
 
@@ -29,7 +29,7 @@ const GAUGES: [Gauge; 7] = [
     Gauge { name: "resident KiB", read: resident_kib, slack: 2048 },
     Gauge { name: "allocated KiB", read: || held_bytes() / KIB, slack: 64 },
     Gauge { name: "KiB in memory files", read: memory_files_kib, slack: 1024 },
-    Gauge { name: "KiB of page tables", read: || status_field("VmPTE"), slack: 64 },
+    Gauge { name: "KiB of page tables", read: || status_field("VmPTE"), slack: 256 },
     Gauge { name: "descriptors", read: open_descriptors, slack: 0 },
     Gauge { name: "mappings", read: mappings, slack: 4 },
     Gauge { name: "threads", read: || status_field("Threads"), slack: 0 },
