@@ -26,6 +26,7 @@ mod stream;
 
 pub(crate) use context::gpu_in_use;
 pub use context::{Context, device_count};
+#[doc(no_inline)]
 pub use cudarc;
 pub(crate) use ipc::Export;
 pub(crate) use lane::Position;
