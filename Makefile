@@ -20,7 +20,7 @@ install_plugin = install -D -m 755 "$(built)"/libnccl_net_fishplate.so "$(1)/lib
 install_links = folder="$(destination)/libexec/fishplate/$(1)" && install -d "$$folder" && \
 	for name in $(2); do ln -sf ../../../bin/fishplate "$$folder/$$name" || exit; done
 
-.PHONY: build demo test soak loom install recovery-cost header kernels gpu-checks
+.PHONY: build demo test soak loom install recovery-cost projection header kernels gpu-checks
 .PHONY: compare compare-build compare-torch compare-docs
 
 build:
@@ -57,7 +57,8 @@ soak:
 	$(MAKE) loom
 	scripts/test_mutations.py
 	fuzz/run 60
-	$(CARGO) test -q --test host -- --ignored soak_
+	$(CARGO) test -q --test host -- --ignored soak_ --skip endurance
+	$(CARGO) test -q --test host -- --ignored --nocapture endurance
 	$(CARGO) test -q -p fishplate-tools --test benchmarks -- --ignored --test-threads 1 soak_
 	scripts/test-c
 	scripts/test-packages
@@ -119,6 +120,9 @@ gpu-checks: build
 	install scripts/test-gpu scripts/test_gpu_nccl.py $(checks)
 	ldd $(checks)/host | awk '/libhwloc|libudev/ { print $$3 }' | xargs -r install -t $(checks)
 	du -sh $(checks)
+
+projection:
+	$(CARGO) test -q -p fishplate-collectives --lib -- --ignored --nocapture projection
 
 header:
 	FISHPLATE_WRITE_HEADER=1 $(CARGO) test -p fishplate-c --test header

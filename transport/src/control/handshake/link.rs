@@ -6,7 +6,6 @@ use super::greeting::Greeting;
 use super::half::{Half, Pair};
 use super::{GO, Handshake, Next, OFFER, Role};
 use crate::Result;
-use crate::bond::Sizes;
 use crate::control::local::Local;
 use crate::control::sockets::{self, broken};
 use crate::engine::Driver;
@@ -145,7 +144,7 @@ impl Handshake {
                 if let Some(address) = sockets::remote_address(&socket) {
                     driver.protocol.locate(peer, address);
                 }
-                let link = driver.add_bond(peer, &name, Sizes::DEFAULT);
+                let link = driver.add_bond(peer, &name, driver.rails.bonds.affordable_sizes());
                 let attached =
                     half.into_path(&mut driver.rails, (link.id, 0), socket, pair, &theirs);
                 attached.map(|()| link).inspect_err(|_| drop(driver.rails.close(link)))
