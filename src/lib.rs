@@ -29,8 +29,6 @@ pub use fishplate_collectives::{Checkpoint, RecoveryOptions, Tracker, TrackerOpt
 pub use fishplate_collectives::{GroupStatus, RailStatus, RankState, RankStatus, Status};
 #[cfg(feature = "verbs")]
 pub use fishplate_transport::VerbsCounters;
-#[cfg(feature = "cuda")]
-pub use fishplate_transport::cuda;
 pub use fishplate_transport::{
     BatchEntry, Block, Buffer, Canceller, Connecting, Counters, Domain, Engine, Error, ErrorKind,
     Exposed, Handle, ListenComm, LocalMemory, LocalMemoryMut, Notice, Outcome, PciAddress, Pool,
@@ -38,6 +36,18 @@ pub use fishplate_transport::{
     Request, Result, SendComm, Settings, SharedBuffer, UnknownSetting, VerbsChoice, share_cores,
 };
 pub use fishplate_transport::{FastPath, Gid, Gpu, Hindrance, NetworkInterface, RdmaPort, Survey};
+
+/// GPU memory. Programs pass [`cudarc`](cuda::cudarc)'s slices to the methods that end in `_device`, and to
+/// [`Group::on_stream`]. The driver is loaded by the first call that needs it.
+#[cfg(feature = "cuda")]
+pub mod cuda {
+    // What language bindings are built from.
+    #[doc(no_inline)]
+    pub use fishplate_transport::cuda::cudarc;
+    #[doc(hidden)]
+    pub use fishplate_transport::cuda::*;
+    pub use fishplate_transport::cuda::{Context, DeviceRegion, alloc, device_count};
+}
 
 /// What language bindings are built from. Programs do not need it, and it changes freely.
 #[doc(hidden)]
