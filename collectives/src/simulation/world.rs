@@ -10,7 +10,7 @@ use fishplate_transport::{RailKind, Result};
 
 use super::case::{Case, Role};
 use super::pick;
-use crate::algorithm::{Chooser, Cut, Overrides, SCRATCH_BYTES};
+use crate::algorithm::{Chooser, Cut, Overrides};
 use crate::call::{Arguments, Call};
 use crate::executor::Executor;
 use crate::roster::Roster;
@@ -157,18 +157,41 @@ impl World {
 
     /// If `role.expected` has been emptied, the test gets the memory to check.
     pub fn start(&mut self, group: usize, rank: u32, mut role: Role) -> RequestId {
-        let Group { seats, topology, .. } = &self.groups[group];
-        let (process, runner) = seats[rank as usize];
-        let runner = &mut self.processes[process as usize].runners[runner];
-        let arguments = role.arguments();
-        let call = arguments.check(rank, topology.size(), None).unwrap();
-        let request = self
-            .simulation
-            .drive(process, |driver| runner.start(driver, call, &arguments))
-            .unwrap();
+        let (process, request) = self.call(group, rank, &role.arguments());
         let expected = Some(role.expected).filter(|expected| !expected.is_empty());
         self.watch(process, Pending { request, memory: role.memory, expected });
         request
+    }
+
+    /// Returns the rank's process too.
+    fn call(&mut self, group: usize, rank: u32, arguments: &Arguments<'_>) -> (u32, RequestId) {
+        let Group { seats, topology, .. } = &self.groups[group];
+        let (process, runner) = seats[rank as usize];
+        let runner = &mut self.processes[process as usize].runners[runner];
+        let call = arguments.check(rank, topology.size(), None).unwrap();
+        let request =
+            self.simulation.drive(process, |driver| runner.start(driver, call, arguments));
+        (process, request.unwrap())
+    }
+
+    /// From when all ranks of the first group start an allreduce or a broadcast of zeros, until the last has ended it.
+    pub fn time(&mut self, case: &Case) -> Duration {
+        let mut buffers = vec![vec![0u8; case.count * case.width()]; self.size() as usize];
+        let start = |(rank, buffer): (u32, &mut Vec<u8>)| {
+            Some(self.call(0, rank, &case.arguments_at(buffer.as_mut_ptr())).1)
+        };
+        let mut requests = Vec::from_iter((0..).zip(&mut buffers).map(start));
+        let (start, mut step) = (self.simulation.elapsed(), step(&mut self.processes));
+        self.simulation.run(|process, driver| {
+            let (moved, request) = (step(process, driver), &mut requests[process as usize]);
+            if let Some(completion) = request.and_then(|id| driver.take(id)) {
+                completion.result.unwrap();
+                *request = None;
+            }
+            moved
+        });
+        assert!(requests.iter().all(Option::is_none), "some ranks are stuck");
+        self.simulation.elapsed() - start
     }
 
     pub fn watch(&mut self, process: u32, pending: Pending) {
@@ -283,7 +306,7 @@ fn step(processes: &mut [Process]) -> impl FnMut(u32, &mut Driver) -> bool {
 }
 
 /// Thousands of ranks fit in memory only while the scratch that they leave alone takes up none. Huge pages
-/// would fill it in, and so would an allocator that clears it for reuse.
+/// would fill it in, and so would an allocator that clears it for reuse, be it only of a large group's lists of steps.
 fn keep_scratch_sparse() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
@@ -291,7 +314,7 @@ fn keep_scratch_sparse() {
         #[cfg(target_env = "gnu")]
         // SAFETY: these only tune the allocator.
         unsafe {
-            libc::mallopt(libc::M_MMAP_THRESHOLD, SCRATCH_BYTES as i32);
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
             libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
         }
     });
