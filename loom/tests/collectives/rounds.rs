@@ -55,8 +55,14 @@ fn take_part(board: &mut Board, call: u8, (place, sources): Round) {
         // SAFETY: the boards outlive the ranks.
         unsafe { write_bytes(board.draft(place).at, &[call, board.rank as u8]) };
     }
-    board.post(&Driver, mark(call), place);
-    assert_eq!(board.await_round(sources.clone(), u32::MAX, |_, _| Span::EMPTY), Ok(true));
+    board.post(&Driver, mark(call), place, None);
+    let again = || {
+        std::hint::spin_loop();
+        true
+    };
+    if place != Place::Traded || !board.await_trade(|| false) {
+        assert_eq!(board.await_round(sources.clone(), again, |_, _| Span::EMPTY), Ok(true));
+    }
     for rank in board.others_in(sources) {
         // SAFETY: as above.
         assert_eq!(unsafe { read_bytes(board.posted(rank, place).at, 2) }, [call, rank as u8]);
@@ -88,6 +94,11 @@ fn a_pair_trades_its_areas() {
 }
 
 #[test]
+fn a_pair_trades_heads_that_it_may_miss() {
+    play(3, 2, vec![(Place::Traded, 0..2); 3]);
+}
+
+#[test]
 fn shelves_take_turns() {
     play(3, 2, vec![(Place::Shelf, 0..2); 3]);
 }
@@ -108,7 +119,7 @@ fn a_read_of_a_reused_buffer_finds_it_abandoned() {
     check(4, || {
         let reused = Arc::new(AtomicBool::new(false));
         on_boards(2, move |mut board| {
-            board.post(&Driver, mark(1), Place::Note);
+            board.post(&Driver, mark(1), Place::Note, None);
             if board.rank == 1 {
                 board.abandon();
                 reused.store(true, Relaxed);
