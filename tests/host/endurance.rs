@@ -21,7 +21,7 @@ const CYCLES_MIN: usize = 8;
 struct Gauge {
     name: &'static str,
     read: fn() -> usize,
-    /// Rings touch their pages bit by bit, and a heap that reaches a new height is mapped once more.
+    /// The C library keeps some of what is freed, and a heap that reaches a new height is mapped once more.
     slack: usize,
 }
 
@@ -150,6 +150,20 @@ fn warm_up(group: &Group, dice: &mut Dice) {
     }
 }
 
+/// Makes all code, rings and tables resident, so that what becomes so later is new. Heaps stay sparse.
+fn touch_what_is_set_aside() {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    for line in maps.lines().filter(|line| !line.contains("fishplate-heap")) {
+        let mut fields = line.split(['-', ' ']);
+        let [start, end] =
+            [(); 2].map(|()| usize::from_str_radix(fields.next().unwrap(), 16).unwrap());
+        let is_writable = fields.next().unwrap().starts_with("rw");
+        let advice = if is_writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
+        // SAFETY: it changes no byte, and fails on what cannot be touched.
+        unsafe { libc::madvise(std::ptr::without_provenance_mut(start), end - start, advice) };
+    }
+}
+
 fn on_any_rank(group: &Group, holds: bool) -> bool {
     let mut flag = [u8::from(holds)];
     group.allreduce(&mut flag, Op::Max).unwrap();
@@ -192,6 +206,9 @@ fn endure(site: &Site, rank: &Rank, duration: Duration) {
         // It takes the place of all the freed buffers that the library keeps, which differ from cycle to cycle.
         drop(group.alloc::<u8>(8 * MIB).unwrap());
         rank.settle(&group);
+        if cycles == 0 {
+            touch_what_is_set_aside();
+        }
         readings.iter_mut().zip(&GAUGES).for_each(|(list, gauge)| list.push((gauge.read)()));
         cycles += 1;
     }
