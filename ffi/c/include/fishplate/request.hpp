@@ -131,8 +131,14 @@ public:
 
     /// Blocks until the operation has ended, and returns or throws as the blocking call would have. It may be called once.
     Value wait() {
-        has_ended([&](bool *) { return fishplate_domain_wait(domain_, id_); });
-        return std::exchange(outcome_, std::nullopt)->get();
+        if (outcome_) return std::exchange(outcome_, std::nullopt)->get();
+        require_pending();
+        Received received{};
+        report_to(&received);
+        const Status status = fishplate_domain_wait(domain_, std::exchange(id_, 0));
+        const auto thrown = std::move(thrown_);
+        if (status != FISHPLATE_OK) detail::fail(status, thrown.get(), received);
+        if constexpr (!std::is_void_v<Value>) return received;
     }
 
     /// Makes it end as `FISHPLATE_CANCELLED`, unless it is done first.
@@ -185,11 +191,15 @@ private:
         if constexpr (!std::is_void_v<Value>) fishplate_domain_set_received(domain_, id_, received);
     }
 
+    void require_pending() const {
+        if (id_ == 0) detail::refuse("the request has been waited for, handed to a callback or moved from");
+    }
+
     template <class Consume> bool has_ended(Consume consume) {
         if (outcome_) return true;
-        if (id_ == 0) detail::refuse("the request has been waited for, handed to a callback or moved from");
+        require_pending();
         Outcome<Value> outcome;
-        bool done = true;
+        bool done = true; // stays so if the handle is stale
         report_to(&outcome.received_);
         const Status status = consume(&done);
         if (!done) return report_to(nullptr), false;
