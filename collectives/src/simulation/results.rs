@@ -6,7 +6,7 @@ use super::case::{Case, Form};
 use super::values::Values;
 use super::world::World;
 use super::{all_strategies, pick, strategies_of, test_random, uneven_hosts};
-use crate::{Operation, Strategy};
+use crate::{Algorithm, Operation, Strategy};
 
 /// Each strategy of `operation` and the cost model's choice, in each form.
 fn variants(operation: Operation) -> impl Iterator<Item = (Option<Strategy>, Form)> {
@@ -68,6 +68,22 @@ fn data_of_several_segments_is_right() {
             }
         }
     }
+}
+
+/// Long shares leave room for fewer partners at once, but only in place.
+#[test]
+fn ranks_may_differ_in_whether_their_alltoall_is_in_place() {
+    let random = &mut test_random();
+    let mut world = World::rough(&[0, 1, 2, 3, 4], random);
+    let direct = Strategy { algorithm: Algorithm::Direct, is_two_level: false };
+    world.set_strategy(0, Operation::Alltoall, Some(direct));
+    let mut case = Case::plain(Operation::Alltoall, 1, 5, random);
+    case.count = 1_000_000 / case.width();
+    let in_place = Case { form: Form { is_in_place: true, ..case.form }, ..case };
+    let both = world.roles(0, &case).into_iter().zip(world.roles(0, &in_place));
+    let roles = both.enumerate().map(|(rank, both)| if rank % 2 == 0 { both.0 } else { both.1 });
+    world.start_all(roles.collect());
+    assert_eq!(world.succeed().len(), 5);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::path::Sent;
 use super::stripes::Piece;
 use super::{Bond, Client};
 use crate::Span;
-use crate::rail::{Errand, Network, PathId, Taken};
+use crate::rail::{DirectAccess, Network, PathId, Taken};
 use crate::wire::{CARDS_MAX, RemoteKey};
 
 /// What makes a bulk such a read or write. Its `source` is the local memory, whichever way the bytes go.
@@ -49,7 +49,7 @@ impl Bond {
         let is_measured = self.serving_paths().count() > 1;
         let (path, bulk) = (&mut self.paths[slot], &self.stripes.bulks[next.bulk].0);
         let key = bulk.keys[usize::from(path.their_card) % CARDS_MAX];
-        let errand = Errand {
+        let access = DirectAccess {
             is_read,
             whole,
             local: bulk
@@ -60,18 +60,18 @@ impl Bond {
         let (token, registered) =
             (Sent::Direct.token(PathId::new(self.index, slot)), network.registrations(path.link));
         // SAFETY: the memory stays until the piece has completed, or the link has been closed.
-        let start = || unsafe { network.access(path.link, &errand, token) };
+        let start = || unsafe { network.access(path.link, &access, token) };
         match (key != 0 && path.is_direct()).then(start).flatten() {
             Some(Taken::No) => return false,
             Some(_) => {
                 if is_measured {
                     path.speed.handle_sent(network.now());
                 }
-                path.errands.push_back(Piece { len: errand.local.len, ..next });
-                path.errand_bytes += errand.local.len;
+                path.errands.push_back(Piece { len: access.local.len, ..next });
+                path.errand_bytes += access.local.len;
                 self.tallies[path.tally].cache_hits +=
                     u64::from(registered == network.registrations(path.link));
-                self.stripes.advance(errand.local.len);
+                self.stripes.advance(access.local.len);
             }
             None => {
                 self.stripes.advance(next.len);

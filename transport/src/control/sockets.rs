@@ -170,3 +170,17 @@ pub(super) fn keep_alive(socket: &OwnedFd) -> rustix::io::Result<()> {
     net::sockopt::set_tcp_keepcnt(socket, 4)?;
     net::sockopt::set_socket_keepalive(socket, true)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_sockets_never_connect_under_another_congestion_control() {
+        let (address, listener) = bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let dialled = dial(Endpoint::Tcp(address)).unwrap();
+        for socket in [listener, dialled] {
+            assert_eq!(net::sockopt::tcp_congestion(&socket).unwrap(), "reno");
+        }
+    }
+}

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::shared::Shared;
 use crate::bond::OUTAGE_TIME;
-use crate::os::without_signals;
+use crate::os::spawn;
 use crate::rail::Backlog;
 
 /// How long the caller waits in all, and an exiting process for a peer that takes nothing.
@@ -59,11 +59,8 @@ impl Linger {
             }
             drop(self);
         };
-        let builder = std::thread::Builder::new().name("fishplate-end".to_owned());
-        if let Err(cause) = without_signals(|| builder.spawn(run)) {
-            tracing::warn!(
-                "a slow peer may miss its last messages: cannot start a thread: {cause}"
-            );
+        if let Err(cause) = spawn("fishplate-end", run) {
+            tracing::warn!("a slow peer may miss its last messages: {cause}");
         }
     }
 

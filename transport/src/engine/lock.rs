@@ -9,9 +9,9 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, compiler_fence};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
-use crate::os::fence;
+use crate::os::{fence, lock};
 #[cfg(loom)]
 use crate::this_thread;
 
@@ -177,7 +177,7 @@ impl<T> BiasedLock<T> {
 
     fn exclude(&self) -> MutexGuard<'_, Streak> {
         // SAFETY: see the field.
-        let streak = unsafe { &*self.streak.get() }.lock().unwrap_or_else(PoisonError::into_inner);
+        let streak = lock(unsafe { &*self.streak.get() });
         let favourite = usize::from(self.favourite.load(Relaxed));
         if favourite != 0 {
             self.favourite.store(0, Relaxed);

@@ -23,10 +23,7 @@ pub(crate) fn rail_key(rail: RailKind, card: u8, key: u32) -> u64 {
 
 /// The rail and the card of such a key.
 pub(crate) fn rail_of_key(key: u64) -> Option<(RailKind, u8)> {
-    RailKind::ALL
-        .into_iter()
-        .find(|rail| *rail as u8 == (key >> 32) as u8)
-        .map(|rail| (rail, (key >> 40) as u8))
+    RailKind::from_bit((key >> 32) as u8).map(|rail| (rail, (key >> 40) as u8))
 }
 
 impl Poller {

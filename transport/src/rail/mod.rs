@@ -35,6 +35,11 @@ pub enum RailKind {
 impl RailKind {
     /// Those that a domain can have.
     pub(crate) const ALL: [Self; 3] = [Self::Shm, Self::Tcp, Self::Verbs];
+
+    /// The reverse of `as u8`, among those.
+    pub(crate) fn from_bit(bit: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|rail| *rail as u8 == bit)
+    }
 }
 
 impl std::fmt::Display for RailKind {
@@ -143,7 +148,7 @@ impl Exposure {
 
 /// A read or write of a peer's region, which its device carries out alone.
 #[cfg_attr(not(feature = "verbs"), expect(dead_code))]
-pub(crate) struct Errand {
+pub(crate) struct DirectAccess {
     pub is_read: bool,
     /// The buffer that `local` is part of.
     pub whole: Span,
@@ -238,11 +243,16 @@ pub(crate) trait Rail {
         None
     }
 
-    /// Starts an errand, whose token comes back once it is done. `None` means that it cannot be done this way.
+    /// Starts an access, whose token comes back once it is done. `None` means that it cannot be done this way.
     ///
     /// # Safety
     /// Its local memory must stay valid until then, or until the link has been closed.
-    unsafe fn access(&mut self, _link: LinkId, _errand: &Errand, _token: Token) -> Option<Taken> {
+    unsafe fn access(
+        &mut self,
+        _link: LinkId,
+        _access: &DirectAccess,
+        _token: Token,
+    ) -> Option<Taken> {
         None
     }
 

@@ -8,7 +8,7 @@ use super::simulated::Simulated;
 use super::tcp::Tcp;
 #[cfg(feature = "verbs")]
 use super::verbs::Verbs;
-use super::{Backlog, Errand, Exposure, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
+use super::{Backlog, DirectAccess, Exposure, LinkId, PathId, Rail, RailKind, Sink, Taken, Token};
 use crate::Span;
 use crate::os::poller::{Poller, rail_of_key};
 use crate::wire::{Header, RemoteKey};
@@ -139,11 +139,11 @@ impl Network {
     pub unsafe fn access(
         &mut self,
         link: NetworkLink,
-        errand: &Errand,
+        access: &DirectAccess,
         token: Token,
     ) -> Option<Taken> {
         // SAFETY: passed on from the caller.
-        unsafe { on_rail!(self, link, |rail| rail.access(link.id, errand, token)) }
+        unsafe { on_rail!(self, link, |rail| rail.access(link.id, access, token)) }
     }
 
     /// Adds a link's card to `exposure`, if that can be written in place. Returns whether a cache had the memory.

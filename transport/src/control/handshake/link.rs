@@ -27,7 +27,7 @@ impl Handshake {
 
     /// The rail in the peer's last greeting, if we may use it over this socket.
     pub(super) fn named_rail(&self, local: &Local) -> Result<RailKind> {
-        let rail = RailKind::ALL.into_iter().find(|rail| *rail as u8 == self.theirs.rail);
+        let rail = RailKind::from_bit(self.theirs.rail);
         rail.filter(|rail| local.address.has(*rail) && self.is_local == (*rail == RailKind::Shm))
             .ok_or_else(|| broken("it chose a rail that we cannot use"))
     }

@@ -7,7 +7,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use memmap2::MmapRaw;
 use rustix::fs::FallocateFlags;
@@ -15,6 +15,7 @@ use rustix::fs::FallocateFlags;
 use super::gaps::Gaps;
 use super::memory;
 use crate::os::fork::Maker;
+use crate::os::lock;
 use crate::{Error, ErrorKind, Result, Span};
 
 /// The start of the file stays unused, so that no buffer has offset 0.
@@ -78,7 +79,7 @@ impl Heap {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// `bytes` of zeros on a page boundary. What `vouch` returns is kept for as long as the pages are.
@@ -319,7 +320,7 @@ impl HeapView {
     /// The `len` bytes at `offset`, which stay mapped for as long as this view lives.
     pub fn resolve(&self, offset: u64, len: usize) -> Result<Span> {
         let end = (offset as usize).saturating_add(len);
-        let mut windows = self.windows.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut windows = lock(&self.windows);
         if windows.last().is_none_or(|window| window.len() < end) {
             let file_bytes = memory::sealed_bytes(&self.file);
             if file_bytes < end.max(1) || windows.len() == WINDOWS_MAX {

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use link::{Bytes, Link, News, Piece};
 pub(crate) use link::{Cargo, Device, Ending, Nature, State};
 
-use super::{Backlog, Errand, Exposure, LinkId, PathId, Rail, Sink, Taken, Token};
+use super::{Backlog, DirectAccess, Exposure, LinkId, PathId, Rail, Sink, Taken, Token};
 use crate::simulation::Counters;
 use crate::wire::{BODY_BYTES_MAX, Header, Kind, RemoteKey};
 use crate::{Error, ErrorKind, Span};
@@ -183,7 +183,7 @@ impl Simulated {
     unsafe fn start_errand(
         &mut self,
         id: LinkId,
-        &Errand { is_read, local, remote, .. }: &Errand,
+        &DirectAccess { is_read, local, remote, .. }: &DirectAccess,
         ending: Ending,
         token: Token,
     ) -> Option<Taken> {
@@ -303,16 +303,16 @@ impl Rail for Simulated {
         token: Token,
     ) -> Option<Taken> {
         self.stripes.iter_mut().for_each(|stripes| stripes.push(source));
-        let errand = Errand { is_read: false, whole, local: source, remote: target };
+        let access = DirectAccess { is_read: false, whole, local: source, remote: target };
         // SAFETY: passed on from the caller.
         unsafe {
-            self.start_errand(id, &errand, Ending::Report { receive, bytes: source.len }, token)
+            self.start_errand(id, &access, Ending::Report { receive, bytes: source.len }, token)
         }
     }
 
-    unsafe fn access(&mut self, id: LinkId, errand: &Errand, token: Token) -> Option<Taken> {
+    unsafe fn access(&mut self, id: LinkId, access: &DirectAccess, token: Token) -> Option<Taken> {
         // SAFETY: passed on from the caller.
-        unsafe { self.start_errand(id, errand, Ending::Acknowledgement, token) }
+        unsafe { self.start_errand(id, access, Ending::Acknowledgement, token) }
     }
 
     fn flush(&mut self, _sink: &mut impl Sink<PathId>) -> bool {

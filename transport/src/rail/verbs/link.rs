@@ -19,7 +19,7 @@ use super::sys::{CompletionQueue, QueuePair, describe_status};
 use super::{Device, Offer, VerbsCounters};
 use crate::error::During;
 use crate::os::fork::Descriptor;
-use crate::rail::{Errand, Limits, LinkId, PathId, Sink, Taken, Token};
+use crate::rail::{DirectAccess, Limits, LinkId, PathId, Sink, Taken, Token};
 use crate::wire::{HEADER_BYTES, Header, Kind, RemoteKey};
 use crate::{Error, ErrorKind, Result, Span};
 
@@ -197,22 +197,22 @@ impl Link {
     pub unsafe fn access(
         &mut self,
         device: &Device,
-        errand: &Errand,
+        access: &DirectAccess,
         token: Token,
         counters: &mut VerbsCounters,
     ) -> Option<Taken> {
         if !self.outbox.has_room() || self.failure.is_some() {
             return Some(Taken::No);
         }
-        let pin = match !errand.is_read
-            && self.outbox.fits_inline(errand.local.len)
-            && !errand.local.is_on_device()
+        let pin = match !access.is_read
+            && self.outbox.fits_inline(access.local.len)
+            && !access.local.is_on_device()
         {
             true => None,
-            false => Some(self.pin(device, errand.whole, errand.is_read)?),
+            false => Some(self.pin(device, access.whole, access.is_read)?),
         };
         // SAFETY: passed on from the caller.
-        unsafe { self.outbox.push_errand(errand, pin, token, counters) };
+        unsafe { self.outbox.push_errand(access, pin, token, counters) };
         Some(Taken::Later)
     }
 

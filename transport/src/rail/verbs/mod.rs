@@ -35,7 +35,7 @@ pub(crate) use offer::Offer;
 use self::link::Link;
 use self::sys::Channel;
 use self::table::{Polled, Table};
-use super::{Backlog, Errand, Exposure, LinkId, PathId, Rail, Sink, Taken, Token};
+use super::{Backlog, DirectAccess, Exposure, LinkId, PathId, Rail, Sink, Taken, Token};
 use crate::Span;
 use crate::os::poller::Poller;
 use crate::wire::{Header, RemoteKey};
@@ -194,10 +194,15 @@ impl Rail for Verbs {
         })?
     }
 
-    unsafe fn access(&mut self, link: LinkId, errand: &Errand, token: Token) -> Option<Taken> {
+    unsafe fn access(
+        &mut self,
+        link: LinkId,
+        access: &DirectAccess,
+        token: Token,
+    ) -> Option<Taken> {
         // SAFETY: the caller vouches for the memory.
         self.gather(link, |link, device, counters| unsafe {
-            link.access(device, errand, token, counters)
+            link.access(device, access, token, counters)
         })?
     }
 

@@ -15,7 +15,7 @@ use super::request_id::RequestId;
 use super::sys::QueuePair;
 use super::{Region, VerbsCounters};
 use crate::Span;
-use crate::rail::{Errand, LinkId, Token};
+use crate::rail::{DirectAccess, LinkId, Token};
 use crate::wire::{HEADER_BYTES, Header, RemoteKey};
 
 /// With this much inline, a request just fills four cache lines of a ConnectX queue.
@@ -189,24 +189,24 @@ impl Outbox {
     /// Then its bytes must be readable.
     pub unsafe fn push_errand(
         &mut self,
-        errand: &Errand,
+        access: &DirectAccess,
         pin: Option<Pin>,
         token: Token,
         counters: &mut VerbsCounters,
     ) {
-        let (opcode, count) = match errand.is_read {
+        let (opcode, count) = match access.is_read {
             true => (ibv_wr_opcode::IBV_WR_RDMA_READ, &mut counters.reads),
             false => (ibv_wr_opcode::IBV_WR_RDMA_WRITE, &mut counters.writes),
         };
         *count += 1;
-        let mut local = errand.local;
+        let mut local = access.local;
         if pin.is_none() {
             counters.inline += 1;
             local = Span::of_mut(&mut self.list[self.list_len].inline).part(0, local.len);
             // SAFETY: passed on from the caller.
-            unsafe { local.fill_from(errand.local) };
+            unsafe { local.fill_from(access.local) };
         }
-        self.push_loan(opcode, (local, pin), errand.remote, token, counters);
+        self.push_loan(opcode, (local, pin), access.remote, token, counters);
     }
 
     fn push_loan(

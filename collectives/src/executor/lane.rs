@@ -1,63 +1,35 @@
-//! Carries out an algorithm's steps, with messages and on the board.
-//!
-//! The data is cut into segments, so scratch does not grow with it. Several are under way at once, each in
-//! a lane of its own, so that the wire stays busy while one is being reduced.
+//! Takes the steps of one segment after another.
 
 use fishplate_transport::raw::{Completion, Driver, Label, Looks, RequestId, Source, Span};
 use fishplate_transport::{Domain, Error, ErrorKind};
 
-use crate::algorithm::{Cut, HostStage, LANES, Plan, Planner, SCRATCH_BYTES, Step};
-use crate::call::Call;
+use super::{Job, PREPARE_BYTES_MIN};
+use crate::algorithm::{HostStage, LANES, Plan, SCRATCH_BYTES, Step};
 #[cfg(feature = "cuda")]
-use crate::device::{GpuLane, GpuRun, Taken, Ticket};
+use crate::device::{GpuLane, Taken};
 use crate::fault::{Fault, Progress};
-use crate::host::{Mark, OnHost};
-use crate::roster::Roster;
 use crate::scratch::Scratch;
-use crate::streak::Streak;
 
 /// How much one step copies, so that transfers move meanwhile.
 const COPY_BYTES_MAX: usize = 256 << 10;
 /// No plan has more under way at once.
 const TRANSFERS_MAX: usize = 64;
-/// A shorter buffer travels in frames, or in one piece.
-const PREPARE_BYTES_MIN: usize = 8 << 10;
 
-pub(crate) struct Executor {
-    lanes: [Lane; LANES],
-    streak: Streak,
-    /// While the running collective has GPU buffers.
-    #[cfg(feature = "cuda")]
-    on_gpu: Option<Box<GpuRun>>,
-}
-
-/// The collective that is running, and what it runs on.
-pub(crate) struct Job<'a> {
-    pub call: &'a Call<'a>,
-    pub cut: Cut,
-    pub mark: Mark,
-    pub planner: Planner<'a>,
-    pub roster: &'a mut Roster,
-    pub on_host: Option<&'a mut OnHost>,
-    /// Another call is likely to follow at once, so short messages may wait for its own.
-    pub is_in_streak: bool,
-}
-
-struct Lane {
-    tag: u64,
+pub(super) struct Lane {
+    pub tag: u64,
     /// The next segment to plan.
-    segment: usize,
+    pub segment: usize,
     steps: Vec<Step>,
     next_step: usize,
     /// How much of that step is done: the bytes of a copy, or 1 for a stage that has begun.
     done: usize,
-    under_way: Vec<Transfer>,
+    pub under_way: Vec<Transfer>,
     /// The sum of their marks, when we last looked.
     marks: u32,
-    scratch: Scratch,
+    pub scratch: Scratch,
     /// While the steps are on GPU memory.
     #[cfg(feature = "cuda")]
-    gpu: Option<GpuLane>,
+    pub gpu: Option<GpuLane>,
 }
 
 #[derive(Clone, Copy)]
@@ -68,10 +40,9 @@ pub(crate) struct Transfer {
     pub expected: Option<usize>,
 }
 
-impl Executor {
-    /// With a `domain`, its RDMA device may keep the scratch registered.
+impl Lane {
     pub fn new(size: u32, domain: Option<&Domain>) -> Self {
-        let lane = |_| Lane {
+        Self {
             tag: 0,
             segment: 0,
             // Only what a plan uses of this is ever touched.
@@ -83,160 +54,23 @@ impl Executor {
             scratch: Scratch::new(SCRATCH_BYTES, domain),
             #[cfg(feature = "cuda")]
             gpu: None,
-        };
-        Self {
-            lanes: std::array::from_fn(lane),
-            streak: Streak::default(),
-            #[cfg(feature = "cuda")]
-            on_gpu: None,
         }
     }
 
-    pub fn begin(
-        &mut self,
-        driver: &Driver,
-        job: &mut Job<'_>,
-        sequence: u64,
-    ) -> Result<(), Fault> {
-        #[cfg(feature = "cuda")]
-        if let Some(ticket) = job.call.ticket {
-            self.on_gpu = Some(Box::new(GpuRun::begin(driver, job, ticket, sequence)));
-            return Ok(());
-        }
-        self.begin_lanes(driver, job, sequence)
-    }
-
-    pub fn advance(&mut self, driver: &mut Driver, job: &mut Job<'_>) -> Result<Progress, Fault> {
-        #[cfg(feature = "cuda")]
-        if let Some(ticket) = job.call.ticket {
-            return self.advance_on_gpu(driver, job, ticket);
-        }
-        self.advance_lanes(driver, job)
-    }
-
-    pub fn begin_lanes(
-        &mut self,
-        driver: &Driver,
-        job: &mut Job<'_>,
-        sequence: u64,
-    ) -> Result<(), Fault> {
-        job.is_in_streak = self.streak.begin(job.call);
-        for (buffer, is_written) in [(job.call.output, true), (job.call.input, false)] {
-            // A list may leave gaps that are not the caller's to lend.
-            if buffer.len > PREPARE_BYTES_MIN && !job.call.is_variable && !job.cut.is_on_gpus {
-                driver.prepare(buffer, is_written);
-            }
-        }
-        for (index, lane) in self.lanes.iter_mut().enumerate() {
-            (lane.tag, lane.segment) = (sequence * LANES as u64 + index as u64, index);
-            let grown =
-                lane.scratch.fit(if index < job.cut.segments { job.cut.scratch_bytes } else { 0 });
-            grown.map_err(|error| Fault { error, culprit: job.planner.rank })?;
-        }
-        Ok(())
-    }
-
-    pub fn advance_lanes(
-        &mut self,
-        driver: &mut Driver,
-        job: &mut Job<'_>,
-    ) -> Result<Progress, Fault> {
-        let (mut moved, segments) = (false, job.cut.segments);
-        for index in 0..LANES {
-            let lane = &mut self.lanes[index];
-            if lane.is_idle() && lane.segment < segments {
-                if lane.plan(job) && !job.cut.is_on_gpus {
-                    // All of it, so that no later call has to register more.
-                    self.lanes
-                        .iter_mut()
-                        .for_each(|lane| driver.prepare(lane.scratch.span(), true));
-                }
-                moved = true;
-            }
-            let (before, rest) = self.lanes.split_at_mut(index);
-            let (lane, after) = rest.split_first_mut().expect("the index is in range");
-            let is_first =
-                |turn| before.iter().chain(&*after).all(|other| other.next_turn(segments) > turn);
-            moved |= lane.run(driver, job, is_first)?;
-        }
-        Ok(match self.lanes.iter().all(|lane| lane.is_idle() && lane.segment >= segments) {
-            true => {
-                self.streak.end();
-                Progress::Done
-            }
-            false if moved => Progress::Moved,
-            false => Progress::Blocked,
-        })
-    }
-
-    /// The stage that has the board.
+    /// The stage with which it has the board.
     pub fn stage(&self) -> Option<HostStage> {
-        self.lanes.iter().find_map(|lane| match lane.steps.get(lane.next_step) {
-            Some(Step::Host(stage)) if lane.done > 0 => Some(*stage),
+        match self.steps.get(self.next_step) {
+            Some(Step::Host(stage)) if self.done > 0 => Some(*stage),
             _ => None,
-        })
-    }
-
-    /// The ranks whose transfers we are waiting for.
-    pub fn awaited(&self) -> impl Iterator<Item = u32> {
-        let ranks =
-            self.lanes.iter().flat_map(|lane| &lane.under_way).map(|transfer| transfer.rank);
-        #[cfg(feature = "cuda")]
-        let ranks = ranks.chain(self.on_gpu.iter().flat_map(|run| run.absent.iter().copied()));
-        ranks
-    }
-
-    /// After a failure: whether all transfers have ended, so that the buffers are free.
-    pub fn lets_go(&mut self, driver: &mut Driver) -> bool {
-        for lane in &mut self.lanes {
-            lane.under_way.retain(|transfer| driver.take(transfer.id).is_none());
         }
-        let have_ended = self.lanes.iter().all(|lane| lane.under_way.is_empty());
-        #[cfg(feature = "cuda")]
-        if have_ended && let Some(mut run) = self.on_gpu.take() {
-            let is_settled = run.is_settled(self, driver).unwrap_or(true);
-            self.keep_on_gpu((!is_settled).then_some(run));
-            return is_settled;
-        }
-        have_ended
-    }
-}
-
-#[cfg(feature = "cuda")]
-impl Executor {
-    #[cold]
-    fn advance_on_gpu(
-        &mut self,
-        driver: &mut Driver,
-        job: &mut Job<'_>,
-        ticket: &Ticket,
-    ) -> Result<Progress, Fault> {
-        let mut run = self.on_gpu.take().expect("the collective has begun");
-        let progress = run.advance(self, driver, job, ticket);
-        self.keep_on_gpu((!matches!(progress, Ok(Progress::Done))).then_some(run));
-        progress
     }
 
-    /// With `None`, the lanes are back on host memory.
-    fn keep_on_gpu(&mut self, run: Option<Box<GpuRun>>) {
-        if run.is_none() {
-            self.gpu_lanes().for_each(|lane| *lane = None);
-        }
-        self.on_gpu = run;
-    }
-
-    pub fn gpu_lanes(&mut self) -> impl Iterator<Item = &mut Option<GpuLane>> {
-        self.lanes.iter_mut().map(|lane| &mut lane.gpu)
-    }
-}
-
-impl Lane {
-    fn is_idle(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.next_step == self.steps.len()
     }
 
     /// Returns whether this is its first segment, and has scratch that may be written in place.
-    fn plan(&mut self, job: &Job<'_>) -> bool {
+    pub fn plan(&mut self, job: &Job<'_>) -> bool {
         let scratch = self.scratch.span();
         #[cfg(feature = "cuda")]
         let scratch = self.gpu.as_ref().map_or(scratch, GpuLane::scratch);
@@ -256,7 +90,7 @@ impl Lane {
     }
 
     /// This lane takes no turn on the board before that one.
-    fn next_turn(&self, segments: usize) -> usize {
+    pub fn next_turn(&self, segments: usize) -> usize {
         let planned = self.steps[self.next_step..].iter().find_map(|step| match step {
             Step::Host(stage) => Some(self.turn_of(stage)),
             _ => None,
@@ -265,7 +99,7 @@ impl Lane {
     }
 
     /// Takes steps until one has to wait. Returns whether anything moved.
-    fn run(
+    pub fn run(
         &mut self,
         driver: &mut Driver,
         job: &mut Job<'_>,
