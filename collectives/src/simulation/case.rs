@@ -122,11 +122,17 @@ impl Case {
 
     /// By rank.
     pub fn roles(&self, size: u32) -> Vec<Role> {
+        self.roles_in_forms(size, |_| self.form)
+    }
+
+    pub fn roles_in_forms(&self, size: u32, form_of: impl Fn(u32) -> Form) -> Vec<Role> {
         let random = &mut Rng::with_seed(self.seed);
         let mut targets: Vec<_> = (0..size).map(|to| (random.u8(..5) > 0).then_some(to)).collect();
         random.shuffle(&mut targets);
         let targets = Rc::from(targets);
-        let mut roles: Vec<_> = (0..size).map(|rank| self.role(rank, &targets, random)).collect();
+        let mut roles: Vec<_> = (0..size)
+            .map(|rank| Self { form: form_of(rank), ..*self }.role(rank, &targets, random))
+            .collect();
         let mut reduced = None;
         for rank in 0..size {
             let mut expected = roles[rank as usize].memory.clone();

@@ -79,10 +79,8 @@ fn ranks_may_differ_in_whether_their_alltoall_is_in_place() {
     world.set_strategy(0, Operation::Alltoall, Some(direct));
     let mut case = Case::plain(Operation::Alltoall, 1, 5, random);
     case.count = 1_000_000 / case.width();
-    let in_place = Case { form: Form { is_in_place: true, ..case.form }, ..case };
-    let both = world.roles(0, &case).into_iter().zip(world.roles(0, &in_place));
-    let roles = both.enumerate().map(|(rank, both)| if rank % 2 == 0 { both.0 } else { both.1 });
-    world.start_all(roles.collect());
+    world
+        .start_all(case.roles_in_forms(5, |rank| Form { is_in_place: rank % 2 == 1, ..case.form }));
     assert_eq!(world.succeed().len(), 5);
 }
 
