@@ -5,7 +5,7 @@ mod failing;
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use fishplate_transport::raw::{Driver, Looks, RequestId, Task};
+use fishplate_transport::raw::{ContextId, Driver, Looks, RequestId, Task};
 use fishplate_transport::{Error, Result};
 
 use crate::algorithm::{Chooser, Cut, Planner};
@@ -26,6 +26,8 @@ pub(crate) struct Runner {
     pub on_host: Option<OnHost>,
     /// `None` in a simulation, which has no control thread.
     pub watch: Option<Box<Watch>>,
+    /// Known before the watch is, which must hear all news from its start.
+    pub watched_context: Option<ContextId>,
     executor: Executor,
     queue: VecDeque<(RequestId, Kept)>,
     spare_lists: SpareLists,
@@ -58,6 +60,7 @@ impl Runner {
             roster,
             on_host: None,
             watch: None,
+            watched_context: None,
             executor,
             queue: VecDeque::with_capacity(QUEUE_RESERVED),
             spare_lists: SpareLists::default(),
@@ -266,6 +269,10 @@ impl Task for Runner {
 
     fn attend(&mut self, driver: &mut Driver, now: Instant) {
         self.consult_watch(driver, now);
+    }
+
+    fn watched_context(&self) -> Option<ContextId> {
+        self.watched_context
     }
 
     #[inline(always)]
