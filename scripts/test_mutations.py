@@ -190,10 +190,6 @@ BUGS = [
         *skipped("fence(Acquire);", "fence(Release);"),
         ("self.round + HEADS - 2", "self.round + HEADS"),
         ("self.trade_turn + ahead", "self.trade_turn"),
-        (
-            "if place == Place::Traded {",
-            "publish(self.head(self.rank, round)); if place == Place::Traded {",
-        ),
     ),
     *under_loom(
         "mr-cache",

@@ -99,6 +99,12 @@ fn a_pair_trades_heads_that_it_may_miss() {
 }
 
 #[test]
+fn a_root_runs_ahead_between_trades() {
+    let trade = || vec![(Place::Traded, 0..2)];
+    play(1, 2, [trade(), vec![(Place::Note, 1..2); 3], trade()].concat());
+}
+
+#[test]
 fn shelves_take_turns() {
     play(3, 2, vec![(Place::Shelf, 0..2); 3]);
 }
