@@ -63,7 +63,7 @@ impl Load {
     /// Tells the engine, and returns `Membership::cores` for a group of `size`.
     pub(super) fn apply(self, domain: &Domain, size: u32) -> Option<u32> {
         if self.is_crowded != 0 {
-            domain.engine().set_crowded();
+            domain.engine().set_crowded(size);
         }
         Some(self.running.max(1)).filter(|running| *running < size)
     }

@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-/// Ranks that work on long data keep a core too, but not for so long while we do next to nothing.
-const EVIDENCE_TIME: Duration = Duration::from_millis(20);
+/// Ranks that work on long data keep a core too, but not for so long while we do less than this between two losses.
+const EVIDENCE_TIME: Duration = Duration::from_millis(30);
+const WORK_TIME_MAX: Duration = Duration::from_micros(150);
 /// Between two losses we may be waiting for ranks that are losing slices of their own.
 const GAP_TIME_MAX: Duration = Duration::from_millis(10);
 /// The longest that we believe in a hog before we risk another slice to find out.
-const BELIEF_TIME_MAX: Duration = Duration::from_millis(100);
+const BELIEF_TIME_MAX: Duration = Duration::from_millis(60);
 
 #[derive(Default)]
 pub(super) struct Hogs {
@@ -29,14 +30,16 @@ impl Hogs {
     pub fn handle_loss(&mut self, loss: Range<Instant>, worked: Duration) {
         let continues = |spell: &Spell| {
             let work = spell.worked.map_or(Duration::ZERO, |before| worked.abs_diff(before));
-            loss.start - spell.end < GAP_TIME_MAX && work < (loss.end - loss.start) / 2
+            loss.start - spell.end < GAP_TIME_MAX && work < WORK_TIME_MAX
         };
         let start = self.spell.take().filter(continues).map_or(loss.start, |spell| spell.start);
         let evidence = loss.start - start;
         self.spell = Some(match evidence < EVIDENCE_TIME {
             true => Spell { start, end: loss.end, worked: Some(worked) },
-            // It lasts no longer than its spell has, so a wrong one costs little.
-            false => Spell { start, end: loss.end + evidence.min(BELIEF_TIME_MAX), worked: None },
+            // It grows with the spell, so a wrong one costs little.
+            false => {
+                Spell { start, end: loss.end + (evidence / 2).min(BELIEF_TIME_MAX), worked: None }
+            }
         });
     }
 
@@ -63,20 +66,20 @@ mod tests {
     #[test]
     fn slices_lost_between_real_work_are_no_hog() {
         let mut hogs = Hogs::default();
-        let now = lose(&mut hogs, Instant::now(), 100, SLICE);
+        let now = lose(&mut hogs, Instant::now(), 100, SLICE / 8);
         assert!(!hogs.are_present(now));
     }
 
     #[test]
     fn a_hog_is_noticed_doubted_and_then_known_at_once() {
         let (mut hogs, work) = (Hogs::default(), SLICE / 100);
-        let now = lose(&mut hogs, Instant::now(), 7, work);
+        let now = lose(&mut hogs, Instant::now(), 10, work);
         assert!(!hogs.are_present(now));
         let now = lose(&mut hogs, now, 1, work);
-        let later = now + EVIDENCE_TIME + SLICE;
-        assert!(hogs.are_present(now + EVIDENCE_TIME) && !hogs.are_present(later));
+        let later = now + EVIDENCE_TIME / 2 + SLICE;
+        assert!(hogs.are_present(now + EVIDENCE_TIME / 2) && !hogs.are_present(later));
         let now = lose(&mut hogs, later, 1, work);
-        assert!(hogs.are_present(now + 2 * EVIDENCE_TIME));
+        assert!(hogs.are_present(now + EVIDENCE_TIME * 2 / 3));
         let now = lose(&mut hogs, now + 2 * BELIEF_TIME_MAX, 1, work);
         assert!(!hogs.are_present(now));
     }

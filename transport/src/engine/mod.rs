@@ -287,10 +287,10 @@ impl Engine {
         if self.shared.is_inherited.load(Relaxed) { Err(fork::inherited()) } else { Ok(()) }
     }
 
-    /// Says that ranks outnumber cores, so that waiting yields at once.
+    /// Says that up to so many ranks outnumber the cores, so that waiting yields at once.
     #[doc(hidden)]
-    pub fn set_crowded(&self) {
-        self.shared.neighbours.set_crowded();
+    pub fn set_crowded(&self, ranks: u32) {
+        self.shared.neighbours.set_crowded(ranks);
     }
 
     /// For a blocking call.

@@ -5,8 +5,8 @@
 //! - A hog: each yield loses a time slice, while a thread that has slept is let back in at once. So we nap.
 
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
@@ -15,8 +15,12 @@ use super::hogs::Hogs;
 
 /// A yield that takes longer has let another thread run.
 const SWITCH_TIME: Duration = Duration::from_nanos(1500);
-/// One that takes longer than this has lost a time slice.
+/// One that takes longer than this, and than a short turn of each rank in a crowd, has lost a time slice.
 const SLICE_TIME: Duration = Duration::from_micros(500);
+const TURN_TIME: Duration = Duration::from_micros(60);
+/// How long a wait spins before it gives way. After a lost slice, most waits should end without.
+const SPIN_TIME: Duration = Duration::from_micros(20);
+const SPIN_TIME_AFTER_LOSS: Duration = Duration::from_micros(400);
 /// The kernel adds its slack of 50 µs. In a sleep on the poller, every post of every peer would wake us.
 const NAP_TIME: Duration = Duration::from_micros(1);
 
@@ -26,9 +30,11 @@ const YIELDS: u32 = 12;
 
 #[derive(Default)]
 pub(crate) struct Neighbours {
-    /// Ranks outnumber cores.
-    is_crowded: AtomicBool,
-    /// They do, or the last yield let somebody run who soon gave the core back.
+    /// The most ranks of a group that outnumber the cores, or 0.
+    crowd: AtomicU32,
+    /// The last yield lost a time slice.
+    has_lost: AtomicBool,
+    /// There is a crowd, or the last yield let somebody run who soon gave the core back.
     take_turns: AtomicBool,
     /// `hogs` were present at the last look.
     had_hog: AtomicBool,
@@ -37,14 +43,18 @@ pub(crate) struct Neighbours {
 }
 
 impl Neighbours {
-    pub fn set_crowded(&self) {
-        self.is_crowded.store(true, Relaxed);
+    pub fn set_crowded(&self, ranks: u32) {
+        self.crowd.fetch_max(ranks, Relaxed);
         self.take_turns.store(true, Relaxed);
     }
 
     #[inline(always)]
     pub fn allow_spinning(&self) -> bool {
         !self.take_turns.load(Relaxed)
+    }
+
+    pub fn spin_time(&self) -> Duration {
+        if self.has_lost.load(Relaxed) { SPIN_TIME_AFTER_LOSS } else { SPIN_TIME }
     }
 
     /// Lets them have the core. Returns whether that was for a moment only.
@@ -55,17 +65,18 @@ impl Neighbours {
             return false;
         }
         std::thread::yield_now();
-        let end = Instant::now();
-        let took_turns = (SWITCH_TIME..SLICE_TIME).contains(&(end - now));
-        self.take_turns.store(took_turns || self.is_crowded.load(Relaxed), Relaxed);
-        if end - now >= SLICE_TIME {
+        let (end, crowd) = (Instant::now(), self.crowd.load(Relaxed));
+        let has_lost = end - now >= SLICE_TIME + TURN_TIME * crowd;
+        self.take_turns.store(crowd > 0 || (end - now >= SWITCH_TIME && !has_lost), Relaxed);
+        self.has_lost.store(has_lost, Relaxed);
+        if has_lost {
             let worked = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
             self.consult(|hogs| {
                 hogs.handle_loss(now..end, worked);
                 hogs.are_present(end)
             });
         }
-        end - now < SLICE_TIME
+        !has_lost
     }
 
     #[cold]

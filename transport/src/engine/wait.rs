@@ -13,7 +13,6 @@ use crate::protocol::RequestId;
 
 /// Polls between two looks at the clock, and two chances for other threads to take the lock.
 const BURST: u32 = 64;
-const SPIN_TIME: Duration = Duration::from_micros(20);
 /// Long enough that the tens of microseconds lost in waking up do not count.
 const YIELD_TIME: Duration = Duration::from_millis(2);
 
@@ -81,7 +80,7 @@ impl Engine {
                 Polled::Nothing => {
                     let now = Instant::now();
                     let quiet = now - *quiet_since.get_or_insert(now);
-                    if may_spin && quiet < SPIN_TIME {
+                    if may_spin && quiet < neighbours.spin_time() {
                         continue;
                     }
                     let _waiting = Counted::new(&self.shared().waiting);
