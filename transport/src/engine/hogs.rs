@@ -54,33 +54,43 @@ mod tests {
 
     const SLICE: Duration = Duration::from_millis(3);
 
-    /// Loses `count` slices with `work` before each, and returns the time after the last.
-    fn lose(hogs: &mut Hogs, mut now: Instant, count: u32, work: Duration) -> Instant {
-        for loss in 1..=count {
-            hogs.handle_loss(now + work..now + work + SLICE, work * loss);
-            now += work + SLICE;
+    struct Thread {
+        hogs: Hogs,
+        now: Instant,
+        worked: Duration,
+    }
+
+    impl Thread {
+        fn new() -> Self {
+            Self { hogs: Hogs::default(), now: Instant::now(), worked: Duration::ZERO }
         }
-        now
+
+        /// Loses `count` slices with `work` before each. Returns for how long it then believes in a hog.
+        fn lose(&mut self, count: u32, work: Duration) -> Duration {
+            for _ in 0..count {
+                (self.now, self.worked) = (self.now + work + SLICE, self.worked + work);
+                self.hogs.handle_loss(self.now - SLICE..self.now, self.worked);
+            }
+            let end = self.now;
+            while self.hogs.are_present(self.now) {
+                self.now += Duration::from_millis(1);
+            }
+            self.now - end
+        }
     }
 
     #[test]
     fn slices_lost_between_real_work_are_no_hog() {
-        let mut hogs = Hogs::default();
-        let now = lose(&mut hogs, Instant::now(), 100, SLICE / 8);
-        assert!(!hogs.are_present(now));
+        assert_eq!(Thread::new().lose(100, SLICE / 8), Duration::ZERO);
     }
 
     #[test]
-    fn a_hog_is_noticed_doubted_and_then_known_at_once() {
-        let (mut hogs, work) = (Hogs::default(), SLICE / 100);
-        let now = lose(&mut hogs, Instant::now(), 10, work);
-        assert!(!hogs.are_present(now));
-        let now = lose(&mut hogs, now, 1, work);
-        let later = now + EVIDENCE_TIME / 2 + SLICE;
-        assert!(hogs.are_present(now + EVIDENCE_TIME / 2) && !hogs.are_present(later));
-        let now = lose(&mut hogs, later, 1, work);
-        assert!(hogs.are_present(now + EVIDENCE_TIME * 2 / 3));
-        let now = lose(&mut hogs, now + 2 * BELIEF_TIME_MAX, 1, work);
-        assert!(!hogs.are_present(now));
+    fn the_belief_in_a_hog_needs_evidence_grows_with_it_and_ends_with_the_losses() {
+        let (mut thread, work) = (Thread::new(), SLICE / 100);
+        assert_eq!(thread.lose(10, work), Duration::ZERO);
+        let beliefs = [(); 6].map(|()| thread.lose(1, work).as_millis());
+        assert_eq!(beliefs, [16, 25, 39, 60, 60, 60]);
+        thread.now += GAP_TIME_MAX;
+        assert_eq!(thread.lose(1, work), Duration::ZERO);
     }
 }
